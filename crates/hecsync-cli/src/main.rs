@@ -1,0 +1,3 @@
+//! The `hecsync` program.
+
+fn main() {}

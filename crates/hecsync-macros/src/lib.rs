@@ -1,0 +1,1 @@
+//! The macros of `hecsync`. Use them through that crate.

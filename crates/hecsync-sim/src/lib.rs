@@ -1,0 +1,1 @@
+//! A seeded network on virtual time, and a checker of the guarantees.

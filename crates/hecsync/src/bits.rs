@@ -1,0 +1,257 @@
+//! Bit streams, least significant bit first.
+
+use bitvec::prelude::{BitSlice, Lsb0};
+use bitvec::{field::BitField, view::BitView};
+
+/// Appends bits a word at a time.
+#[derive(Debug, Default, Clone)]
+pub struct BitWriter {
+    words: Vec<u64>,
+    tail: u64,
+    tail_len: u32,
+}
+
+impl BitWriter {
+    /// The number of bits written.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.words.len() * 64 + self.tail_len as usize
+    }
+
+    /// Whether nothing is written.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Forgets the bits and keeps the memory.
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.words.clear();
+        (self.tail, self.tail_len) = (0, 0);
+    }
+
+    /// Writes `value`, which must fit in `width` bits (at most 64).
+    #[inline(always)]
+    pub fn put(&mut self, value: u64, width: u32) {
+        debug_assert!(width == 64 || value >> width == 0);
+        self.tail |= value << self.tail_len;
+        let filled = self.tail_len + width;
+        if filled >= 64 {
+            self.words.push(self.tail);
+            self.tail = value >> 1 >> (63 - self.tail_len);
+        }
+        self.tail_len = filled & 63;
+    }
+
+    /// Writes one bit.
+    #[inline(always)]
+    pub fn flag(&mut self, set: bool) {
+        self.put(set.into(), 1);
+    }
+
+    /// Writes an Exp-Golomb code: one bit for 0, three up to 2, five up to 6.
+    #[inline(always)]
+    pub fn small(&mut self, value: u32) {
+        let shifted = u64::from(value) + 1;
+        let width = shifted.ilog2();
+        if width < 32 {
+            self.put((shifted ^ (1 << width)) << (width + 1) | 1 << width, 2 * width + 1);
+        } else {
+            self.put(1 << 32, 33);
+            self.put(0, 32);
+        }
+    }
+
+    /// Writes a number as its length, then its digits below the leading one.
+    #[inline(always)]
+    pub fn number(&mut self, value: u64) {
+        let width = u64::BITS - value.leading_zeros();
+        self.small(width);
+        if width > 1 {
+            self.put(value ^ (1 << (width - 1)), width - 1);
+        }
+    }
+
+    /// Writes bytes, without their length.
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        let (words, rest) = bytes.as_chunks::<8>();
+        for word in words {
+            self.put(u64::from_le_bytes(*word), 64);
+        }
+        for &byte in rest {
+            self.put(byte.into(), 8);
+        }
+    }
+
+    /// Writes all the bits of `other`.
+    #[inline(always)]
+    pub fn append(&mut self, other: &Self) {
+        for &word in &other.words {
+            self.put(word, 64);
+        }
+        self.put(other.tail, other.tail_len);
+    }
+
+    /// Writes a `bitvec` slice.
+    pub fn slice(&mut self, bits: &BitSlice<u8, Lsb0>) {
+        for chunk in bits.chunks(64) {
+            self.put(chunk.load_le(), chunk.len() as u32);
+        }
+    }
+
+    /// Appends the bits to `out`, padded with zeros to a whole byte.
+    pub fn finish_into(&self, out: &mut Vec<u8>) {
+        out.extend(self.words.iter().flat_map(|word| word.to_le_bytes()));
+        out.extend_from_slice(&self.tail.to_le_bytes()[..self.tail_len.div_ceil(8) as usize]);
+    }
+
+    /// The bits, padded with zeros to a whole byte.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.len().div_ceil(8));
+        self.finish_into(&mut out);
+        out
+    }
+}
+
+/// Reads what a [`BitWriter`] wrote.
+///
+/// A read past the end, or of an impossible code, yields an arbitrary value and makes
+/// [`failed`](Self::failed) true for good, so hot loops need no check per value.
+#[derive(Debug, Clone)]
+pub struct BitReader<'a> {
+    bytes: &'a [u8],
+    position: usize,
+}
+
+impl<'a> BitReader<'a> {
+    /// Starts at the first bit of `bytes`.
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, position: 0 }
+    }
+
+    /// The number of bits read.
+    #[inline(always)]
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
+    /// The number of bits left.
+    #[inline(always)]
+    pub fn remaining(&self) -> usize {
+        (self.bytes.len() * 8).saturating_sub(self.position)
+    }
+
+    /// Whether any read so far was invalid.
+    #[inline(always)]
+    pub fn failed(&self) -> bool {
+        self.position > self.bytes.len() * 8
+    }
+
+    /// Marks the stream as invalid.
+    #[cold]
+    pub fn fail(&mut self) {
+        self.position = self.bytes.len() * 8 + 1;
+    }
+
+    /// The next 57 bits or more, zeros past the end.
+    #[inline(always)]
+    pub fn peek(&self) -> u64 {
+        let rest = self.bytes.get(self.position / 8..).unwrap_or_default();
+        let word = match rest.first_chunk::<8>() {
+            Some(word) => u64::from_le_bytes(*word),
+            None => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        word >> (self.position % 8)
+    }
+
+    /// Moves on by `width` bits.
+    #[inline(always)]
+    pub fn skip(&mut self, width: u32) {
+        self.position += width as usize;
+    }
+
+    /// Reads `width` bits, at most 64.
+    #[inline(always)]
+    pub fn get(&mut self, width: u32) -> u64 {
+        let low_width = width.min(56);
+        let mut value = self.peek() & ((1 << low_width) - 1);
+        self.skip(low_width);
+        if width > 56 {
+            value |= (self.peek() & ((1 << (width - 56)) - 1)) << 56;
+            self.skip(width - 56);
+        }
+        value
+    }
+
+    /// Reads one bit.
+    #[inline(always)]
+    pub fn flag(&mut self) -> bool {
+        self.get(1) != 0
+    }
+
+    /// Reads what [`BitWriter::small`] wrote.
+    #[inline(always)]
+    pub fn small(&mut self) -> u32 {
+        let width = self.peek().trailing_zeros();
+        if width > 32 {
+            self.fail();
+            return 0;
+        }
+        self.skip(width + 1);
+        (((1 << width) | self.get(width)) - 1) as u32
+    }
+
+    /// Reads what [`BitWriter::number`] wrote.
+    #[inline(always)]
+    pub fn number(&mut self) -> u64 {
+        match self.small() {
+            0 => 0,
+            width @ 1..=64 => 1 << (width - 1) | self.get(width - 1),
+            _ => {
+                self.fail();
+                0
+            }
+        }
+    }
+
+    /// Appends `len` bytes to `out`. Fails, without allocating, if fewer are left.
+    pub fn bytes(&mut self, len: usize, out: &mut Vec<u8>) {
+        if len > self.remaining() / 8 {
+            return self.fail();
+        }
+        out.reserve(len);
+        for _ in 0..len / 7 {
+            out.extend_from_slice(&self.get(56).to_le_bytes()[..7]);
+        }
+        out.extend((0..len % 7).map(|_| self.get(8) as u8));
+    }
+
+    /// The bits not yet read.
+    pub fn rest(&self) -> &'a BitSlice<u8, Lsb0> {
+        self.bytes.view_bits().get(self.position..).unwrap_or_default()
+    }
+}
+
+/// Maps 0, -1, 1, -2, … to 0, 1, 2, 3, ….
+#[inline(always)]
+pub fn zigzag(value: i32) -> u32 {
+    ((value << 1) ^ (value >> 31)) as u32
+}
+
+/// The inverse of [`zigzag`].
+#[inline(always)]
+pub fn unzigzag(value: u32) -> i32 {
+    (value >> 1) as i32 ^ -((value & 1) as i32)
+}
+
+/// The positions of the set bits of `mask`, lowest first.
+#[inline(always)]
+pub fn ones(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        (mask != 0).then(|| {
+            let position = mask.trailing_zeros() as usize & 63;
+            mask &= mask - 1;
+            position
+        })
+    })
+}

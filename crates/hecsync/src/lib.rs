@@ -1,0 +1,5 @@
+//! Replicates a `hecs` world to many observers.
+
+mod bits;
+
+pub use hecs;
