@@ -1,0 +1,31 @@
+//! `hecsync clean`
+
+use std::{io, path::PathBuf};
+
+use hecsync_cli::trace::{self, ColumnNames};
+
+use crate::failure::bad_input;
+
+/// Print a trace in the clean form, to see how it is read
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  hecsync clean walkers.txt > walkers.csv
+  hecsync clean cars.csv --columns tick=Frame_Number,id=Vehicle_ID,x=Local_X,y=Local_Y")]
+pub struct Args {
+    /// The trace to read
+    file: PathBuf,
+    /// The trace's names for tick, id, x, y and z, such as tick=Frame_Number,x=Local_X
+    #[arg(long, value_name = "NAMES")]
+    columns: Option<ColumnNames>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let mut options = trace::Options::default();
+    options.columns = args.columns.unwrap_or_default();
+    let trace = trace::read(&args.file, &options).map_err(bad_input)?;
+    let mut writer = trace::Writer::new(io::stdout().lock(), None)?;
+    for rows in trace.rows().chunks(4096) {
+        writer.write(rows)?;
+    }
+    Ok(writer.flush()?)
+}

@@ -1,0 +1,305 @@
+//! Finding the header and the separator, and walking the records below them.
+
+use super::{
+    ColumnNames, Error, Problem,
+    columns::{self, Column, Unit},
+    fields::Separator,
+    number::looks_numeric,
+    text::{self, Cursor},
+};
+
+/// The search for a header gives up after this many rows of numbers.
+const MAX_ROWS_BEFORE_HEADER: usize = 100;
+/// Of the comments that could be the header, this many of the last are considered.
+const MAX_CANDIDATES: usize = 32;
+
+#[derive(Clone)]
+pub(super) struct Layout<'a> {
+    header: &'a str,
+    header_line: usize,
+    width: usize,
+    separator: Separator,
+    columns: Vec<Column>,
+}
+
+impl<'a> Layout<'a> {
+    /// Returns the layout and the start of the data.
+    pub fn detect(mut at: Cursor<'a>, names: &ColumnNames) -> Result<(Self, Cursor<'a>), Error> {
+        let mut candidates = Vec::new();
+        let mut is_settled = false;
+        let mut near_miss = None;
+        let mut early_rows = Vec::new();
+        let mut unit_row = None;
+        while let Some(line) = at.line() {
+            let comment = text::comment(line);
+            if text::is_blank(line) || (is_settled && comment.is_some()) {
+                // Nothing to learn from it.
+            } else if is_settled {
+                if unit_row.is_some() || !candidates.iter().any(|c: &Self| c.has_units(line)) {
+                    break;
+                }
+                unit_row = Some(line);
+            } else if comment.is_none() && is_numeric_row(line) {
+                if !candidates.is_empty() || early_rows.len() == MAX_ROWS_BEFORE_HEADER {
+                    break;
+                }
+                early_rows.push((at.number(), line));
+            } else {
+                match Self::readings(line, at.number(), names) {
+                    Ok(readings) => {
+                        // A plain header overrules any comment, once no row has been seen.
+                        is_settled = comment.is_none();
+                        if is_settled {
+                            candidates.clear();
+                        }
+                        candidates.splice(0..0, readings);
+                        candidates.truncate(MAX_CANDIDATES);
+                    }
+                    Err((score, problem)) => {
+                        // The line just above the data is the likeliest header among equals.
+                        let best = near_miss.as_ref().map_or(2, |&(best, _)| best);
+                        if score >= best {
+                            near_miss = Some((score, Error::from(problem).on_line(at.number())));
+                        }
+                    }
+                }
+            }
+            at.advance();
+        }
+
+        let Some(mut layout) = Self::best_for(&candidates, at.rest()) else {
+            return Err(match near_miss {
+                Some((_, error)) => error,
+                None if early_rows.is_empty() => Problem::NoRows.into(),
+                None => Problem::NoHeader.into(),
+            });
+        };
+        if let Some(&(line, _)) = early_rows
+            .iter()
+            .find(|(_, row)| layout.fit(row) == Fit::Exact)
+        {
+            return Err(Error::from(Problem::RowBeforeHeader(layout.header_line)).on_line(line));
+        }
+        if let Some(line) = unit_row {
+            let fields = split(layout.separator, line);
+            for column in &mut layout.columns {
+                let unit = fields.get(column.index).and_then(|name| Unit::named(name));
+                column.unit = unit.unwrap_or(column.unit);
+            }
+        }
+        Ok((layout, at))
+    }
+
+    /// Each way to read `line` as the header, or the likeliest reason that there is none.
+    fn readings(
+        line: &'a str,
+        number: usize,
+        names: &ColumnNames,
+    ) -> Result<Vec<Self>, (usize, Problem)> {
+        let comment = text::comment(line);
+        let texts = match comment {
+            // `# columns: tick id x y`, and a first column that is called `#`.
+            Some(text) => {
+                let list = text.split_once([':', '=']).map(|(_, list)| list);
+                vec![Some(text), list, Some(line)]
+            }
+            None => vec![Some(line)],
+        };
+        let mut readings = Vec::new();
+        let mut failure = (0, Problem::NoHeader);
+        for text in texts.into_iter().flatten() {
+            for separator in Separator::ALL {
+                let header = header_names(separator, text);
+                match columns::resolve(&header, names) {
+                    Ok(columns) => readings.push(Self {
+                        header: line,
+                        header_line: number,
+                        width: header.len(),
+                        separator,
+                        columns,
+                    }),
+                    Err(problem) => {
+                        let score = match problem {
+                            // Prose splits at spaces too, so any other separator counts for more.
+                            Problem::MissingColumn { .. } if separator == Separator::Spaces => {
+                                header.len().min(2)
+                            }
+                            Problem::MissingColumn { .. } if header.len() < 4 => {
+                                header.len().min(2)
+                            }
+                            Problem::MissingColumn { .. } => 3,
+                            _ if header.len() < 4 => 0,
+                            _ => 4,
+                        };
+                        if score > failure.0 {
+                            failure = (score, problem);
+                        }
+                    }
+                }
+            }
+        }
+        if readings.is_empty() {
+            Err(failure)
+        } else {
+            Ok(readings)
+        }
+    }
+
+    /// The candidate that best explains the first record, whose separator may not be the header's.
+    fn best_for(candidates: &[Self], record: &str) -> Option<Self> {
+        let with_other_separators = candidates.iter().flat_map(|candidate| {
+            Separator::ALL.map(|separator| Self {
+                separator,
+                ..candidate.clone()
+            })
+        });
+        let all = candidates.iter().cloned().chain(with_other_separators);
+        all.min_by_key(|layout| layout.fit(record))
+    }
+
+    fn fit(&self, record: &str) -> Fit {
+        let fields = split(self.separator, record);
+        let is_numeric =
+            |column: &Column| fields.get(column.index).is_some_and(|f| looks_numeric(f));
+        match (
+            self.columns.iter().all(is_numeric),
+            fields.len() == self.width,
+        ) {
+            (true, true) => Fit::Exact,
+            (true, false) => Fit::Numbers,
+            (false, true) => Fit::Width,
+            (false, false) => Fit::None,
+        }
+    }
+
+    fn has_units(&self, line: &str) -> bool {
+        let fields = split(self.separator, line);
+        let mut coordinates = self.columns.iter().filter(|c| c.role.is_coordinate());
+        coordinates.all(|c| {
+            fields
+                .get(c.index)
+                .is_some_and(|f| Unit::named(f).is_some())
+        })
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    pub fn id_column(&self) -> &Column {
+        &self.columns[1]
+    }
+
+    pub fn is_comma_separated(&self) -> bool {
+        self.separator == Separator::Comma
+    }
+
+    /// Calls `visit` with the line number and fields of every record from `at` on.
+    pub fn for_each_record(
+        &self,
+        mut at: Cursor<'a>,
+        mut visit: impl FnMut(usize, &[&str]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let header = self.header.trim_matches(text::is_padding);
+        let mut fields = Vec::new();
+        while let Some(line) = at.line() {
+            // Files joined end to end repeat their header.
+            let is_header = line.trim_matches(text::is_padding) == header;
+            if is_header || text::is_blank(line) || self.is_comment(line) {
+                at.advance();
+                continue;
+            }
+            let length = self
+                .split_record(at.rest(), &mut fields)
+                .map_err(|problem| Error::from(problem).on_line(at.number()))?;
+            visit(at.number(), &fields)?;
+            at.advance_past(length);
+        }
+        Ok(())
+    }
+
+    /// Where the first column is a label, a row may well begin with `#`.
+    fn is_comment(&self, line: &str) -> bool {
+        text::comment(line).is_some()
+            && !line.starts_with("#N/A")
+            && (self.columns.iter().any(|column| column.index == 0) || self.fit(line) != Fit::Exact)
+    }
+
+    fn split_record(&self, text: &'a str, fields: &mut Vec<&'a str>) -> Result<usize, Problem> {
+        let length = self.separator.split(text, fields)?;
+        let needed = self.columns.iter().map(|c| c.index + 1).max().unwrap_or(0);
+        if let Some(remark) = fields
+            .iter()
+            .skip(self.width)
+            .position(|f| f.starts_with('#'))
+        {
+            fields.truncate(self.width + remark);
+        }
+        if let Some(last) = fields.last_mut()
+            && let Some((value, _remark)) = last.split_once(" #")
+        {
+            *last = value.trim_end();
+        }
+        let is_aligned = match self.separator {
+            // Free text after the numbers is harmless. Any other difference may shift a column.
+            Separator::Spaces if fields.len() > self.width => {
+                self.width > needed && self.columns.len() == needed
+            }
+            Separator::Spaces => fields.len() == self.width || fields.len() < needed,
+            // Tabs that line columns up by eye are repeated, or mixed with spaces.
+            Separator::Tab if fields.len() > self.width || fields.len() < needed => {
+                let words = split(Separator::Spaces, &text[..length]);
+                if words.len() == self.width {
+                    *fields = words;
+                }
+                fields.len() <= self.width
+            }
+            _ => fields.len() <= self.width,
+        };
+        if !is_aligned {
+            return Err(Problem::FieldCount {
+                found: fields.len(),
+                expected: self.width,
+            });
+        }
+        Ok(length)
+    }
+}
+
+/// How well a layout explains a record, best first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    Exact,
+    Numbers,
+    Width,
+    None,
+}
+
+/// The fields of the first record in `text`, or none if it is malformed.
+fn split(separator: Separator, text: &str) -> Vec<&str> {
+    let mut fields = Vec::new();
+    separator
+        .split(text, &mut fields)
+        .map_or(Vec::new(), |_| fields)
+}
+
+fn header_names(separator: Separator, text: &str) -> Vec<String> {
+    let mut names = Vec::<String>::new();
+    for field in split(separator, text) {
+        let is_unit = |name: &String| field.starts_with(['(', '[', '/']) || name.ends_with('/');
+        match names.last_mut() {
+            Some(name) if separator == Separator::Spaces && is_unit(name) => name.push_str(field),
+            _ => names.push(field.to_owned()),
+        }
+    }
+    names
+}
+
+fn is_numeric_row(line: &str) -> bool {
+    Separator::ALL.into_iter().any(|separator| {
+        let fields = split(separator, line);
+        let numbers = fields.iter().filter(|field| looks_numeric(field)).count();
+        let names_an_axis = fields.iter().any(|field| field.eq_ignore_ascii_case("x"));
+        numbers >= 2 && !(names_an_axis && numbers < 4)
+    })
+}
