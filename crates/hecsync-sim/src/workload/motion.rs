@@ -1,0 +1,165 @@
+//! The state of every entity of a workload, tick by tick.
+
+use std::f32::consts::{PI, TAU};
+
+use fastrand::Rng;
+
+use super::{TICK_RATE_HZ, Workload};
+
+/// The replicated state of one entity.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Body {
+    /// Metres: x and y from 0 to the world's side, and a height from 0 to 10.
+    pub position: [f32; 3],
+    /// Radians, from 0 to a full turn.
+    pub heading: f32,
+    /// From 1 to 100.
+    pub health: u16,
+    /// From 0 to 7.
+    pub kind: u8,
+}
+
+#[derive(Clone, Copy)]
+struct Gait {
+    metres_per_tick: f32,
+    radians_per_tick: f32,
+}
+
+/// A workload's entities, as numbered slots. A replacement takes over its predecessor's slot.
+pub struct Motion {
+    workload: Workload,
+    rng: Rng,
+    bodies: Vec<Body>,
+    gaits: Vec<Gait>,
+    movers: Vec<usize>,
+    viewers: Vec<usize>,
+    /// The slots that may be replaced. The first `replaced` of them just were.
+    mortals: Vec<usize>,
+    replaced: usize,
+}
+
+impl Motion {
+    /// Places the entities. Slot order says nothing about place.
+    pub fn new(workload: &Workload) -> Self {
+        let mut rng = Rng::with_seed(workload.seed);
+        let count = workload.entities;
+        let bodies = (0..count)
+            .map(|_| random_body(&mut rng, workload.side_metres))
+            .collect();
+        let gaits = (0..count).map(|_| random_gait(&mut rng)).collect();
+
+        let mut slots: Vec<_> = (0..count).collect();
+        rng.shuffle(&mut slots);
+        let mut movers = slots[..share_of(count, workload.moving)].to_vec();
+        movers.sort_unstable();
+        let viewer_count = workload.view_metres.map_or(0, |_| workload.observers);
+        let viewers = slots.iter().copied().cycle().take(viewer_count).collect();
+        Self {
+            workload: workload.clone(),
+            rng,
+            bodies,
+            gaits,
+            movers,
+            viewers,
+            mortals: slots.split_off(viewer_count.min(count)),
+            replaced: 0,
+        }
+    }
+
+    /// Advances by one tick.
+    pub fn step(&mut self) {
+        let side = self.workload.side_metres;
+        for &slot in &self.movers {
+            if self.workload.is_noise {
+                self.bodies[slot] = random_body(&mut self.rng, side);
+            } else {
+                steer(&mut self.bodies[slot], self.gaits[slot], side);
+            }
+        }
+        self.replaced = share_of(self.bodies.len(), self.workload.replaced).min(self.mortals.len());
+        for drawn in 0..self.replaced {
+            let pick = self.rng.u64(drawn as u64..self.mortals.len() as u64);
+            self.mortals.swap(drawn, pick as usize);
+            let slot = self.mortals[drawn];
+            self.bodies[slot] = random_body(&mut self.rng, side);
+            self.gaits[slot] = random_gait(&mut self.rng);
+        }
+    }
+
+    /// Every slot's current state.
+    pub fn bodies(&self) -> &[Body] {
+        &self.bodies
+    }
+
+    /// The slots that move at every tick, in order.
+    pub fn movers(&self) -> &[usize] {
+        &self.movers
+    }
+
+    /// The slots whose entities the last step replaced.
+    pub fn replaced(&self) -> &[usize] {
+        &self.mortals[..self.replaced]
+    }
+
+    /// The slot that each observer looks from, or none if all see everything.
+    /// These entities are never replaced.
+    pub fn viewers(&self) -> &[usize] {
+        &self.viewers
+    }
+
+    /// A digest of the current state, by which two runs can show that they had the same motion.
+    pub fn fingerprint(&self) -> u64 {
+        let words = self.bodies.iter().flat_map(|body| {
+            let [x, y, z] = body.position.map(f32::to_bits);
+            [
+                x,
+                y,
+                z,
+                body.heading.to_bits(),
+                body.health.into(),
+                body.kind.into(),
+            ]
+        });
+        words.fold(0, |digest: u64, word| {
+            (digest.rotate_left(5) ^ u64::from(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        })
+    }
+}
+
+fn share_of(count: usize, share: f64) -> usize {
+    ((count as f64 * share).round() as usize).min(count)
+}
+
+fn random_body(rng: &mut Rng, side: f32) -> Body {
+    Body {
+        position: [rng.f32() * side, rng.f32() * side, rng.f32() * 10.0],
+        heading: rng.f32() * TAU,
+        health: rng.u16(1..=100),
+        kind: rng.u8(..8),
+    }
+}
+
+fn random_gait(rng: &mut Rng) -> Gait {
+    Gait {
+        metres_per_tick: (1.5 + rng.f32() * 3.5) / TICK_RATE_HZ as f32,
+        radians_per_tick: (rng.f32() - 0.5) / TICK_RATE_HZ as f32,
+    }
+}
+
+fn steer(body: &mut Body, gait: Gait, side: f32) {
+    let mut heading = body.heading + gait.radians_per_tick;
+    let (sin, cos) = heading.sin_cos();
+    let x = body.position[0] + cos * gait.metres_per_tick;
+    let y = body.position[1] + sin * gait.metres_per_tick;
+    if (0.0..=side).contains(&x) && (0.0..=side).contains(&y) {
+        body.position = [x, y, body.position[2]];
+    } else {
+        heading += PI;
+    }
+    body.heading = if (0.0..TAU).contains(&heading) {
+        heading
+    } else {
+        heading.rem_euclid(TAU)
+    };
+}

@@ -1,0 +1,3 @@
+//! The workloads, and the harness that measures them.
+
+mod motion;
