@@ -55,7 +55,10 @@ impl BitWriter {
         let shifted = u64::from(value) + 1;
         let width = shifted.ilog2();
         if width < 32 {
-            self.put((shifted ^ (1 << width)) << (width + 1) | 1 << width, 2 * width + 1);
+            self.put(
+                (shifted ^ (1 << width)) << (width + 1) | 1 << width,
+                2 * width + 1,
+            );
         } else {
             self.put(1 << 32, 33);
             self.put(0, 32);
@@ -159,7 +162,9 @@ impl<'a> BitReader<'a> {
         let rest = self.bytes.get(self.position / 8..).unwrap_or_default();
         let word = match rest.first_chunk::<8>() {
             Some(word) => u64::from_le_bytes(*word),
-            None => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+            None => rest
+                .iter()
+                .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
         };
         word >> (self.position % 8)
     }
@@ -228,7 +233,10 @@ impl<'a> BitReader<'a> {
 
     /// The bits not yet read.
     pub fn rest(&self) -> &'a BitSlice<u8, Lsb0> {
-        self.bytes.view_bits().get(self.position..).unwrap_or_default()
+        self.bytes
+            .view_bits()
+            .get(self.position..)
+            .unwrap_or_default()
     }
 }
 

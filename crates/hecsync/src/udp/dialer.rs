@@ -1,0 +1,216 @@
+//! The client's end of the session layer.
+
+use std::mem;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use snow::HandshakeState;
+
+use super::cipher::Cipher;
+use super::format::{self, Control, Cookie, Ephemeral, Handshake, Kind, TAG, Terms, VERSION};
+use super::noise::Entropy;
+use super::session::{Accepted, AnyPort, End, Notice, PeerId, PeerInfo, Sessions};
+use super::{PublicKey, UdpError};
+
+/// A client's only peer.
+pub const SERVER: PeerId = PeerId(0);
+
+const HELLO_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) struct Dialer {
+    server: SocketAddr,
+    pinned: Option<PublicKey>,
+    timeout: Duration,
+    state: State,
+}
+
+enum State {
+    Greeting(Box<Greeting>),
+    Open(Box<Cipher>),
+    Ended,
+}
+
+struct Greeting {
+    noise: HandshakeState,
+    ephemeral: Ephemeral,
+    cookie: Cookie,
+    started: Option<Duration>,
+    next_hello: Duration,
+}
+
+impl Dialer {
+    pub fn new(
+        server: SocketAddr,
+        pinned: Option<PublicKey>,
+        timeout: Duration,
+        mut entropy: Entropy,
+    ) -> Result<Self, snow::Error> {
+        let mut noise = entropy.handshake()?.build_initiator()?;
+        // snow asks for room for a tag even where the message has none.
+        let mut message = [0; size_of::<Ephemeral>() + TAG];
+        noise.write_message(&[], &mut message)?;
+        let greeting = Greeting {
+            noise,
+            ephemeral: std::array::from_fn(|i| message[i]),
+            cookie: Cookie::default(),
+            started: None,
+            next_hello: Duration::ZERO,
+        };
+        Ok(Self {
+            server,
+            pinned,
+            timeout,
+            state: State::Greeting(Box::new(greeting)),
+        })
+    }
+
+    fn handle_handshake(&mut self, now: Duration, datagram: &[u8], port: &mut AnyPort<'_>) {
+        let message = Handshake::parse(datagram);
+        let State::Greeting(greeting) = &mut self.state else {
+            match message {
+                Some(_) => port.stats.dropped.replayed += 1,
+                None => port.stats.dropped.foreign += 1,
+            }
+            return;
+        };
+        let ours = format::echo_of(&greeting.ephemeral);
+        match message {
+            Some(Handshake::Retry { echo, cookie }) if echo == ours => {
+                // Only the first cookie is answered at once, or two ends could bounce for ever.
+                if mem::replace(&mut greeting.cookie, cookie) == Cookie::default() {
+                    greeting.next_hello = now;
+                }
+            }
+            Some(Handshake::Full { echo }) if echo == ours => self.fail(UdpError::ServerFull, port),
+            Some(Handshake::OtherVersion { version, echo }) if echo == ours => {
+                self.fail(
+                    UdpError::WireVersion {
+                        server: version,
+                        client: VERSION,
+                    },
+                    port,
+                );
+            }
+            Some(Handshake::Welcome(body)) => {
+                let mut terms = [0; 4];
+                if greeting.noise.read_message(&body, &mut terms).is_err() {
+                    port.stats.dropped.unauthentic += 1;
+                } else if let Err(error) = self.open(Terms::from_bytes(terms), port) {
+                    self.fail(error, port);
+                }
+            }
+            _ => port.stats.dropped.foreign += 1,
+        }
+    }
+
+    fn open(&mut self, terms: Terms, port: &mut AnyPort<'_>) -> Result<(), UdpError> {
+        let State::Greeting(greeting) = mem::replace(&mut self.state, State::Ended) else {
+            return Ok(());
+        };
+        port.stats.handshakes += 1;
+        let noise = greeting
+            .noise
+            .into_stateless_transport_mode()
+            .map_err(UdpError::crypto)?;
+        let presented = noise
+            .get_remote_static()
+            .and_then(|key| key.try_into().ok())
+            .map(PublicKey)
+            .ok_or_else(|| UdpError::Crypto("the server presented no key".into()))?;
+        if let Some(pinned) = self.pinned.filter(|&pinned| pinned != presented) {
+            return Err(UdpError::KeyMismatch { pinned, presented });
+        }
+        self.state = State::Open(Box::new(Cipher::new(noise, Some(terms.session))));
+        let info = PeerInfo {
+            addr: self.server,
+            server_key: presented,
+            ordered: terms.ordered,
+        };
+        port.notices.push(Notice::Opened(SERVER, info));
+        Ok(())
+    }
+
+    fn fail(&mut self, error: UdpError, port: &mut AnyPort<'_>) {
+        self.end(End::Failed(Box::new(error)), port);
+    }
+
+    fn end(&mut self, end: End, port: &mut AnyPort<'_>) {
+        self.state = State::Ended;
+        port.notices.push(Notice::Ended(SERVER, end));
+    }
+}
+
+impl Sessions for Dialer {
+    fn handle_datagram(
+        &mut self,
+        now: Duration,
+        _: SocketAddr,
+        datagram: &[u8],
+        plain: &mut [u8],
+        port: &mut AnyPort<'_>,
+    ) -> Option<Accepted> {
+        let Some(kind) = Kind::of(datagram) else {
+            self.handle_handshake(now, datagram, port);
+            return None;
+        };
+        let State::Open(cipher) = &mut self.state else {
+            port.stats.dropped.unknown_connection += 1;
+            return None;
+        };
+        let len = cipher.open(datagram, plain, &mut port.stats.dropped)?.len;
+        if kind != Kind::Control {
+            return Some(Accepted {
+                peer: SERVER,
+                kind,
+                len,
+            });
+        }
+        match Control::parse(&plain[..len]) {
+            Some(Control::Close) => self.end(End::Remote, port),
+            Some(Control::Challenge(token)) => {
+                port.send_sealed(
+                    cipher,
+                    self.server,
+                    kind,
+                    &Control::Response(token).to_bytes(),
+                );
+            }
+            Some(Control::Response(_)) | None => port.stats.dropped.malformed += 1,
+        }
+        None
+    }
+
+    fn handle_time(&mut self, now: Duration, _: usize, port: &mut AnyPort<'_>) {
+        let State::Greeting(greeting) = &mut self.state else {
+            return;
+        };
+        if now.saturating_sub(*greeting.started.get_or_insert(now)) >= self.timeout {
+            self.fail(
+                UdpError::NoAnswer {
+                    addr: self.server,
+                    waited: self.timeout,
+                },
+                port,
+            );
+        } else if now >= greeting.next_hello {
+            greeting.next_hello = now + HELLO_INTERVAL;
+            port.send(
+                self.server,
+                &format::hello(&greeting.ephemeral, &greeting.cookie),
+            );
+        }
+    }
+
+    fn send(&mut self, _: PeerId, kind: Kind, plain: &[u8], port: &mut AnyPort<'_>) {
+        if let State::Open(cipher) = &mut self.state {
+            port.send_sealed(cipher, self.server, kind, plain);
+        }
+    }
+
+    fn close(&mut self, _: PeerId, end: End, port: &mut AnyPort<'_>) {
+        if let State::Open(cipher) = &mut self.state {
+            port.send_close(cipher, self.server);
+            self.end(end, port);
+        }
+    }
+}
