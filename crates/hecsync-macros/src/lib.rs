@@ -3,6 +3,8 @@
 mod attributes;
 mod replicate;
 mod rpcs;
+#[cfg(test)]
+mod tests;
 
 use proc_macro::TokenStream;
 

@@ -263,3 +263,98 @@ pub fn ones(mut mask: u64) -> impl Iterator<Item = usize> {
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use bitvec::vec::BitVec;
+
+    use super::*;
+
+    fn push(oracle: &mut BitVec<u8, Lsb0>, value: u64, width: u32) {
+        oracle.extend((0..width).map(|bit| value >> bit & 1 == 1));
+    }
+
+    fn push_small(oracle: &mut BitVec<u8, Lsb0>, value: u32) {
+        let shifted = u64::from(value) + 1;
+        push(oracle, 0, shifted.ilog2());
+        oracle.push(true);
+        push(oracle, shifted, shifted.ilog2());
+    }
+
+    #[test]
+    fn streams_match_a_bit_at_a_time_oracle() {
+        for seed in 0..500 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut w, mut oracle) = (BitWriter::default(), BitVec::new());
+            let mut written = Vec::new();
+            for _ in 0..rng.usize(..60) {
+                let (kind, width) = (rng.u8(..6), rng.u32(..=64));
+                let full = if rng.u8(..4) == 0 {
+                    u64::MAX
+                } else {
+                    rng.u64(..)
+                };
+                let value = full.unbounded_shr(64 - width);
+                let bytes: Vec<u8> = (0..rng.usize(..20)).map(|_| rng.u8(..)).collect();
+                match kind {
+                    0 => {
+                        w.put(value, width);
+                        push(&mut oracle, value, width);
+                    }
+                    1 => {
+                        let mut other = BitWriter::default();
+                        other.bytes(&bytes);
+                        other.put(value, width);
+                        w.append(&other);
+                        oracle.extend_from_raw_slice(&bytes);
+                        push(&mut oracle, value, width);
+                    }
+                    2 => {
+                        w.small(value as u32);
+                        push_small(&mut oracle, value as u32);
+                    }
+                    3 => {
+                        w.number(value);
+                        let digits = 64 - value.leading_zeros();
+                        push_small(&mut oracle, digits);
+                        push(&mut oracle, value, digits.saturating_sub(1));
+                    }
+                    _ => {
+                        if kind == 4 {
+                            w.bytes(&bytes)
+                        } else {
+                            w.slice(bytes.view_bits())
+                        }
+                        oracle.extend_from_raw_slice(&bytes);
+                    }
+                }
+                assert_eq!(w.len(), oracle.len(), "seed {seed}");
+                written.push((kind, width, value, bytes));
+            }
+            oracle.set_uninitialized(false);
+            assert_eq!(w.to_bytes(), oracle.as_raw_slice(), "seed {seed}");
+
+            let mut r = BitReader::new(oracle.as_raw_slice());
+            for (kind, width, value, bytes) in written {
+                if matches!(kind, 1 | 4 | 5) {
+                    let mut read = Vec::new();
+                    r.bytes(bytes.len(), &mut read);
+                    assert_eq!(read, bytes, "seed {seed}");
+                }
+                match kind {
+                    0 | 1 => assert_eq!(r.get(width), value, "seed {seed}"),
+                    2 => assert_eq!(r.small(), value as u32, "seed {seed}"),
+                    3 => assert_eq!(r.number(), value, "seed {seed}"),
+                    _ => {}
+                }
+            }
+            assert_eq!(
+                (r.position(), r.failed()),
+                (oracle.len(), false),
+                "seed {seed}"
+            );
+            r.get(8);
+            assert!(r.failed(), "seed {seed}");
+        }
+    }
+}

@@ -16,6 +16,8 @@ mod quantise;
 mod scalar;
 #[cfg(feature = "serde")]
 mod serde_fallback;
+#[cfg(test)]
+mod tests;
 mod value;
 
 pub use blob::Blob;
