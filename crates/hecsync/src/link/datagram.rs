@@ -1,0 +1,136 @@
+//! The byte format of every datagram but snapshots.
+
+use std::time::Duration;
+
+use super::stream::Channel;
+use crate::error::DisconnectReason;
+
+/// The largest payload. With a checksum and the UDP transport's framing it stays within 1,200.
+pub(crate) const MAX_DATAGRAM: usize = 1164;
+/// The most that a kind, a sequence number and a segment number take.
+pub(super) const DATA_HEADER: usize = 20;
+pub(super) const MAX_SEGMENT: usize = MAX_DATAGRAM - DATA_HEADER;
+pub(crate) const MAX_UNRELIABLE: usize = MAX_SEGMENT - 2;
+const MAX_REASON_BYTES: usize = 1024;
+
+const ACK: u8 = 2;
+const CONTROL: u8 = 4;
+const BULK: u8 = 6;
+const MESSAGES: u8 = 8;
+const CLOSE: u8 = 10;
+
+/// Snapshots are bit streams that start with a one; all other kinds are even.
+pub(crate) fn is_snapshot(payload: &[u8]) -> bool {
+    payload.first().is_some_and(|first| first & 1 == 1)
+}
+
+/// Which datagrams arrived: runs of received and missing numbers, from the newest down.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Ack<'a> {
+    /// One past the newest number received; zero if there is none.
+    pub end: u64,
+    /// How long the newest waited for this acknowledgement.
+    pub delay: Duration,
+    pub runs: &'a [u8],
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Data<'a> {
+    pub ack: Option<Ack<'a>>,
+    pub sequence: Option<u64>,
+    pub segment: Option<(Channel, u64, &'a [u8])>,
+    pub messages: Vec<&'a [u8]>,
+    pub close: Option<DisconnectReason>,
+}
+
+impl<'a> Data<'a> {
+    pub fn parse(payload: &'a [u8]) -> Option<Self> {
+        let (&kind, mut rest) = payload.split_first()?;
+        let mut data = Self::default();
+        match kind {
+            ACK => {
+                let end = read_varint(&mut rest)?;
+                let delay = Duration::from_millis(read_varint(&mut rest)?);
+                data.ack = Some(Ack { end, delay, runs: rest });
+            }
+            CONTROL | BULK => {
+                data.sequence = Some(read_varint(&mut rest)?);
+                let channel = if kind == BULK { Channel::Bulk } else { Channel::Control };
+                data.segment = Some((channel, read_varint(&mut rest)?, rest));
+            }
+            MESSAGES => {
+                data.sequence = Some(read_varint(&mut rest)?);
+                while !rest.is_empty() {
+                    let len = usize::try_from(read_varint(&mut rest)?).ok()?;
+                    data.messages.push(rest.split_off(..len)?);
+                }
+            }
+            CLOSE => {
+                let (&code, text) = rest.split_first()?;
+                data.close = Some(DisconnectReason::from_wire(code, str::from_utf8(text).ok()?)?);
+            }
+            _ => return None,
+        }
+        Some(data)
+    }
+}
+
+pub(super) fn write_ack(out: &mut Vec<u8>, ack: Ack<'_>) {
+    out.push(ACK);
+    write_varint(out, ack.end);
+    write_varint(out, ack.delay.as_millis() as u64);
+    out.extend_from_slice(ack.runs);
+}
+
+pub(super) fn write_segment(
+    out: &mut Vec<u8>,
+    sequence: u64,
+    channel: Channel,
+    number: u64,
+    bytes: &[u8],
+) {
+    out.push(if channel == Channel::Bulk { BULK } else { CONTROL });
+    write_varint(out, sequence);
+    write_varint(out, number);
+    out.extend_from_slice(bytes);
+}
+
+pub(super) fn write_messages(
+    out: &mut Vec<u8>,
+    sequence: u64,
+    messages: impl Iterator<Item = Vec<u8>>,
+) {
+    out.push(MESSAGES);
+    write_varint(out, sequence);
+    for message in messages {
+        write_varint(out, message.len() as u64);
+        out.extend_from_slice(&message);
+    }
+}
+
+pub(super) fn write_close(out: &mut Vec<u8>, reason: &DisconnectReason) {
+    let (code, text) = reason.to_wire();
+    out.extend([CLOSE, code]);
+    out.extend_from_slice(&text.as_bytes()[..text.floor_char_boundary(MAX_REASON_BYTES)]);
+}
+
+pub(super) fn write_varint(out: &mut impl Extend<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.extend([value as u8 | 0x80]);
+        value >>= 7;
+    }
+    out.extend([value as u8]);
+}
+
+/// Reads at most nine bytes, so sums of two results cannot overflow.
+pub(super) fn read_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..63).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}

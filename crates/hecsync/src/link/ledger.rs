@@ -1,0 +1,193 @@
+//! What each datagram carried, until it is acknowledged or given up.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::datagram::Ack;
+use super::pacer::Pacer;
+use super::stream::Channel;
+use crate::bits::BitReader;
+
+const MAX_IN_FLIGHT: usize = 16_000;
+/// Lost datagrams are remembered, as a late acknowledgement corrects the round trip.
+const MAX_REMEMBERED_LOST: usize = 1024;
+const FIRST_ROUND_TRIP: Duration = Duration::from_millis(250);
+/// Covers a peer that acknowledges once a frame.
+const ACK_SLACK: Duration = Duration::from_millis(40);
+const MAX_LOSS_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a transport that resends is trusted to do so.
+const PATIENT_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Content {
+    Snapshot,
+    Segment(Channel, u64),
+    Messages,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    InFlight,
+    Acknowledged,
+    Lost,
+}
+
+#[derive(Debug)]
+struct Sent {
+    at: Duration,
+    size: u32,
+    content: Content,
+    fate: Fate,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    first: u64,
+    start: u64,
+    sent: VecDeque<Sent>,
+    /// How many entries at the front are no longer in flight.
+    settled: usize,
+    /// Segments left to the transport, and when to resend them after all.
+    patient: VecDeque<(Duration, u64, Content)>,
+    bytes_in_flight: usize,
+    acknowledged_end: Option<u64>,
+    /// The smoothed round trip and its mean deviation.
+    estimate: Option<(Duration, Duration)>,
+    loss: f32,
+}
+
+impl Ledger {
+    pub fn start_at(&mut self, sequence: u64) {
+        (self.first, self.start) = (sequence, sequence);
+    }
+
+    pub fn next_sequence(&self) -> u64 {
+        self.first + self.sent.len() as u64
+    }
+
+    pub fn unacknowledged_run(&self) -> Option<u64> {
+        self.acknowledged_end.map(|end| self.next_sequence() - end)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.sent.len() - self.settled + self.patient.len() >= MAX_IN_FLIGHT
+    }
+
+    pub fn bytes_in_flight(&self) -> usize {
+        self.bytes_in_flight
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.estimate.map_or(FIRST_ROUND_TRIP, |(smoothed, _)| smoothed)
+    }
+
+    pub fn loss(&self) -> f32 {
+        self.loss
+    }
+
+    pub fn record(&mut self, now: Duration, size: usize, content: Content, patient: bool) {
+        if patient {
+            self.patient.push_back((now + PATIENT_TIMEOUT, self.next_sequence(), content));
+        }
+        self.bytes_in_flight += size;
+        self.sent.push_back(Sent { at: now, size: size as u32, content, fate: Fate::InFlight });
+    }
+
+    /// Calls `settle` for each newly acknowledged datagram, saying whether it was still in
+    /// flight. Returns false if the peer names one that was never sent.
+    pub fn acknowledge(
+        &mut self,
+        now: Duration,
+        ack: &Ack<'_>,
+        pacer: &mut Pacer,
+        mut settle: impl FnMut(u64, Content, bool),
+    ) -> bool {
+        if ack.end == 0 {
+            return true;
+        }
+        if ack.end > self.next_sequence() || ack.end <= self.start {
+            return false;
+        }
+        if self.acknowledged_end < Some(ack.end) {
+            self.acknowledged_end = Some(ack.end);
+            if let Some(index) = (ack.end - 1).checked_sub(self.first) {
+                let elapsed = now.saturating_sub(self.sent[index as usize].at);
+                self.observe(elapsed);
+                pacer.observe_delay(now, elapsed.saturating_sub(ack.delay));
+            }
+        }
+        let mut runs = BitReader::new(ack.runs);
+        let (mut top, mut arrived) = (ack.end, true);
+        while top > self.first {
+            let run = u64::from(runs.small()) + 1;
+            if runs.failed() {
+                break;
+            }
+            let bottom = top.saturating_sub(run).max(self.first);
+            for sequence in (bottom..top).filter(|_| arrived) {
+                let sent = &mut self.sent[(sequence - self.first) as usize];
+                let fate = std::mem::replace(&mut sent.fate, Fate::Acknowledged);
+                if fate == Fate::InFlight {
+                    self.bytes_in_flight -= sent.size as usize;
+                    self.loss -= self.loss / 64.0;
+                }
+                if fate != Fate::Acknowledged {
+                    pacer.observe_delivery(sent.size as usize);
+                    settle(sequence, sent.content, fate == Fate::InFlight);
+                }
+            }
+            (top, arrived) = (bottom, !arrived);
+        }
+        true
+    }
+
+    fn observe(&mut self, sample: Duration) {
+        // A peer that was blocked says nothing about the path.
+        let sample = sample.min(MAX_LOSS_TIMEOUT);
+        self.estimate = Some(match self.estimate {
+            None => (sample, sample / 4),
+            Some((smoothed, deviation)) => {
+                ((smoothed * 7 + sample) / 8, (deviation * 3 + smoothed.abs_diff(sample)) / 4)
+            }
+        });
+    }
+
+    pub fn expire(&mut self, now: Duration, pacer: &mut Pacer, mut lose: impl FnMut(u64, Content)) {
+        let (smoothed, deviation) = self.estimate.unwrap_or((FIRST_ROUND_TRIP, Duration::ZERO));
+        let timeout = smoothed + (smoothed / 4).max(deviation * 2) + ACK_SLACK;
+        while let Some(sent) = self.sent.get_mut(self.settled) {
+            if sent.fate == Fate::InFlight {
+                if now.saturating_sub(sent.at) < timeout {
+                    break;
+                }
+                sent.fate = Fate::Lost;
+                self.bytes_in_flight -= sent.size as usize;
+                self.loss += (1.0 - self.loss) / 64.0;
+                pacer.observe_loss(sent.size as usize);
+                let sequence = self.first + self.settled as u64;
+                if self.patient.binary_search_by_key(&sequence, |entry| entry.1).is_err() {
+                    lose(sequence, sent.content);
+                }
+            }
+            self.settled += 1;
+        }
+        while let Some(&(deadline, sequence, content)) = self.patient.front() {
+            let sent = sequence.checked_sub(self.first).map(|index| &self.sent[index as usize]);
+            if sent.is_none_or(|sent| sent.fate != Fate::Acknowledged) {
+                if now < deadline {
+                    break;
+                }
+                lose(sequence, content);
+            }
+            self.patient.pop_front();
+        }
+        while let Some(front) = self.sent.front().filter(|_| self.settled > 0) {
+            let recent = now.saturating_sub(front.at) < MAX_LOSS_TIMEOUT * 2;
+            if front.fate == Fate::Lost && recent && self.settled <= MAX_REMEMBERED_LOST {
+                break;
+            }
+            self.sent.pop_front();
+            (self.first, self.settled) = (self.first + 1, self.settled - 1);
+        }
+    }
+}

@@ -1,0 +1,417 @@
+//! One end of a connection: numbering, acknowledgements, reliable streams and the send rate.
+
+mod closing;
+mod datagram;
+mod ledger;
+mod outbox;
+mod pacer;
+mod received;
+mod stream;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+pub(crate) use datagram::{MAX_DATAGRAM, MAX_UNRELIABLE, is_snapshot};
+pub use outbox::{Datagram, TransportTraits};
+pub(crate) use stream::Channel;
+
+use crate::error::{DisconnectReason, Limit};
+use closing::Phase;
+use datagram::{Data, MAX_SEGMENT};
+use ledger::{Content, Ledger};
+use outbox::Outbox;
+use pacer::Pacer;
+use received::Received;
+use stream::{RecvStream, SendStream};
+
+pub(crate) const KEEP_ALIVE: Duration = Duration::from_millis(250);
+/// Unreliable messages that may wait for the send rate; past it the oldest is dropped.
+const MAX_QUEUED_UNRELIABLE: usize = 1024;
+/// Messages that may wait for the game; past it, datagrams are left unacknowledged.
+const MAX_INBOX_MESSAGES: usize = 65_536;
+const MAX_INBOX_BYTES: usize = 8 << 20;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LinkSettings {
+    pub transport: TransportTraits,
+    pub rate_control: bool,
+    pub timeout: Duration,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Counters {
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub datagrams_sent: u64,
+    pub datagrams_dropped: u64,
+}
+
+/// A whole message from the peer.
+#[derive(Debug)]
+pub(crate) struct Arrival {
+    pub bytes: Vec<u8>,
+    pub reliable: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    settings: LinkSettings,
+    phase: Phase,
+    ledger: Ledger,
+    pacer: Pacer,
+    outbox: Outbox,
+    sending: [SendStream; 2],
+    receiving: [RecvStream; 2],
+    unreliable: VecDeque<Vec<u8>>,
+    inbox: VecDeque<Arrival>,
+    inbox_bytes: usize,
+    last_sent: Duration,
+    /// Bytes that the streams must leave for waiting snapshots.
+    reserve: Option<usize>,
+    scratch: Vec<u8>,
+    pub received: Received,
+    pub bulk: VecDeque<Vec<u8>>,
+    /// The fate of snapshot datagrams: their number, and whether they were acknowledged.
+    pub outcomes: Vec<(u64, bool)>,
+    /// Messages and bytes that the owner took from the inbox and still holds.
+    pub held: (usize, usize),
+    pub max_message: usize,
+    pub last_heard: Duration,
+    pub last_ack: Duration,
+    /// Why the peer ended the connection, or must be dropped.
+    pub ended: Option<DisconnectReason>,
+    pub counters: Counters,
+}
+
+impl Link {
+    pub fn new(now: Duration, settings: LinkSettings, max_message: usize) -> Self {
+        Self {
+            settings,
+            phase: Phase::Open,
+            ledger: Ledger::default(),
+            pacer: Pacer::new(now, settings.rate_control),
+            outbox: Outbox::new(settings.transport),
+            sending: Default::default(),
+            receiving: Default::default(),
+            unreliable: VecDeque::new(),
+            inbox: VecDeque::new(),
+            inbox_bytes: 0,
+            last_sent: now,
+            reserve: None,
+            scratch: Vec::new(),
+            received: Received::default(),
+            bulk: VecDeque::new(),
+            outcomes: Vec::new(),
+            held: (0, 0),
+            max_message,
+            last_heard: now,
+            last_ack: now,
+            ended: None,
+            counters: Counters::default(),
+        }
+    }
+
+    /// Numbers datagrams from `sequence` on. Only before the first is sent.
+    pub fn start_at(&mut self, sequence: u64) {
+        self.ledger.start_at(sequence);
+    }
+
+    /// Queues a reliable message. Returns the position at which it ends in its stream.
+    pub fn send(&mut self, channel: Channel, message: &[u8]) -> u64 {
+        self.sending[channel as usize].push(message)
+    }
+
+    pub fn send_unreliable(&mut self, message: &[u8]) {
+        debug_assert!(message.len() <= MAX_UNRELIABLE);
+        if self.unreliable.len() == MAX_QUEUED_UNRELIABLE {
+            self.unreliable.pop_front();
+        }
+        self.unreliable.push_back(message.to_vec());
+    }
+
+    /// Whether the peer has everything up to `position` of the stream.
+    pub fn has_delivered(&self, channel: Channel, position: u64) -> bool {
+        self.sending[channel as usize].delivered() >= position
+    }
+
+    /// Reliable bytes not yet acknowledged.
+    pub fn backlog(&self) -> usize {
+        self.sending.iter().map(SendStream::backlog).sum()
+    }
+
+    pub fn pop_message(&mut self) -> Option<Arrival> {
+        let arrival = self.inbox.pop_front()?;
+        self.inbox_bytes -= arrival.bytes.len();
+        Some(arrival)
+    }
+
+    pub fn set_budget(&mut self, bytes_per_second: Option<u32>) {
+        self.pacer.set_budget(bytes_per_second);
+    }
+
+    pub fn has_budget(&self) -> bool {
+        self.pacer.has_budget()
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.ledger.round_trip()
+    }
+
+    pub fn loss(&self) -> f32 {
+        self.ledger.loss()
+    }
+
+    pub fn send_rate(&self) -> Option<u64> {
+        self.pacer.rate()
+    }
+
+    /// Takes in a datagram. A snapshot's bytes are handed back for the owner to decode.
+    pub fn handle<'a>(&mut self, now: Duration, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        if bytes.is_empty() {
+            if self.settings.transport.is_authenticated() {
+                self.last_heard = self.last_heard.max(now);
+            } else {
+                self.counters.datagrams_dropped += 1;
+            }
+            return None;
+        }
+        let payload = self.outbox.verify(bytes);
+        let snapshot = payload.filter(|payload| is_snapshot(payload));
+        if snapshot.is_none() {
+            let Some(data) = payload.and_then(Data::parse) else {
+                self.counters.datagrams_dropped += 1;
+                return None;
+            };
+            self.handle_data(now, data);
+        }
+        self.last_heard = self.last_heard.max(now);
+        self.counters.bytes_received += bytes.len() as u64;
+        snapshot
+    }
+
+    fn handle_data(&mut self, now: Duration, data: Data<'_>) {
+        if let Some(reason) = data.close {
+            self.phase.peer_closed();
+            self.ended.get_or_insert(reason);
+            return;
+        }
+        if let Some(ack) = data.ack {
+            let (sending, outcomes) = (&mut self.sending, &mut self.outcomes);
+            let settle = |sequence, content, on_time| match content {
+                Content::Snapshot if on_time => outcomes.push((sequence, true)),
+                Content::Segment(channel, number) => sending[channel as usize].acknowledge(number),
+                _ => {}
+            };
+            if !self.ledger.acknowledge(now, &ack, &mut self.pacer, settle) {
+                let what = "it acknowledged a datagram that was never sent";
+                self.ended.get_or_insert(DisconnectReason::Malformed(what.into()));
+                return;
+            }
+            self.last_ack = self.last_ack.max(now);
+        }
+        let Some(sequence) = data.sequence else { return };
+        let full = self.inbox.len() + self.held.0 >= MAX_INBOX_MESSAGES
+            || self.inbox_bytes + self.held.1 >= MAX_INBOX_BYTES;
+        let pushed_back = match data.segment {
+            Some((Channel::Bulk, ..)) => self.bulk.len() >= MAX_INBOX_MESSAGES,
+            _ => full,
+        };
+        if pushed_back || !self.received.is_new(sequence) {
+            return;
+        }
+        if let Some((channel, number, bytes)) = data.segment {
+            if !self.receiving[channel as usize].insert(number, bytes) {
+                self.counters.datagrams_dropped += 1;
+                return;
+            }
+            self.collect_messages(channel);
+        }
+        for message in data.messages {
+            self.deliver(message.to_vec(), false);
+        }
+        self.received.insert(now, sequence);
+    }
+
+    fn collect_messages(&mut self, channel: Channel) {
+        loop {
+            match self.receiving[channel as usize].pop(self.max_message) {
+                Ok(Some(message)) if channel == Channel::Bulk => self.bulk.push_back(message),
+                Ok(Some(message)) => self.deliver(message, true),
+                Ok(None) => return,
+                Err(stream::TooLarge) => {
+                    self.ended.get_or_insert(DisconnectReason::LimitExceeded(Limit::MessageSize));
+                    return;
+                }
+            }
+        }
+    }
+
+    fn deliver(&mut self, bytes: Vec<u8>, reliable: bool) {
+        self.inbox_bytes += bytes.len();
+        self.inbox.push_back(Arrival { bytes, reliable });
+    }
+
+    /// Declares lost what has waited too long for its acknowledgement.
+    pub fn expire(&mut self, now: Duration) {
+        let (sending, outcomes) = (&mut self.sending, &mut self.outcomes);
+        self.ledger.expire(now, &mut self.pacer, |sequence, content| match content {
+            Content::Snapshot => outcomes.push((sequence, false)),
+            Content::Segment(channel, number) => sending[channel as usize].lose(number),
+            Content::Messages => {}
+        });
+        self.pacer.advance(now, self.ledger.round_trip());
+    }
+
+    /// The size of the largest datagram that may be sent now.
+    pub fn room(&self) -> usize {
+        if self.ledger.is_full() || self.outbox.is_full() {
+            return 0;
+        }
+        let room = self.pacer.room(self.ledger.bytes_in_flight());
+        room.saturating_sub(self.outbox.overhead()).min(MAX_DATAGRAM)
+    }
+
+    /// Says whether snapshots were left waiting, so that the streams leave them a share.
+    pub fn set_snapshots_waiting(&mut self, waiting: bool, made_progress: bool) {
+        if waiting {
+            self.pacer.note_limited();
+        }
+        let kept = self.reserve.filter(|_| !made_progress);
+        self.reserve = waiting.then(|| kept.unwrap_or(0));
+    }
+
+    pub fn next_sequence(&self) -> u64 {
+        self.ledger.next_sequence()
+    }
+
+    /// Datagrams sent since the newest acknowledged one, if there is one.
+    pub fn unacknowledged_run(&self) -> Option<u64> {
+        self.ledger.unacknowledged_run()
+    }
+
+    /// Sends the snapshot that `write` appends, under the next sequence number.
+    pub fn send_snapshot(&mut self, now: Duration, write: impl FnOnce(&mut Vec<u8>)) {
+        let size = self.emit(now, false, write);
+        self.ledger.record(now, size, Content::Snapshot, false);
+    }
+
+    /// Returns the datagram's size on the wire.
+    fn emit(&mut self, now: Duration, reliable: bool, write: impl FnOnce(&mut Vec<u8>)) -> usize {
+        let size = self.outbox.push(reliable, write);
+        self.pacer.spend(now, size);
+        self.counters.bytes_sent += size as u64;
+        self.counters.datagrams_sent += 1;
+        self.last_sent = now;
+        size
+    }
+
+    /// Turns queued messages into datagrams, as far as the send rate allows.
+    pub fn flush_messages(&mut self, now: Duration) {
+        while self.send_segment(now, Channel::Control) {}
+        while self.send_unreliable_batch(now) {}
+        while self.send_segment(now, Channel::Bulk) {}
+    }
+
+    fn has_room_for_message(&mut self, size: usize) -> bool {
+        let spare = self.pacer.room(self.ledger.bytes_in_flight());
+        let wanted = size + datagram::DATA_HEADER;
+        let fits = self.room() >= wanted && spare >= wanted + self.reserve.unwrap_or(0);
+        if !fits {
+            self.pacer.note_limited();
+        }
+        fits
+    }
+
+    fn send_segment(&mut self, now: Duration, channel: Channel) -> bool {
+        let Some(size) = self.sending[channel as usize].next_size(MAX_SEGMENT) else {
+            return false;
+        };
+        if !self.has_room_for_message(size) {
+            return false;
+        }
+        let mut bytes = std::mem::take(&mut self.scratch);
+        let (number, again) = self.sending[channel as usize].take(size, &mut bytes);
+        let sequence = self.next_sequence();
+        let size = self.emit(now, !again, |out| {
+            datagram::write_segment(out, sequence, channel, number, &bytes);
+        });
+        self.scratch = bytes;
+        let patient = !again && self.settings.transport.resends();
+        self.ledger.record(now, size, Content::Segment(channel, number), patient);
+        if let Some(reserve) = &mut self.reserve {
+            *reserve += if channel == Channel::Bulk { size } else { size / 3 };
+        }
+        true
+    }
+
+    fn send_unreliable_batch(&mut self, now: Duration) -> bool {
+        let (mut count, mut size) = (0, 0);
+        for message in &self.unreliable {
+            if size + message.len() + 2 > MAX_SEGMENT {
+                break;
+            }
+            (count, size) = (count + 1, size + message.len() + 2);
+        }
+        if count == 0 || !self.has_room_for_message(size) {
+            return false;
+        }
+        let mut queue = std::mem::take(&mut self.unreliable);
+        let sequence = self.next_sequence();
+        let size = self.emit(now, false, |out| {
+            datagram::write_messages(out, sequence, queue.drain(..count));
+        });
+        self.unreliable = queue;
+        self.ledger.record(now, size, Content::Messages, false);
+        true
+    }
+
+    fn send_ack(&mut self, now: Duration) {
+        let quiet = now.saturating_sub(self.last_sent) >= KEEP_ALIVE;
+        let Some(ack) = self.received.ack(now, quiet) else { return };
+        let mut bytes = std::mem::take(&mut self.scratch);
+        bytes.clear();
+        datagram::write_ack(&mut bytes, ack);
+        if self.pacer.within_budget(bytes.len() + self.outbox.overhead()) {
+            self.received.ack_sent(now);
+            self.emit(now, false, |out| out.extend_from_slice(&bytes));
+        }
+        self.scratch = bytes;
+    }
+
+    /// Hands over every datagram that is due.
+    pub fn transmit(&mut self, now: Duration, send: impl FnMut(Datagram<'_>)) {
+        if self.phase.is_sending() {
+            self.expire(now);
+            self.send_ack(now);
+            self.flush_messages(now);
+        }
+        let delivered = self.sending[Channel::Control as usize].backlog() == 0;
+        if let Some((reason, copies)) = self.phase.farewell(now, delivered) {
+            for _ in 0..copies {
+                self.outbox.push(false, |out| datagram::write_close(out, &reason));
+            }
+        }
+        self.outbox.drain(send);
+    }
+
+    /// Ends the connection: after the queued reliable messages if `flush`, else at once.
+    pub fn close(&mut self, now: Duration, reason: DisconnectReason, flush: bool) {
+        let linger = if flush { self.settings.timeout } else { Duration::ZERO };
+        self.phase.close(reason, now + linger);
+        self.reserve = None;
+        if !flush {
+            self.sending = Default::default();
+        }
+    }
+
+    /// Ends the connection without a word, as its transport is gone.
+    pub fn sever(&mut self, reason: DisconnectReason) {
+        self.phase = Phase::Closed;
+        self.ended.get_or_insert(reason);
+    }
+
+    /// Whether nothing more will be sent.
+    pub fn is_closed(&self) -> bool {
+        matches!(self.phase, Phase::Closed)
+    }
+}

@@ -1,0 +1,124 @@
+//! Finished datagrams, and the checksum that guards them on a plain transport.
+
+use super::datagram::MAX_DATAGRAM;
+
+const CHECKSUM_BYTES: usize = 4;
+/// Differs from zero so that another program's CRC-32 does not pass for ours.
+const CHECKSUM_SEED: u32 = u32::from_le_bytes(*b"hecs");
+/// A caller that never transmits stops the link instead of filling memory.
+const MAX_WAITING_BYTES: usize = 64 << 20;
+
+/// A datagram to hand to the transport.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Datagram<'a> {
+    /// The payload: at most 1,168 bytes, never empty.
+    pub bytes: &'a [u8],
+    /// Whether it carries reliable data, for a transport that resends by itself.
+    pub reliable: bool,
+}
+
+/// What the transport under a [`Server`](crate::Server) or [`Client`](crate::Client) provides.
+///
+/// The default assumes nothing, and adds a 4-byte checksum to each datagram. Both ends must agree.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct TransportTraits {
+    authenticated: bool,
+    resends: bool,
+    overhead_bytes: u16,
+}
+
+impl TransportTraits {
+    /// The transport drops altered and foreign datagrams, so no checksum is needed. It may also
+    /// hand over an empty datagram to say that the peer is alive.
+    #[must_use]
+    pub fn authenticated(mut self, authenticated: bool) -> Self {
+        self.authenticated = authenticated;
+        self
+    }
+
+    /// The transport resends the datagrams marked [`reliable`](Datagram::reliable).
+    #[must_use]
+    pub fn resending(mut self, resends: bool) -> Self {
+        self.resends = resends;
+        self
+    }
+
+    /// The bytes that the transport adds to each datagram, which count against budgets.
+    #[must_use]
+    pub fn overhead_bytes(mut self, bytes: u16) -> Self {
+        self.overhead_bytes = bytes;
+        self
+    }
+
+    pub(crate) fn is_authenticated(self) -> bool {
+        self.authenticated
+    }
+
+    pub(crate) fn resends(self) -> bool {
+        self.resends
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Outbox {
+    transport: TransportTraits,
+    bytes: Vec<u8>,
+    ends: Vec<(usize, bool)>,
+}
+
+fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    let mut hasher = crc32fast::Hasher::new_with_initial(CHECKSUM_SEED);
+    hasher.update(bytes);
+    hasher.finalize().to_le_bytes()
+}
+
+impl Outbox {
+    pub fn new(transport: TransportTraits) -> Self {
+        Self { transport, bytes: Vec::new(), ends: Vec::new() }
+    }
+
+    /// What a payload grows by on the wire.
+    pub fn overhead(&self) -> usize {
+        let checksum = if self.transport.authenticated { 0 } else { CHECKSUM_BYTES };
+        checksum + usize::from(self.transport.overhead_bytes)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= MAX_WAITING_BYTES
+    }
+
+    /// The payload of a received datagram, if it is intact.
+    pub fn verify<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let payload = if self.transport.authenticated {
+            bytes
+        } else {
+            let (payload, sum) = bytes.split_last_chunk()?;
+            (checksum(payload) == *sum).then_some(payload)?
+        };
+        (payload.len() <= MAX_DATAGRAM).then_some(payload)
+    }
+
+    /// Returns the datagram's size on the wire.
+    pub fn push(&mut self, reliable: bool, write: impl FnOnce(&mut Vec<u8>)) -> usize {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        let size = self.bytes.len() - start;
+        debug_assert!(size <= MAX_DATAGRAM);
+        if !self.transport.authenticated {
+            let sum = checksum(&self.bytes[start..]);
+            self.bytes.extend(sum);
+        }
+        self.ends.push((self.bytes.len(), reliable));
+        size + self.overhead()
+    }
+
+    pub fn drain(&mut self, mut send: impl FnMut(Datagram<'_>)) {
+        let mut start = 0;
+        for (end, reliable) in self.ends.drain(..) {
+            send(Datagram { bytes: &self.bytes[start..end], reliable });
+            start = end;
+        }
+        self.bytes.clear();
+    }
+}

@@ -1,0 +1,154 @@
+//! Reliable, ordered messages of any size, cut into numbered segments.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::datagram::{read_varint, write_varint};
+
+/// Segments that may be under way, and so the most that a receiver holds out of order.
+const WINDOW: u64 = 2048;
+/// A buffer that grew for a large message shrinks back to this.
+const RESTING_CAPACITY: usize = 16 << 10;
+
+/// Large entities have a stream of their own, so that they hold up no message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Channel {
+    Control,
+    Bulk,
+}
+
+#[derive(Debug)]
+struct Segment {
+    start: u64,
+    len: usize,
+    acknowledged: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct SendStream {
+    /// Everything from `delivered` on.
+    bytes: VecDeque<u8>,
+    delivered: u64,
+    segmented: u64,
+    first_segment: u64,
+    segments: VecDeque<Segment>,
+    lost: VecDeque<u64>,
+}
+
+impl SendStream {
+    pub fn push(&mut self, message: &[u8]) -> u64 {
+        write_varint(&mut self.bytes, message.len() as u64);
+        self.bytes.extend(message);
+        self.delivered + self.bytes.len() as u64
+    }
+
+    pub fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn unacknowledged(&mut self, number: u64) -> Option<&mut Segment> {
+        let index = usize::try_from(number.checked_sub(self.first_segment)?).ok()?;
+        self.segments.get_mut(index).filter(|segment| !segment.acknowledged)
+    }
+
+    /// The size of the segment that is next to go, if there is one.
+    pub fn next_size(&mut self, max: usize) -> Option<usize> {
+        while let Some(&number) = self.lost.front() {
+            if let Some(segment) = self.unacknowledged(number) {
+                return Some(segment.len);
+            }
+            self.lost.pop_front();
+        }
+        let fresh = self.bytes.len() - (self.segmented - self.delivered) as usize;
+        (fresh > 0 && (self.segments.len() as u64) < WINDOW).then(|| fresh.min(max))
+    }
+
+    /// Puts the segment that `next_size` measured into `out`. Returns its number, and whether it
+    /// was sent before.
+    pub fn take(&mut self, len: usize, out: &mut Vec<u8>) -> (u64, bool) {
+        let again = self.lost.pop_front();
+        let number = again.unwrap_or_else(|| {
+            self.segments.push_back(Segment { start: self.segmented, len, acknowledged: false });
+            self.segmented += len as u64;
+            self.first_segment + self.segments.len() as u64 - 1
+        });
+        let start = self.segments[(number - self.first_segment) as usize].start - self.delivered;
+        out.clear();
+        out.extend(self.bytes.range(start as usize..start as usize + len));
+        (number, again.is_some())
+    }
+
+    pub fn acknowledge(&mut self, number: u64) {
+        let Some(segment) = self.unacknowledged(number) else { return };
+        segment.acknowledged = true;
+        while let Some(segment) = self.segments.pop_front_if(|segment| segment.acknowledged) {
+            self.bytes.drain(..segment.len);
+            self.delivered += segment.len as u64;
+            self.first_segment += 1;
+        }
+        if self.bytes.is_empty() && self.bytes.capacity() > 64 * RESTING_CAPACITY {
+            self.bytes.shrink_to(RESTING_CAPACITY);
+        }
+    }
+
+    pub fn lose(&mut self, number: u64) {
+        if self.unacknowledged(number).is_some() {
+            self.lost.push_back(number);
+        }
+    }
+}
+
+/// The peer announced a message over the limit.
+pub(super) struct TooLarge;
+
+#[derive(Debug, Default)]
+pub(super) struct RecvStream {
+    next: u64,
+    early: BTreeMap<u64, Vec<u8>>,
+    bytes: Vec<u8>,
+    consumed: usize,
+    broken: bool,
+}
+
+impl RecvStream {
+    /// Returns false for a segment that no honest sender could have under way.
+    pub fn insert(&mut self, number: u64, bytes: &[u8]) -> bool {
+        if number >= self.next + WINDOW || self.broken {
+            return false;
+        }
+        if number > self.next {
+            self.early.entry(number).or_insert_with(|| bytes.to_vec());
+        } else if number == self.next {
+            self.bytes.extend_from_slice(bytes);
+            self.next += 1;
+            while let Some(bytes) = self.early.remove(&self.next) {
+                self.bytes.extend_from_slice(&bytes);
+                self.next += 1;
+            }
+        }
+        true
+    }
+
+    pub fn pop(&mut self, max_message: usize) -> Result<Option<Vec<u8>>, TooLarge> {
+        let mut rest = &self.bytes[self.consumed..];
+        let waiting = rest.len();
+        let len = read_varint(&mut rest);
+        if len.map_or(waiting > 9, |len| len > max_message as u64) {
+            *self = Self { broken: true, ..Self::default() };
+            return Err(TooLarge);
+        }
+        if let Some(message) = len.and_then(|len| rest.split_off(..len as usize)) {
+            let message = message.to_vec();
+            self.consumed = self.bytes.len() - rest.len();
+            return Ok(Some(message));
+        }
+        if self.consumed > 0 {
+            self.bytes.drain(..std::mem::take(&mut self.consumed));
+            self.bytes.shrink_to(RESTING_CAPACITY);
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,236 @@
+//! Reads one chunk. Any bits give a result or a failed reader, never a panic.
+
+use std::sync::Arc;
+
+use multiversion::multiversion;
+use rustc_hash::FxHashMap;
+
+use super::encode::part_traits;
+use super::residual::{self, difference};
+use super::shape::{Part, PartKind, Storage, WireComponent};
+use super::subset;
+use super::version::{Column, SLOTS, Version, differing, spread};
+use crate::bits::{BitReader, ones};
+use crate::schema::Blob;
+
+/// Distinct component sets that are remembered; the table starts afresh when it is full.
+const MAX_CACHED_LAYOUTS: usize = 4096;
+
+/// What an observer saw of a block at one frame.
+#[derive(Debug, Clone)]
+pub(crate) struct Decoded {
+    pub storage: Arc<Storage>,
+    pub version: Version,
+    pub mask: u64,
+    /// The slots that differ from this chunk's baseline, which was `span` frames earlier.
+    moving: u64,
+    span: u64,
+    /// That difference, for each lane that has one.
+    velocity: Vec<Column>,
+    has_velocity: Vec<bool>,
+}
+
+impl Default for Decoded {
+    fn default() -> Self {
+        Self {
+            storage: Arc::new(Storage::new([], &[])),
+            version: Version::default(),
+            mask: 0,
+            moving: 0,
+            span: 0,
+            velocity: Vec::new(),
+            has_velocity: Vec::new(),
+        }
+    }
+}
+
+impl Decoded {
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + self.version.heap_bytes() + self.velocity.len() * size_of::<Column>()
+    }
+}
+
+/// The bits received for each lane, then each blob, of each component; and known layouts.
+#[derive(Debug)]
+pub(crate) struct BitCosts {
+    pub fields: Vec<Vec<u64>>,
+    layouts: FxHashMap<Vec<PartKind>, Arc<Storage>>,
+    kinds: Vec<PartKind>,
+}
+
+impl BitCosts {
+    pub fn new(components: &[WireComponent]) -> Self {
+        let fields = components.iter().map(|c| vec![0; c.lanes.len() + c.blobs]).collect();
+        Self { fields, layouts: FxHashMap::default(), kinds: Vec::new() }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, part: &Part, field: usize, bits: usize) {
+        let total = part.kind.component().and_then(|index| self.fields[index].get_mut(field));
+        if let Some(total) = total {
+            *total += bits as u64;
+        }
+    }
+
+    fn read_layout(&mut self, input: &mut BitReader<'_>, components: &[WireComponent]) -> Arc<Storage> {
+        Storage::read_kinds(input, components, &mut self.kinds);
+        if let Some(storage) = self.layouts.get(&self.kinds) {
+            return storage.clone();
+        }
+        if self.layouts.len() == MAX_CACHED_LAYOUTS {
+            self.layouts.clear();
+        }
+        let storage = Arc::new(Storage::new(self.kinds.iter().copied(), components));
+        self.layouts.insert(self.kinds.clone(), storage.clone());
+        storage
+    }
+}
+
+/// Reads the first bit of a chunk that has no baseline.
+pub(crate) fn empty_chunk_follows(input: &mut BitReader<'_>) -> bool {
+    !input.flag()
+}
+
+/// Decodes into `out`, whose memory is reused. Check `input` for failure afterwards.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+pub(crate) fn decode_chunk(
+    input: &mut BitReader<'_>,
+    frame: u64,
+    base: Option<&Decoded>,
+    components: &[WireComponent],
+    costs: &mut BitCosts,
+    out: &mut Decoded,
+) {
+    let (kept, arrived);
+    if let Some(base) = base {
+        if !Arc::ptr_eq(&out.storage, &base.storage) {
+            out.storage = base.storage.clone();
+        }
+        out.version.lanes.clone_from(&base.version.lanes);
+        out.version.blobs.clone_from(&base.version.blobs);
+        out.span = frame - base.version.frame;
+        let regrouped = input.flag();
+        kept = base.mask & !if regrouped { subset::get(input, base.mask) } else { 0 };
+        arrived = if regrouped { subset::get_arrivals(input, !kept) } else { 0 };
+    } else {
+        out.storage = costs.read_layout(input, components);
+        // Each lane and blob of a new entity takes a bit at least.
+        if out.storage.lanes + out.storage.blobs > input.remaining() {
+            return input.fail();
+        }
+        out.version.lanes.resize(out.storage.lanes, [0; SLOTS]);
+        out.version.blobs.clear();
+        out.version.blobs.resize(out.storage.blobs, Vec::new());
+        (kept, arrived) = (0, subset::get_arrivals(input, u64::MAX));
+    }
+    (out.version.frame, out.mask, out.moving) = (frame, kept | arrived, 0);
+    out.has_velocity.clear();
+    out.has_velocity.resize(out.storage.lanes, false);
+    for column in &mut out.version.blobs {
+        column.resize((u64::BITS - out.mask.leading_zeros()) as usize, Blob::default());
+    }
+    if let Some(base) = base.filter(|_| kept != 0) {
+        get_changes(input, base, kept, costs, out);
+    }
+    if arrived != 0 {
+        get_arrivals(input, arrived, kept, costs, out);
+    }
+}
+
+#[inline(always)]
+fn get_changes(
+    input: &mut BitReader<'_>,
+    base: &Decoded,
+    kept: u64,
+    costs: &mut BitCosts,
+    out: &mut Decoded,
+) {
+    let moved = base.moving & kept;
+    let active = if !input.flag() {
+        moved
+    } else if !input.flag() {
+        kept
+    } else {
+        subset::get(input, kept) ^ moved
+    };
+    if active == 0 {
+        return;
+    }
+    out.velocity.resize(base.storage.lanes, [0; SLOTS]);
+    let (predictable, ratio) = (spread(moved & active), residual::ratio(out.span, base.span));
+    for part in &base.storage.parts {
+        if part.lanes.len() + part.blobs.len() == 0 || !input.flag() {
+            continue;
+        }
+        let (has_rare, alone) = part_traits(part);
+        let rare_changed = has_rare && input.flag();
+        for (lane, &(bits, rare)) in part.lanes.clone().zip(&part.widths) {
+            let start = input.position();
+            if !(alone || (rare_changed || !rare) && input.flag()) {
+                continue;
+            }
+            let (now, then) = (&mut out.version.lanes[lane], &base.version.lanes[lane]);
+            if moved & active != 0 && input.flag() && base.has_velocity[lane] {
+                residual::predict(now, &base.velocity[lane], &predictable, ratio, bits);
+            }
+            residual::add_changes(input, now, active, bits);
+            for (i, velocity) in out.velocity[lane].iter_mut().enumerate() {
+                *velocity = difference(now[i], then[i], bits) as u32;
+            }
+            out.has_velocity[lane] = true;
+            out.moving |= differing(now, then);
+            costs.add(part, lane - part.lanes.start, input.position().saturating_sub(start));
+        }
+        for blob in part.blobs.clone() {
+            let changed = subset::get(input, active);
+            out.moving |= changed;
+            get_blobs(input, changed, Some(&base.version), (part, blob), costs, &mut out.version);
+        }
+    }
+}
+
+#[inline(always)]
+fn get_arrivals(
+    input: &mut BitReader<'_>,
+    arrived: u64,
+    kept: u64,
+    costs: &mut BitCosts,
+    out: &mut Decoded,
+) {
+    let reference = residual::reference_slot(&out.version.lanes[0], kept);
+    let get_lane = |input: &mut BitReader<'_>, lane: &mut Column, bits: u32| {
+        residual::get_values(input, lane, arrived, reference.map_or(0, |slot| lane[slot]), bits);
+    };
+    for lane in &mut out.version.lanes[..2] {
+        get_lane(input, lane, 32);
+    }
+    for part in &out.storage.parts {
+        for (field, &(bits, _)) in part.widths.iter().enumerate() {
+            let start = input.position();
+            get_lane(input, &mut out.version.lanes[part.lanes.start + field], bits);
+            costs.add(part, field, input.position().saturating_sub(start));
+        }
+        for blob in part.blobs.clone() {
+            get_blobs(input, arrived, None, (part, blob), costs, &mut out.version);
+        }
+    }
+}
+
+fn get_blobs(
+    input: &mut BitReader<'_>,
+    slots: u64,
+    base: Option<&Version>,
+    (part, blob): (&Part, usize),
+    costs: &mut BitCosts,
+    out: &mut Version,
+) {
+    let start = input.position();
+    for slot in ones(slots) {
+        match Blob::decode(base.map(|base| &base.blobs[blob][slot]), input) {
+            Ok(value) if !input.failed() => out.blobs[blob][slot] = value,
+            _ => return input.fail(),
+        }
+    }
+    let lanes = part.lanes.len() - usize::from(matches!(part.kind, PartKind::Assigned(_)));
+    costs.add(part, lanes + blob - part.blobs.start, input.position() - start);
+}

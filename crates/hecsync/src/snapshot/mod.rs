@@ -1,0 +1,18 @@
+//! The snapshot format: what one observer may see of one block, coded against what it had.
+
+mod decode;
+mod encode;
+mod header;
+mod residual;
+mod shape;
+mod subset;
+mod version;
+
+pub(crate) use decode::{BitCosts, Decoded, decode_chunk, empty_chunk_follows};
+pub(crate) use encode::{Baseline, Chunk, Encoder};
+pub(crate) use header::{Addressing, Header, MAX_HEADER_BYTES, Stamp, end_of_chunks, finish};
+pub(crate) use shape::{Meta, Part, PartKind, Shape, Storage, WireComponent};
+pub(crate) use version::{SLOTS, State, Version, differing};
+
+/// Chunks of one block that may await acknowledgement, and so how many the client must keep.
+pub(crate) const MAX_UNACKNOWLEDGED_CHUNKS: usize = 32;
