@@ -1,0 +1,200 @@
+//! Up to 64 entities with the same components, their dirty masks and their recent versions.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use super::curve::{FIRST_KEY, Key};
+use super::layout::Layout;
+use super::zone::Bounds;
+use crate::bits::BitWriter;
+use crate::schema::{Blob, NetId};
+use crate::snapshot::{SLOTS, Version};
+
+/// Beyond this many old versions, unused ones are freed instead of kept for reuse.
+const SPARE_VERSIONS: usize = 10;
+
+/// One entity as it was at one frame.
+#[derive(Debug, Clone)]
+pub(crate) struct Pinned {
+    pub layout: Arc<Layout>,
+    pub version: Arc<Version>,
+    pub slot: usize,
+    pub frame: u64,
+}
+
+/// All that a chunk of a wholly visible block depends on.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ShareKey {
+    pub shape: usize,
+    pub base_frame: u64,
+    pub base_mask: u64,
+    pub moving: u64,
+    pub span: u64,
+}
+
+/// A chunk, and what its encoder found.
+#[derive(Debug, Default)]
+pub(crate) struct Encoding {
+    pub key: ShareKey,
+    pub bits: BitWriter,
+    pub moving: u64,
+    pub differs: bool,
+    pub part_bits: Vec<u32>,
+}
+
+/// The chunks made of a block in one frame, for observers that need the same.
+#[derive(Debug, Default)]
+pub(crate) struct Shared {
+    pub frame: u64,
+    pub used: usize,
+    pub encodings: Vec<Encoding>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Block {
+    pub layout: Arc<Layout>,
+    pub current: Arc<Version>,
+    pub zone: u32,
+    /// The frame in which this number was given to this block; zero once it is released.
+    pub born: u64,
+    pub occupied: u64,
+    /// The slots that got a new entity in this frame.
+    pub arrived: u64,
+    /// For each part, the slots that changed in this frame.
+    pub dirty: Vec<u64>,
+    /// For each lane, the frame of its last change.
+    pub changed_at: Vec<u64>,
+    /// The entities that left for another block in this frame, and the slots that they had.
+    pub departures: Vec<(usize, NetId)>,
+    /// Each axis of each slot; not a number where vacant.
+    pub positions: Vec<[f64; SLOTS]>,
+    pub bounds: Bounds,
+    pub shared: Mutex<Shared>,
+    pub(super) group: u32,
+    pub(super) capacity: usize,
+    /// Where its stretch of the curve starts.
+    pub(super) start: Key,
+    pub(super) listed: bool,
+    /// The slots to gather, and those of them that point to another row than before.
+    pub(super) touched: u64,
+    pub(super) repointed: u64,
+    /// Whether anything moved since its entities were last checked against its stretch.
+    pub(super) wandered: bool,
+    pub(super) tables: [u32; SLOTS],
+    pub(super) rows: [u32; SLOTS],
+    spare: VecDeque<Arc<Version>>,
+}
+
+impl Block {
+    pub(super) fn new(layout: Arc<Layout>, capacity: usize, axes: usize) -> Self {
+        let storage = &layout.storage;
+        Self {
+            current: Arc::new(Version::new(storage.lanes, storage.blobs, capacity)),
+            zone: 0,
+            born: 0,
+            occupied: 0,
+            arrived: 0,
+            dirty: vec![0; storage.parts.len()],
+            changed_at: vec![0; storage.lanes],
+            departures: Vec::new(),
+            positions: vec![[f64::NAN; SLOTS]; axes],
+            bounds: Bounds::EMPTY,
+            shared: Mutex::default(),
+            group: 0,
+            capacity,
+            start: FIRST_KEY,
+            listed: false,
+            touched: 0,
+            repointed: 0,
+            wandered: false,
+            tables: [0; SLOTS],
+            rows: [0; SLOTS],
+            spare: VecDeque::new(),
+            layout,
+        }
+    }
+
+    pub(super) fn begin_frame(&mut self) {
+        (self.listed, self.arrived, self.touched, self.repointed) = (false, 0, 0, 0);
+        self.dirty.fill(0);
+        self.departures.clear();
+    }
+
+    pub(super) fn release(&mut self) {
+        (self.born, self.spare, self.current) = (0, VecDeque::new(), Arc::default());
+        self.shared = Mutex::default();
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.occupied.count_ones() as usize
+    }
+
+    pub(super) fn is_outgrown(&self, blob_bytes: usize) -> bool {
+        !self.layout.has_collection && self.layout.capacity(blob_bytes) < self.capacity
+    }
+
+    pub(super) fn point_to(&mut self, slot: usize, table: u32, row: u32) {
+        (self.tables[slot], self.rows[slot]) = (table, row);
+        self.touched |= 1 << slot;
+        self.repointed |= 1 << slot;
+    }
+
+    /// Gives the entity the lowest vacant slot.
+    pub(super) fn admit(&mut self, frame: u64, id: NetId) -> usize {
+        let slot = self.occupied.trailing_ones() as usize;
+        debug_assert!(slot < self.capacity);
+        self.occupied |= 1 << slot;
+        self.arrived |= 1 << slot;
+        self.make_writable(frame);
+        self.changed_at[..2].fill(frame);
+        self.version_mut().set_id(slot, id);
+        slot
+    }
+
+    pub(super) fn vacate(&mut self, slot: usize) {
+        self.occupied &= !(1 << slot);
+        self.arrived &= !(1 << slot);
+        self.positions.iter_mut().for_each(|axis| axis[slot] = f64::NAN);
+        if let Some(version) = Arc::get_mut(&mut self.current) {
+            version.blobs.iter_mut().for_each(|column| column[slot] = Blob::default());
+        }
+    }
+
+    /// Makes `current` a version that no observer holds, reusing an old one where it can.
+    pub(super) fn make_writable(&mut self, frame: u64) {
+        if Arc::strong_count(&self.current) > 1 {
+            let unused = self.spare.iter().position(|version| Arc::strong_count(version) == 1);
+            let next = match unused.and_then(|index| self.spare.remove(index)) {
+                None => Arc::new(Version::clone(&self.current)),
+                Some(mut old) => {
+                    let version = Arc::make_mut(&mut old);
+                    for (lane, &changed_at) in self.changed_at.iter().enumerate() {
+                        if changed_at > version.frame {
+                            version.lanes[lane] = self.current.lanes[lane];
+                        }
+                    }
+                    version.blobs.clone_from(&self.current.blobs);
+                    old
+                }
+            };
+            self.spare.push_back(std::mem::replace(&mut self.current, next));
+            if self.spare.len() > SPARE_VERSIONS {
+                self.spare.pop_front_if(|version| Arc::strong_count(version) == 1);
+            }
+        }
+        self.version_mut().frame = frame;
+    }
+
+    pub(super) fn version_mut(&mut self) -> &mut Version {
+        Arc::make_mut(&mut self.current)
+    }
+
+    pub fn pin(&self, slot: usize, frame: u64) -> Pinned {
+        Pinned { layout: self.layout.clone(), version: self.current.clone(), slot, frame }
+    }
+
+    pub(super) fn history_bytes(&self) -> usize {
+        let held = self.spare.iter().filter(|version| Arc::strong_count(version) > 1).count();
+        if held == 0 { 0 } else { held * self.current.heap_bytes() }
+    }
+}

@@ -1,0 +1,136 @@
+//! The block-order half of capture: gathering changed rows into their blocks.
+
+use std::sync::Arc;
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::block::Block;
+use super::table::Table;
+use super::{Capture, Traits};
+use crate::bits::ones;
+use crate::schema::NetId;
+use crate::snapshot::{PartKind, SLOTS, differing};
+
+/// Fewer changed blocks than this are not worth a second thread.
+const MIN_PARALLEL_BLOCKS: usize = 256;
+
+impl Capture {
+    pub(super) fn fill(&mut self, parallel: bool) {
+        let (tables, traits, frame) = (&self.tables, &self.traits, self.frame);
+        if parallel && self.changed.len() >= MIN_PARALLEL_BLOCKS {
+            let blocks = self.blocks.par_iter_mut().with_min_len(32).filter(|block| block.listed);
+            blocks.for_each(|block| fill_block(block, tables, traits, frame));
+        } else {
+            for &index in &self.changed {
+                fill_block(&mut self.blocks[index as usize], tables, traits, frame);
+            }
+        }
+        self.changed.sort_unstable();
+        for &index in &self.changed {
+            self.zones[self.blocks[index as usize].zone].changed.push(index);
+        }
+        let Some(locator) = &self.locator else { return };
+        for zone in self.zones.values_mut() {
+            if zone.changed.first().is_some_and(|&index| !self.blocks[index as usize].positions.is_empty()) {
+                zone.reindex(&self.blocks, locator, frame);
+            }
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn fill_block(block: &mut Block, tables: &[Table], traits: &FxHashMap<NetId, Traits>, frame: u64) {
+    let mut rest = block.touched & block.occupied;
+    while rest != 0 {
+        let number = block.tables[rest.trailing_zeros() as usize & 63];
+        let slots = rest & !differing(&block.tables, &[number; SLOTS]);
+        rest &= !slots;
+        let table = &tables[number as usize];
+        let repointed = block.repointed & slots;
+        if repointed != 0 || table.shadow_changed.contains(&true) {
+            block.make_writable(frame);
+            gather_parts(block, table, slots, traits, frame);
+        }
+        let moved = if table.moved { slots } else { repointed };
+        if moved != 0 && !block.positions.is_empty() {
+            block.wandered = true;
+            for (axis, column) in block.positions.iter_mut().enumerate() {
+                for slot in ones(moved) {
+                    column[slot] = table.positions[block.rows[slot] as usize][axis % 3];
+                }
+            }
+        }
+    }
+    if !block.positions.is_empty() {
+        for axis in 0..3 {
+            let extent = block.positions.get(axis).map_or((0.0, 0.0), extent);
+            (block.bounds.low[axis], block.bounds.high[axis]) = extent;
+        }
+    }
+}
+
+/// The least and greatest of the values that are numbers.
+#[inline(always)]
+fn extent(column: &[f64; SLOTS]) -> (f64, f64) {
+    let (mut low, mut high) = ([f64::INFINITY; 8], [f64::NEG_INFINITY; 8]);
+    for values in column.as_chunks::<8>().0 {
+        for i in 0..8 {
+            low[i] = if values[i] < low[i] { values[i] } else { low[i] };
+            high[i] = if values[i] > high[i] { values[i] } else { high[i] };
+        }
+    }
+    (low.into_iter().fold(f64::INFINITY, f64::min), high.into_iter().fold(f64::NEG_INFINITY, f64::max))
+}
+
+#[inline(always)]
+fn gather_parts(block: &mut Block, table: &Table, slots: u64, traits: &FxHashMap<NetId, Traits>, frame: u64) {
+    let version = Arc::make_mut(&mut block.current);
+    let mut shadows = table.shadows.iter().zip(&table.shadow_changed);
+    for (part, dirty) in block.layout.storage.parts.iter().zip(&mut block.dirty) {
+        match part.kind {
+            PartKind::Assigned(_) => {}
+            PartKind::Meta => {
+                for slot in ones(block.repointed & slots) {
+                    let meta = traits.get(&version.id(slot)).map(|traits| traits.meta);
+                    let state = meta.unwrap_or_default().to_state();
+                    if state != part.state(version, slot) {
+                        version.set_state(part.lanes.start, 0, slot, &state);
+                        block.changed_at[part.lanes.clone()].fill(frame);
+                        *dirty |= 1 << slot;
+                    }
+                }
+            }
+            PartKind::Component(_) => {
+                let (shadow, &changed) = shadows.next().expect("the table has the block's components");
+                let slots = if changed { slots } else { slots & block.repointed };
+                if slots == 0 {
+                    continue;
+                }
+                let stride = part.lanes.len();
+                for (field, lane) in part.lanes.clone().enumerate() {
+                    let (column, before) = (&mut version.lanes[lane], &mut [0; SLOTS]);
+                    *before = *column;
+                    for slot in ones(slots) {
+                        column[slot] = shadow.lanes[block.rows[slot] as usize * stride + field];
+                    }
+                    let changes = differing(column, before);
+                    if changes != 0 {
+                        block.changed_at[lane] = frame;
+                        *dirty |= changes;
+                    }
+                }
+                for (field, column) in version.blobs[part.blobs.clone()].iter_mut().enumerate() {
+                    for slot in ones(slots) {
+                        let blob = &shadow.blobs[block.rows[slot] as usize * part.blobs.len() + field];
+                        if block.arrived >> slot & 1 != 0 || !blob.same(&column[slot]) {
+                            column[slot] = blob.clone();
+                            *dirty |= 1 << slot;
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! Capture: from the world's columns to blocks of quantised values with dirty masks.
+//!
+//! Columns are first compared with shadows in the same row order, which is a linear read. Only
+//! what differs is then gathered into its block, where neighbours in space are neighbours in
+//! memory.
+
+mod block;
+mod curve;
+mod fill;
+mod layout;
+mod locate;
+mod placement;
+mod rows;
+mod slab;
+mod table;
+mod variables;
+mod zone;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hecs::{Entity, World};
+use rustc_hash::FxHashMap;
+
+pub(crate) use block::{Block, Encoding, Pinned, ShareKey};
+pub(crate) use layout::Layout;
+pub(crate) use locate::{Locator, Point};
+pub(crate) use variables::Change;
+pub(crate) use zone::{Bounds, Zone, ZoneKey};
+
+use crate::error::Error;
+use crate::ids::ConnectionId;
+use crate::protocol::Protocol;
+use crate::replicated::Replicated;
+use crate::schema::NetId;
+use crate::snapshot::Meta;
+use placement::{Group, GroupKey};
+use slab::Slab;
+use table::Table;
+use variables::Variables;
+
+/// A slot of a block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place(u32);
+
+impl Place {
+    const NONE: Self = Self(u32::MAX);
+
+    fn new(block: u32, slot: usize) -> Self {
+        Self(block << 6 | slot as u32)
+    }
+
+    pub fn block(self) -> u32 {
+        self.0 >> 6
+    }
+
+    pub fn slot(self) -> usize {
+        self.0 as usize & 63
+    }
+
+    pub fn bit(self) -> u64 {
+        1 << self.slot()
+    }
+
+    fn known(self) -> Option<Self> {
+        (self != Self::NONE).then_some(self)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Record {
+    entity: Entity,
+    table: u32,
+    row: u32,
+    place: Place,
+}
+
+const NO_TABLE: u32 = u32::MAX;
+
+/// What the server has set on an entity. Most entities have none.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct Traits {
+    pub meta: Meta,
+    pub scene: Option<Arc<str>>,
+    pub shown: Option<bool>,
+    pub outlives_owner: bool,
+    pub name: Option<String>,
+}
+
+pub(crate) struct Capture {
+    protocol: Protocol,
+    locator: Option<Locator>,
+    next_id: u64,
+    tables: Vec<Table>,
+    records: FxHashMap<NetId, Record>,
+    /// The id that each `hecs` index had last, for entities that are already despawned.
+    by_index: Vec<NetId>,
+    traits: FxHashMap<NetId, Traits>,
+    owned: FxHashMap<ConnectionId, BTreeSet<NetId>>,
+    groups: Slab<GroupKey, Group>,
+    free_blocks: Vec<u32>,
+    regroup_cursor: usize,
+    /// Entities that have left their row, and are gone unless they turn up in another.
+    missing: Vec<NetId>,
+    /// Entities whose group may have changed.
+    unsettled: Vec<NetId>,
+    /// Entities on their way into a group, by group and place on its curve.
+    homeless: Vec<(u32, curve::Key)>,
+    spare_homeless: Vec<(u32, curve::Key)>,
+    marks: Vec<(usize, NetId)>,
+    /// The blocks that changed in this frame.
+    changed: Vec<u32>,
+    pub variables: Variables,
+    pub frame: u64,
+    pub blocks: Vec<Block>,
+    pub zones: Slab<ZoneKey, Zone>,
+    /// The blocks that an entity left for another in this frame.
+    pub departed: Vec<u32>,
+}
+
+impl Capture {
+    pub fn new(protocol: Protocol, locator: Option<Locator>, node: u16, frame: u64) -> Self {
+        Self {
+            protocol,
+            locator,
+            next_id: u64::from(node) << 48 | 1,
+            tables: Vec::new(),
+            records: FxHashMap::default(),
+            by_index: Vec::new(),
+            traits: FxHashMap::default(),
+            owned: FxHashMap::default(),
+            groups: Slab::default(),
+            free_blocks: Vec::new(),
+            regroup_cursor: 0,
+            missing: Vec::new(),
+            unsettled: Vec::new(),
+            homeless: Vec::new(),
+            spare_homeless: Vec::new(),
+            marks: Vec::new(),
+            changed: Vec::new(),
+            variables: Variables::default(),
+            frame,
+            blocks: Vec::new(),
+            zones: Slab::default(),
+            departed: Vec::new(),
+        }
+    }
+
+    /// Starts a frame in which nothing has changed yet.
+    pub fn begin_frame(&mut self) {
+        self.frame += 1;
+        self.departed.clear();
+        let mut changed = std::mem::take(&mut self.changed);
+        for index in changed.drain(..) {
+            let block = &mut self.blocks[index as usize];
+            block.begin_frame();
+            self.zones[block.zone].changed.clear();
+            if block.occupied == 0 {
+                self.release_block(index);
+            }
+        }
+        self.changed = changed;
+        self.zones.values_mut().for_each(|zone| zone.drop_released(&self.blocks));
+    }
+
+    /// Reads the world. Linear in its replicated columns.
+    pub fn read(&mut self, world: &World, parallel: bool) {
+        self.match_rows(world);
+        self.scan_columns(world, parallel);
+        self.remove_missing();
+        self.settle();
+        self.fill(parallel);
+        self.track_variables();
+    }
+
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    /// The entity's id, which it is given now if it has none.
+    pub fn adopt(&mut self, world: &World, entity: Entity) -> Result<NetId, Error> {
+        let mut marker = world.get::<&mut Replicated>(entity).map_err(|_| Error::NotReplicated(entity))?;
+        if marker.id == Replicated::LINGERING {
+            return Err(Error::NotReplicated(entity));
+        }
+        if self.handle(marker.id) != Some(entity) {
+            marker.id = self.enrol(entity);
+            self.missing.push(marker.id);
+        }
+        Ok(marker.id)
+    }
+
+    fn enrol(&mut self, entity: Entity) -> NetId {
+        let id = NetId(self.next_id);
+        self.next_id += 1;
+        self.records.insert(id, Record { entity, table: NO_TABLE, row: 0, place: Place::NONE });
+        let index = entity.id() as usize;
+        if index >= self.by_index.len() {
+            self.by_index.resize(index + 1, Replicated::UNASSIGNED);
+        }
+        self.by_index[index] = id;
+        id
+    }
+
+    /// The handle that the entity had at the last capture.
+    pub fn handle(&self, id: NetId) -> Option<Entity> {
+        self.records.get(&id).map(|record| record.entity)
+    }
+
+    /// The entity with this id, if it still exists.
+    pub fn entity(&self, world: &World, id: NetId) -> Option<Entity> {
+        self.handle(id).filter(|&entity| Replicated::id_of(world, entity) == Some(id))
+    }
+
+    /// The id that this handle had at the last capture.
+    pub fn last_id(&self, entity: Entity) -> Option<NetId> {
+        let id = self.by_index.get(entity.id() as usize).copied();
+        id.filter(|&id| self.handle(id) == Some(entity))
+    }
+
+    pub fn place(&self, id: NetId) -> Option<Place> {
+        self.records.get(&id)?.place.known()
+    }
+
+    pub fn traits(&self, id: NetId) -> Option<&Traits> {
+        self.traits.get(&id)
+    }
+
+    pub fn meta(&self, id: NetId) -> Meta {
+        self.traits(id).map(|traits| traits.meta).unwrap_or_default()
+    }
+
+    /// Use [`set_owner`](Self::set_owner) for the owner.
+    pub fn traits_mut(&mut self, id: NetId) -> &mut Traits {
+        if self.unsettled.last() != Some(&id) {
+            self.unsettled.push(id);
+        }
+        self.traits.entry(id).or_default()
+    }
+
+    pub fn set_owner(&mut self, id: NetId, owner: Option<ConnectionId>) {
+        let old = std::mem::replace(&mut self.traits_mut(id).meta.owner, owner);
+        if old != owner {
+            self.disown(id, old);
+            self.variables.forget_owner(id);
+            if let Some(owner) = owner {
+                self.owned.entry(owner).or_default().insert(id);
+            }
+        }
+    }
+
+    fn disown(&mut self, id: NetId, owner: Option<ConnectionId>) {
+        let Some(owner) = owner else { return };
+        if self.owned.get_mut(&owner).is_some_and(|owned| owned.remove(&id) && owned.is_empty()) {
+            self.owned.remove(&owner);
+        }
+    }
+
+    pub fn owned(&self, owner: ConnectionId) -> impl Iterator<Item = NetId> {
+        self.owned.get(&owner).into_iter().flatten().copied()
+    }
+
+    /// Has the next capture read this component again.
+    pub fn mark(&mut self, component: usize, id: NetId) {
+        self.marks.push((component, id));
+        self.variables.correct(id, component);
+    }
+
+    /// The memory of old versions that observers still need.
+    pub fn history_bytes(&self) -> usize {
+        self.blocks.iter().map(Block::history_bytes).sum()
+    }
+
+    fn remove_missing(&mut self) {
+        while let Some(id) = self.missing.pop() {
+            let Some(&record) = self.records.get(&id) else { continue };
+            let table = self.tables.get(record.table as usize);
+            if table.is_some_and(|table| table.ids.get(record.row as usize) == Some(&id)) {
+                continue;
+            }
+            self.records.remove(&id);
+            if let Some(place) = record.place.known() {
+                self.vacate(place);
+            }
+            if let Some(traits) = self.traits.remove(&id) {
+                self.disown(id, traits.meta.owner);
+            }
+            self.variables.retain(id, |_| false);
+        }
+    }
+
+    /// The block, entered in the list of those that changed.
+    fn touch(&mut self, index: u32) -> &mut Block {
+        let block = &mut self.blocks[index as usize];
+        if !std::mem::replace(&mut block.listed, true) {
+            self.changed.push(index);
+        }
+        block
+    }
+}

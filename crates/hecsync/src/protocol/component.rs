@@ -1,0 +1,186 @@
+//! How one component replicates.
+
+use std::any::{Any, TypeId};
+use std::fmt;
+use std::marker::PhantomData;
+
+use hecs::Component;
+
+use super::column::{Column, TypedColumn};
+use super::description::ComponentInfo;
+use crate::error::Error;
+use crate::rpc::{Invocation, RpcContext};
+use crate::schema::{Codec, Field, Plain, Replicate, With};
+use crate::snapshot::State;
+
+/// Called with an old and a new value. Only a validator's result matters.
+type Hook = Box<dyn Fn(Invocation<'_>, &dyn Any, &dyn Any) -> Result<bool, Error> + Send + Sync>;
+
+/// The side of a component that needs its Rust type.
+pub(crate) struct Behaviour {
+    pub type_id: TypeId,
+    pub column: Box<dyn TypedColumn>,
+    pub marked: bool,
+    pub every: u32,
+    on_change: Option<Hook>,
+    validator: Option<Hook>,
+}
+
+impl Behaviour {
+    pub fn has_hook(&self) -> bool {
+        self.on_change.is_some()
+    }
+
+    fn call(&self, hook: Option<&Hook>, on: Invocation<'_>, old: &State, new: &State) -> Result<bool, Error> {
+        let Some(hook) = hook else { return Ok(true) };
+        hook(on, &*self.column.boxed(old)?, &*self.column.boxed(new)?)
+    }
+
+    pub fn changed(&self, on: Invocation<'_>, old: &State, new: &State) -> Result<(), Error> {
+        self.call(self.on_change.as_ref(), on, old, new).map(drop)
+    }
+
+    pub fn validate(&self, on: Invocation<'_>, old: &State, new: &State) -> Result<bool, Error> {
+        self.call(self.validator.as_ref(), on, old, new)
+    }
+}
+
+/// A component with its permissions and hooks, for
+/// [`ProtocolBuilder::component_with`](crate::ProtocolBuilder::component_with).
+///
+/// ```
+/// use hecsync::{ComponentSettings, Protocol, Replicate, RpcContext};
+///
+/// #[derive(Replicate)]
+/// struct Throttle(f32);
+///
+/// let throttle = ComponentSettings::<Throttle>::new()
+///     .owner_writes()
+///     .validate(|_: &mut RpcContext, _old, new| (0.0..=1.0).contains(&new.0))
+///     .on_change(|_: &mut RpcContext, old, new| println!("{} -> {}", old.0, new.0));
+/// let protocol = Protocol::builder().component_with(throttle).build()?;
+/// # Ok::<(), hecsync::ProtocolError>(())
+/// ```
+#[must_use]
+pub struct ComponentSettings<T> {
+    pub(super) info: ComponentInfo,
+    pub(super) behaviour: Behaviour,
+    component: PhantomData<fn(T)>,
+}
+
+impl<T: Replicate> Default for ComponentSettings<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+fn hook<T: Any, G: Any>(
+    run: impl Fn(&mut RpcContext<'_, G>, &T, &T) -> bool + Send + Sync + 'static,
+) -> Hook {
+    Box::new(move |invocation, old, new| {
+        let values = old.downcast_ref().zip(new.downcast_ref());
+        let (old, new) = values.expect("a column yields its own type");
+        invocation.run(|context| run(context, old, new))
+    })
+}
+
+impl<T: Component> ComponentSettings<T> {
+    /// A component that everyone reads and the server writes.
+    pub fn new() -> Self
+    where
+        T: Replicate,
+    {
+        Self::in_mode::<Plain>(T::NAME)
+    }
+
+    /// A type from another crate, which travels as its [`Codec`]'s wire type and under that
+    /// type's name, with its quantisation and deltas.
+    pub fn with_codec<C: Codec<Value = T>>() -> Self {
+        Self::in_mode::<With<C>>(C::Wire::NAME)
+    }
+
+    /// Any `serde` type. It is serialised at each tick, unless it is [`marked`](Self::marked).
+    #[cfg(feature = "serde")]
+    pub fn with_serde(name: &str) -> Self
+    where
+        T: serde::Serialize + serde::de::DeserializeOwned,
+    {
+        Self::in_mode::<crate::schema::Serde>(name)
+    }
+
+    fn in_mode<M: 'static>(name: &str) -> Self
+    where
+        T: Field<M>,
+    {
+        let behaviour = Behaviour {
+            type_id: TypeId::of::<T>(),
+            column: Box::new(Column::<T, M>::new()),
+            marked: false,
+            every: 1,
+            on_change: None,
+            validator: None,
+        };
+        Self { info: ComponentInfo::new(name, T::schema()), behaviour, component: PhantomData }
+    }
+
+    /// Sets the name by which the two ends match the component.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.info.name = name.into();
+        self
+    }
+
+    /// Only the entity's owner and the server read it. Others are never sent its bytes.
+    pub fn owner_only(mut self) -> Self {
+        self.info.owner_only = true;
+        self
+    }
+
+    /// The entity's owner writes it. The server can still override or reject a write.
+    pub fn owner_writes(mut self) -> Self {
+        self.info.owner_writes = true;
+        self
+    }
+
+    /// The server does not look for changes: it sends those announced with
+    /// [`Server::mark`](crate::Server::mark). For large values, and worlds at rest.
+    pub fn marked(mut self) -> Self {
+        self.behaviour.marked = true;
+        self
+    }
+
+    /// Its changes cause a send every `ticks` ticks at most. They also go with any other send of
+    /// the entity.
+    pub fn every(mut self, ticks: u32) -> Self {
+        self.behaviour.every = ticks.max(1);
+        self
+    }
+
+    /// Runs `on_change` with the old and new value after each change, on the writer and on each
+    /// reader, from within `receive`. Values at spawn or insertion fire nothing.
+    pub fn on_change<G: Any>(
+        mut self,
+        on_change: impl Fn(&mut RpcContext<'_, G>, &T, &T) + Send + Sync + 'static,
+    ) -> Self {
+        self.behaviour.on_change = Some(hook(move |context, old, new| {
+            on_change(context, old, new);
+            true
+        }));
+        self
+    }
+
+    /// Judges each owner's write on the server, given the old and new value. If it returns
+    /// false, the write is dropped and the owner's copy corrected.
+    pub fn validate<G: Any>(
+        mut self,
+        validate: impl Fn(&mut RpcContext<'_, G>, &T, &T) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.behaviour.validator = Some(hook(validate));
+        self
+    }
+}
+
+impl<T> fmt::Debug for ComponentSettings<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.info.fmt(f)
+    }
+}
