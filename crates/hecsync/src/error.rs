@@ -110,6 +110,9 @@ pub enum Error {
     /// The server has a host client already.
     #[error("the server already has a host client")]
     AlreadyHosting,
+    /// A peer was dropped before the game had heard of it.
+    #[error("a newcomer was dropped: {0}")]
+    BadGreeting(DisconnectReason),
     /// A setting is out of range.
     #[error("invalid setting: {0}")]
     InvalidSetting(&'static str),

@@ -8,6 +8,7 @@ use hecs::{Component, Entity, World};
 
 use crate::error::Error;
 use crate::ids::ConnectionId;
+use crate::link::MAX_UNRELIABLE;
 use crate::schema::{Field, Schema, pack, unpack};
 
 /// The id of the RPC with this signature: its xxHash32, with seed 0.
@@ -82,11 +83,36 @@ pub enum RpcKind {
 }
 
 /// A call on its way out.
+#[derive(Debug, Clone)]
 pub struct OutgoingRpc {
     pub(crate) rpc: u32,
     pub(crate) entity: Entity,
     pub(crate) target: Option<Target>,
     pub(crate) arguments: Vec<u8>,
+}
+
+/// What a call's own fields may take of a datagram.
+const UNRELIABLE_ENVELOPE: usize = 42;
+/// The most that a message or a call's arguments may hold: 16 MiB of data, and their lengths.
+const MAX_RELIABLE: usize = (16 << 20) + 1024;
+
+/// Checks the size of a packed message, or of a call's arguments.
+pub(crate) fn check_size(size: usize, reliable: bool) -> Result<(), Error> {
+    let limit = if reliable { MAX_RELIABLE } else { MAX_UNRELIABLE - UNRELIABLE_ENVELOPE };
+    if size > limit { Err(Error::TooLarge { size, limit }) } else { Ok(()) }
+}
+
+impl OutgoingRpc {
+    pub(crate) fn check_size(&self, reliable: bool) -> Result<(), Error> {
+        let listed = match &self.target {
+            Some(Target::Connections(list)) => list.len(),
+            _ => 0,
+        };
+        if listed > 4096 {
+            return Err(Error::InvalidSetting("an RPC lists at most 4,096 connections"));
+        }
+        check_size(self.arguments.len() + if reliable { 0 } else { listed * 6 }, reliable)
+    }
 }
 
 /// A server or a client, as handlers see it.
@@ -249,9 +275,9 @@ pub(crate) struct RpcHandler {
 }
 
 impl RpcHandler {
-    pub fn applies_to(&self, world: &World, entity: Entity) -> bool {
+    pub fn applies_to(&self, invocation: &Invocation<'_>) -> bool {
         let has = |entity: hecs::EntityRef<'_>| entity.component_types().any(|t| t == self.component);
-        world.entity(entity).is_ok_and(has)
+        invocation.stage.world.entity(invocation.entity).is_ok_and(has)
     }
 }
 

@@ -62,6 +62,8 @@ pub(crate) struct Block {
     pub arrived: u64,
     /// For each part, the slots that changed in this frame.
     pub dirty: Vec<u64>,
+    /// For each part, the ticks between the sends that it causes.
+    pub intervals: Vec<u32>,
     /// For each lane, the frame of its last change.
     pub changed_at: Vec<u64>,
     /// The entities that left for another block in this frame, and the slots that they had.
@@ -86,7 +88,7 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    pub(super) fn new(layout: Arc<Layout>, capacity: usize, axes: usize) -> Self {
+    pub(super) fn new(layout: Arc<Layout>, capacity: usize, axes: usize, every: u32) -> Self {
         let storage = &layout.storage;
         Self {
             current: Arc::new(Version::new(storage.lanes, storage.blobs, capacity)),
@@ -95,6 +97,7 @@ impl Block {
             occupied: 0,
             arrived: 0,
             dirty: vec![0; storage.parts.len()],
+            intervals: layout.intervals.iter().map(|&interval| interval.max(every)).collect(),
             changed_at: vec![0; storage.lanes],
             departures: Vec::new(),
             positions: vec![[f64::NAN; SLOTS]; axes],

@@ -21,7 +21,7 @@ pub(crate) struct Layout {
     /// The owner of all its entities, where that matters to what is sent.
     pub owner: Option<ConnectionId>,
     /// For each part, the ticks between the sends that it causes.
-    pub intervals: Vec<u32>,
+    pub(super) intervals: Vec<u32>,
     pub has_collection: bool,
     /// For others, and for the owner.
     shapes: [Arc<Shape>; 2],

@@ -33,7 +33,7 @@ use crate::ids::ConnectionId;
 use crate::protocol::Protocol;
 use crate::replicated::Replicated;
 use crate::schema::NetId;
-use crate::snapshot::Meta;
+use crate::snapshot::{Meta, State};
 use placement::{Group, GroupKey};
 use slab::Slab;
 use table::Table;
@@ -264,6 +264,12 @@ impl Capture {
     pub fn mark(&mut self, component: usize, id: NetId) {
         self.marks.push((component, id));
         self.variables.correct(id, component);
+    }
+
+    /// Notes that an owner's write is in the world.
+    pub fn accept_write(&mut self, component: usize, id: NetId, value: State) {
+        self.marks.push((component, id));
+        self.variables.agree(id, component, value);
     }
 
     /// The memory of old versions that observers still need.

@@ -244,7 +244,7 @@ impl Capture {
     fn add_block(&mut self, number: u32, start: Option<Key>) -> u32 {
         let key = self.groups.key(number);
         let axes = self.locator.as_ref().filter(|_| key.zone.located).map_or(0, |locator| locator.axes);
-        let mut block = Block::new(self.groups[number].layout.clone(), key.capacity, axes);
+        let mut block = Block::new(self.groups[number].layout.clone(), key.capacity, axes, key.zone.scope.every);
         let group = &mut self.groups[number];
         let index = self.free_blocks.pop().unwrap_or(self.blocks.len() as u32);
         (block.group, block.zone, block.born) = (number, group.zone, self.frame);

@@ -58,15 +58,18 @@ impl Variables {
         }
     }
 
-    /// Whether the owner wrote knowing of the server's last assignment, and none came since.
-    pub fn is_current(&self, id: NetId, component: usize, assignment: u32, value: &State) -> bool {
-        self.written.get(&(id, component)).is_some_and(|written| {
-            written.assigned.lanes.last() == Some(&assignment) && written.agreed.as_ref() == Some(value)
-        })
+    /// Whether this is the number of the server's last assignment.
+    pub fn is_assignment(&self, id: NetId, component: usize, assignment: u32) -> bool {
+        self.written.get(&(id, component)).is_some_and(|w| w.assigned.lanes.last() == Some(&assignment))
+    }
+
+    /// Whether the server's `value` is still the one that the owner is known to have.
+    pub fn is_agreed(&self, id: NetId, component: usize, value: &State) -> bool {
+        self.written.get(&(id, component)).is_some_and(|written| written.agreed.as_ref() == Some(value))
     }
 
     /// Notes that the server now holds the owner's own value, which needs no echo.
-    pub fn agree(&mut self, id: NetId, component: usize, value: State) {
+    pub(super) fn agree(&mut self, id: NetId, component: usize, value: State) {
         if let Some(written) = self.written.get_mut(&(id, component)) {
             written.agreed = Some(value);
         }

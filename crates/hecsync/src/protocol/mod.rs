@@ -24,7 +24,7 @@ pub use prefab::Prefab;
 
 use crate::error::{Error, ProtocolError};
 use crate::ids::ComponentId;
-use crate::rpc::RpcHandler;
+use crate::rpc::{Invocation, RpcHandler};
 use crate::schema::{DecodeError, Replicate, pack};
 use crate::snapshot::WireComponent;
 use message::MessageReader;
@@ -85,6 +85,12 @@ impl Registry {
         let index = self.description.rpcs.binary_search_by_key(&id, RpcInfo::id);
         let index = index.map_err(|_| Error::UnknownRpc(id))?;
         Ok((&self.description.rpcs[index], self.handlers.get(index)))
+    }
+
+    pub fn run_rpc(&self, id: u32, invocation: Invocation<'_>, arguments: &[u8]) -> Result<(), Error> {
+        let (info, handler) = self.rpc(id)?;
+        let handler = handler.filter(|handler| handler.applies_to(&invocation));
+        (handler.ok_or_else(|| Error::MissingComponent(info.name().into()))?.run)(invocation, arguments)
     }
 
     pub fn pack_message<T: Replicate>(&self, message: &T) -> Result<(u32, Vec<u8>), Error> {

@@ -16,6 +16,14 @@ pub(crate) struct WireComponent {
     pub owner_writes: bool,
 }
 
+impl WireComponent {
+    /// Whether a state from a peer has this component's lanes and blobs, each within its width.
+    pub fn fits(&self, state: &State) -> bool {
+        (state.lanes.len(), state.blobs.len()) == (self.lanes.len(), self.blobs)
+            && state.lanes.iter().zip(&self.lanes).all(|(&lane, &(bits, _))| u64::from(lane) >> bits == 0)
+    }
+}
+
 /// What the engine itself replicates of an entity. Entities with the default carry none of it.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Meta {

@@ -1,0 +1,142 @@
+//! Getting the chunk for one view: from another observer that needed the same, or by encoding it.
+
+use std::sync::{Arc, PoisonError};
+
+use super::flights::Carried;
+use super::view::{Sent, View};
+use super::{Frame, Tally};
+use crate::bits::BitWriter;
+use crate::capture::{Block, Encoding, Pinned, ShareKey};
+use crate::snapshot::{Addressing, Chunk, Encoder, Shape, Stamp, finish};
+
+/// Distinct chunks kept for each block and frame.
+const MAX_SHARED: usize = 32;
+
+/// One thread's buffers.
+#[derive(Debug, Default)]
+pub(super) struct Workshop {
+    encoder: Encoder,
+    own: Encoding,
+}
+
+fn encode(encoder: &mut Encoder, frame: &Frame<'_>, view: &View, shape: &Shape, out: &mut Encoding) {
+    let block = &frame.capture.blocks[view.block as usize];
+    let chunk = Chunk {
+        frame: frame.number(),
+        shape,
+        version: &block.current,
+        changed_at: &block.changed_at,
+        mask: view.mask,
+        baseline: view.base.as_ref().map(Sent::baseline),
+    };
+    out.bits.clear();
+    encoder.encode(&chunk, &mut out.bits);
+    (out.moving, out.differs) = (encoder.moving, encoder.differs);
+    if frame.count_components {
+        out.part_bits.clone_from(&encoder.part_bits);
+    }
+}
+
+impl Workshop {
+    /// Calls `then` with the view's chunk.
+    #[inline]
+    pub fn with_chunk<R>(&mut self, frame: &Frame<'_>, view: &View, then: impl FnOnce(&Encoding) -> R) -> R {
+        let Some(shape) = view.shape.as_ref().filter(|_| view.mask != 0) else {
+            self.own.bits.clear();
+            Encoder::encode_empty(&mut self.own.bits);
+            (self.own.moving, self.own.differs) = (0, view.last_sent != 0);
+            self.own.part_bits.clear();
+            return then(&self.own);
+        };
+        let block = &frame.capture.blocks[view.block as usize];
+        // Two observers seldom see the same part of a block, so only whole views are looked up.
+        if frame.share && view.mask == block.occupied {
+            let mut key = ShareKey { shape: Arc::as_ptr(shape).addr(), ..ShareKey::default() };
+            if let Some(base) = &view.base {
+                (key.base_frame, key.base_mask, key.moving) = (base.frame, base.mask, base.moving);
+                key.span = base.before.as_ref().map_or(0, |before| before.1);
+            }
+            let shared = &mut *block.shared.lock().unwrap_or_else(PoisonError::into_inner);
+            if shared.frame != frame.number() {
+                (shared.frame, shared.used) = (frame.number(), 0);
+            }
+            if let Some(known) = shared.encodings[..shared.used].iter().find(|known| known.key == key) {
+                return then(known);
+            }
+            if shared.used < MAX_SHARED {
+                shared.used += 1;
+                shared.encodings.resize_with(shared.used.max(shared.encodings.len()), Encoding::default);
+                let fresh = &mut shared.encodings[shared.used - 1];
+                fresh.key = key;
+                encode(&mut self.encoder, frame, view, shape, fresh);
+                return then(fresh);
+            }
+        }
+        encode(&mut self.encoder, frame, view, shape, &mut self.own);
+        then(&self.own)
+    }
+}
+
+impl View {
+    /// The age of the baseline that its next chunk names; zero for none.
+    pub fn age(&self, frame: u64) -> u64 {
+        self.base.as_ref().filter(|_| self.mask != 0).map_or(0, |base| frame - base.frame)
+    }
+
+    /// Whether the client is certain to have what this chunk says.
+    pub fn makes_redundant(&self, chunk: &Encoding) -> bool {
+        let has_last = self.base.as_ref().map_or(0, |base| base.frame) == self.last_sent;
+        !chunk.differs && has_last && !self.forced
+    }
+
+    /// Notes that a chunk in which `moving` differed from the baseline is going out.
+    #[inline]
+    pub fn dispatch(&mut self, index: u32, block: &Block, frame: u64, moving: u64) -> Carried {
+        let before = self.base.as_ref().filter(|_| moving != 0);
+        let before = before.map(|base| (base.version.clone(), frame - base.frame));
+        let sent = (self.mask != 0)
+            .then(|| Sent { frame, mask: self.mask, moving, version: block.current.clone(), before });
+        if sent.is_none() {
+            // The client frees what it has of the block when it reads this.
+            self.drop_baseline(frame);
+        }
+        (self.last_sent, self.in_flight) = (frame, self.in_flight + 1);
+        self.clear_pending();
+        Carried { view: index, frame, sent }
+    }
+}
+
+impl Tally {
+    #[inline]
+    pub(super) fn count(&mut self, frame: &Frame<'_>, view: &View, chunk: &Encoding, bits: usize) {
+        self.snapshot_bits += bits as u64;
+        self.worst_staleness = self.worst_staleness.max(frame.number() - view.dirty_since);
+        if frame.count_components {
+            self.component_bits.resize(frame.registry.wire.len(), 0);
+            for (part, &bits) in view.shape.iter().flat_map(|shape| &shape.parts).zip(&chunk.part_bits) {
+                if let Some(component) = part.kind.component() {
+                    self.component_bits[component] += u64::from(bits);
+                }
+            }
+        }
+    }
+}
+
+/// A stamp and one chunk, for a reliable message.
+pub(super) fn single_chunk(stamp: Stamp, block: u32, age: u64, chunk: &BitWriter) -> Vec<u8> {
+    let mut out = BitWriter::default();
+    stamp.write(&mut out);
+    Addressing::default().write(&mut out, block, age);
+    out.append(chunk);
+    finish(&mut out);
+    out.to_bytes()
+}
+
+/// One entity in full. Its frame's tick is taken to be as far back as the frame is.
+pub(super) fn encode_alone(state: &Pinned, shape: &Shape, tick_offset: u64) -> Vec<u8> {
+    let (version, mask) = (&*state.version, 1 << state.slot);
+    let chunk = Chunk { frame: state.frame, shape, version, changed_at: &[], mask, baseline: None };
+    let mut bits = BitWriter::default();
+    Encoder::default().encode(&chunk, &mut bits);
+    single_chunk(Stamp { frame: state.frame, tick_offset: Some(tick_offset), fence: None }, 0, 0, &bits)
+}

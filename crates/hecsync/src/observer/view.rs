@@ -1,0 +1,154 @@
+//! What the server keeps for one observer and one block: masks and frames, never values.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::capture::Capture;
+use crate::snapshot::{Baseline, Shape, Version};
+
+const NEVER: u64 = u64::MAX;
+
+/// A chunk that was sent, as a baseline needs it.
+#[derive(Debug)]
+pub(super) struct Sent {
+    pub frame: u64,
+    pub mask: u64,
+    pub moving: u64,
+    pub version: Arc<Version>,
+    /// Its own baseline's version, and how many frames older that was.
+    pub before: Option<(Arc<Version>, u64)>,
+}
+
+impl Sent {
+    pub fn baseline(&self) -> Baseline<'_> {
+        let before = self.before.as_ref().map(|(version, span)| (&**version, *span));
+        Baseline { frame: self.frame, mask: self.mask, version: &self.version, moving: self.moving, before }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct View {
+    pub block: u32,
+    /// The block's birth frame, as block numbers are reused.
+    pub born: u64,
+    /// Nothing while the view is unused.
+    pub shape: Option<Arc<Shape>>,
+    pub mask: u64,
+    pub judged_at: u64,
+    /// The frame from which it wants sending; `NEVER` while it is not pending.
+    pub due: u64,
+    pub dirty_since: u64,
+    pub priority: f32,
+    /// Send it even if nothing differs: the client must see its entities reach this frame.
+    pub forced: bool,
+    pub base: Option<Sent>,
+    /// Chunks from before this frame cannot become the baseline.
+    pub floor: u64,
+    pub last_sent: u64,
+    pub in_flight: u8,
+    pub losses: u8,
+    /// A chunk too large for a datagram is under way.
+    pub in_bulk: bool,
+}
+
+impl View {
+    pub fn drop_baseline(&mut self, frame: u64) {
+        (self.base, self.floor, self.losses) = (None, frame, 0);
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.due != NEVER
+    }
+
+    pub fn clear_pending(&mut self) {
+        (self.due, self.forced, self.priority) = (NEVER, false, 0.0);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Views {
+    slots: Vec<View>,
+    by_block: FxHashMap<u32, u32>,
+    free: Vec<u32>,
+    /// The views with something to send, each after its block's number.
+    pub pending: Vec<(u32, u32)>,
+}
+
+impl Views {
+    pub fn len(&self) -> usize {
+        self.by_block.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &View> {
+        self.slots.iter().filter(|view| view.shape.is_some())
+    }
+
+    #[inline]
+    pub fn index_of(&self, block: u32) -> Option<u32> {
+        self.by_block.get(&block).copied()
+    }
+
+    pub fn find(&self, block: u32) -> Option<&View> {
+        self.index_of(block).map(|index| &self[index])
+    }
+
+    pub fn insert(&mut self, block: u32) -> u32 {
+        let index = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(View::default());
+            self.slots.len() as u32 - 1
+        });
+        self[index] = View { block, due: NEVER, ..View::default() };
+        self.by_block.insert(block, index);
+        index
+    }
+
+    /// Frees the view if the client is known to hold nothing of its block.
+    #[inline]
+    pub fn free_if_done(&mut self, index: u32) {
+        let view = &mut self.slots[index as usize];
+        if view.mask == 0 && view.in_flight == 0 && !view.is_pending() && view.shape.take().is_some() {
+            view.base = None;
+            self.by_block.remove(&view.block);
+            self.free.push(index);
+        }
+    }
+
+    /// Asks for the view to be sent in frame `due`, or earlier.
+    #[inline]
+    pub fn schedule(&mut self, index: u32, frame: u64, due: u64) {
+        let view = &mut self.slots[index as usize];
+        if !view.is_pending() {
+            view.dirty_since = frame;
+            self.pending.push((view.block, index));
+        }
+        view.due = view.due.min(due);
+    }
+
+    pub fn forget_before(&mut self, capture: &Capture, frame: u64) {
+        for view in &mut self.slots {
+            let Some(base) = view.base.as_ref().filter(|base| base.frame < frame) else { continue };
+            let current = &capture.blocks[view.block as usize].current;
+            if base.before.is_some() || !Arc::ptr_eq(&base.version, current) {
+                view.drop_baseline(view.floor.max(base.frame + 1));
+            }
+        }
+    }
+}
+
+impl Index<u32> for Views {
+    type Output = View;
+
+    #[inline]
+    fn index(&self, index: u32) -> &View {
+        &self.slots[index as usize]
+    }
+}
+
+impl IndexMut<u32> for Views {
+    #[inline]
+    fn index_mut(&mut self, index: u32) -> &mut View {
+        &mut self.slots[index as usize]
+    }
+}

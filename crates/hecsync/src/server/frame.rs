@@ -1,0 +1,140 @@
+//! One pass from the world to every observer's datagrams.
+
+use std::time::Duration;
+
+use hecs::World;
+use rayon::prelude::*;
+
+use super::Server;
+use super::connection::{Connection, Session};
+use crate::link::Link;
+use crate::observer::Frame;
+
+/// Smaller ticks are over before a second thread has woken.
+const PARALLEL_ENTITIES: usize = 20_000;
+const PARALLEL_VIEWS: usize = 2000;
+/// The history is weighed once in this many frames.
+const HISTORY_INTERVAL: u64 = 16;
+/// Frames between ticks run at this pace, or at the tick rate if that is slower.
+const MIN_IDLE_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_IDLE_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occasion {
+    Tick,
+    /// No tick has run for a while.
+    Idle,
+    /// Snapshots are about to stop, for a scene or for good.
+    Flush,
+}
+
+fn for_each_session(connections: &mut [Connection], parallel: bool, run: impl Fn(&mut Link, &mut Session) + Sync) {
+    let run = |connection: &mut Connection| {
+        if let Some((link, session)) = connection.session() {
+            run(link, session);
+        }
+    };
+    if parallel { connections.par_iter_mut().for_each(run) } else { connections.iter_mut().for_each(run) }
+}
+
+impl Server {
+    /// Runs a frame if ticks have stopped and there is something for one to do.
+    pub(super) fn keep_going(&mut self, world: &World) {
+        self.last_tick.get_or_insert(self.now);
+        let period = Duration::from_secs_f64(1.0 / self.pace.tick_rate);
+        let since = |then: Option<Duration>| then.map_or(Duration::MAX, |then| self.now.saturating_sub(then));
+        let ticking = !self.pace.paused && since(self.last_tick) < period * 2;
+        if !self.running || ticking || since(self.last_frame) < period.clamp(MIN_IDLE_INTERVAL, MAX_IDLE_INTERVAL) {
+            return;
+        }
+        let (tick, mut observed, mut has_work) = (self.tick, false, self.calls.has_outgoing());
+        for (link, session) in self.connections.iter_mut().filter_map(Connection::session) {
+            observed |= session.observer.ready;
+            has_work |= session.observer.has_work(tick) || !link.outcomes.is_empty();
+        }
+        if has_work || observed && (self.edited || self.pace.paused) {
+            self.run_frame(world, Occasion::Idle);
+        }
+    }
+
+    pub(super) fn run_frame(&mut self, world: &World, occasion: Occasion) {
+        let _span = tracing::debug_span!("frame", tick = self.tick).entered();
+        let views: usize = (self.connections.iter_mut().filter_map(Connection::session))
+            .map(|(_, session)| session.observer.view_count())
+            .sum();
+        let large = (self.capture.len() >= PARALLEL_ENTITIES, views >= PARALLEL_VIEWS);
+        let pool = self.settings.thread_pool.clone();
+        let threads = || pool.as_ref().map_or_else(rayon::current_num_threads, |pool| pool.current_num_threads());
+        if large == (false, false) || threads() == 1 {
+            return self.run_stages(world, occasion, (false, false));
+        }
+        // Entering the pool once spares each stage the hand-over.
+        let span = tracing::Span::current();
+        let mut stages = || span.in_scope(|| self.run_stages(world, occasion, large));
+        match &pool {
+            Some(pool) => pool.install(stages),
+            None => rayon::scope(|_| stages()),
+        }
+    }
+
+    fn run_stages(&mut self, world: &World, occasion: Occasion, (large_world, many_views): (bool, bool)) {
+        let stopwatch = self.settings.stopwatch;
+        let clock = || stopwatch.map_or(Duration::ZERO, |elapsed| elapsed());
+        let (now, start) = (self.now, clock());
+        self.last_frame = Some(now);
+        let reads = occasion != Occasion::Idle || self.edited || self.pace.paused || self.calls.has_outgoing();
+        let outgoing = self.resolve_calls(world);
+        let (number, loading) = (self.capture.frame + 1, self.scenes.loading > 0);
+        // Baselines move first, so that capture can reuse the versions that they free.
+        for_each_session(&mut self.connections, many_views, |link, session| {
+            link.expire(now);
+            session.observer.waiting = loading || session.loads > 0;
+            session.observer.settle(link, number);
+        });
+        let settled = clock();
+
+        tracing::debug_span!("capture").in_scope(|| {
+            self.capture.begin_frame();
+            if reads {
+                self.capture.read(world, large_world);
+                self.edited = false;
+                self.check_players();
+            }
+        });
+        self.limit_history();
+        let captured = clock();
+
+        let frame = Frame {
+            now,
+            tick: self.tick,
+            capture: &self.capture,
+            world,
+            interest: &self.settings.interest,
+            registry: &self.protocol.0,
+            outgoing: &outgoing,
+            settling: occasion == Occasion::Flush || self.pace.paused,
+            flushing: occasion == Occasion::Flush,
+            share: self.connections.len() > 1,
+            count_components: self.settings.component_stats,
+        };
+        tracing::debug_span!("interest").in_scope(|| {
+            for_each_session(&mut self.connections, many_views, |_, session| session.observer.look(&frame));
+        });
+        let looked = clock();
+        tracing::debug_span!("pack").in_scope(|| {
+            for_each_session(&mut self.connections, many_views, |link, session| session.observer.pack(&frame, link));
+        });
+        self.stats.capture_time = captured.saturating_sub(settled);
+        self.stats.interest_time = looked.saturating_sub(captured);
+        self.stats.pack_time = settled.saturating_sub(start) + clock().saturating_sub(looked);
+    }
+
+    fn limit_history(&mut self) {
+        let frame = self.capture.frame;
+        if frame.is_multiple_of(HISTORY_INTERVAL) && self.capture.history_bytes() > self.settings.max_history_bytes {
+            for (_, session) in self.connections.iter_mut().filter_map(Connection::session) {
+                session.observer.forget_before(&self.capture, frame - HISTORY_INTERVAL / 2);
+            }
+        }
+    }
+}

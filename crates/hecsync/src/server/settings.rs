@@ -1,0 +1,279 @@
+//! What can be set before a server starts.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rayon::ThreadPool;
+
+use crate::delivery::Delivery;
+use crate::ids::ConnectionId;
+use crate::interest::Interest;
+use crate::link::TransportTraits;
+use crate::wire::{MAX_PAYLOAD, MIN_BUDGET};
+
+/// A client that asks to be let in.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConnectionRequest {
+    /// The id that it will have.
+    pub connection: ConnectionId,
+    /// What it set with [`ClientSettings::payload`](crate::ClientSettings::payload).
+    pub payload: Vec<u8>,
+    /// Whether it only wants to watch.
+    pub spectator: bool,
+    /// How it takes its snapshots.
+    pub delivery: Delivery,
+}
+
+/// An approver's answer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Approval {
+    /// Let it in.
+    Accept,
+    /// Turn it away, with a reason that it can read.
+    Refuse(String),
+    /// Raise [`ServerEvent::ApprovalNeeded`](crate::ServerEvent::ApprovalNeeded), and leave it
+    /// waiting for [`Server::approve`](crate::Server::approve) or [`Server::kick`](crate::Server::kick).
+    Later,
+}
+
+/// How a new player's start position is picked.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StartOrder {
+    /// At random, from the server's [seed](ServerSettings::seed).
+    #[default]
+    Random,
+    /// In the order in which they were added, and round again.
+    RoundRobin,
+}
+
+type Approver = Arc<dyn Fn(&ConnectionRequest) -> Approval + Send + Sync>;
+
+/// A server's settings.
+///
+/// ```
+/// use hecsync::{Approval, ServerSettings};
+///
+/// let settings = ServerSettings::default().tick_rate(60.0).budget(64_000).approver(|request| {
+///     if request.payload == b"sesame" { Approval::Accept } else { Approval::Refuse("no".into()) }
+/// });
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct ServerSettings {
+    pub(super) tick_rate: f64,
+    pub(super) max_connections: usize,
+    pub(super) timeout: Duration,
+    pub(super) handshake_timeout: Duration,
+    pub(super) ack_timeout: Duration,
+    pub(super) budget: Option<u32>,
+    pub(super) rate_control: bool,
+    pub(super) interest: Interest,
+    pub(super) approver: Option<Approver>,
+    pub(super) start_order: StartOrder,
+    pub(super) custom_players: bool,
+    pub(super) seed: u64,
+    pub(super) max_message_bytes: usize,
+    pub(super) max_message_rate: u32,
+    pub(super) max_backlog_bytes: usize,
+    pub(super) max_history_bytes: usize,
+    pub(super) thread_pool: Option<Arc<ThreadPool>>,
+    pub(crate) transport: TransportTraits,
+    pub(crate) stopwatch: Option<fn() -> Duration>,
+    pub(super) component_stats: bool,
+    pub(super) node: u16,
+    pub(super) first_number: u64,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self {
+            tick_rate: 30.0,
+            max_connections: 1024,
+            timeout: Duration::from_secs(10),
+            handshake_timeout: Duration::from_secs(10),
+            ack_timeout: Duration::from_secs(60),
+            budget: None,
+            rate_control: true,
+            interest: Interest::new(),
+            approver: None,
+            start_order: StartOrder::Random,
+            custom_players: false,
+            seed: 0,
+            max_message_bytes: MAX_PAYLOAD,
+            max_message_rate: 2000,
+            max_backlog_bytes: 64 << 20,
+            max_history_bytes: 1 << 30,
+            thread_pool: None,
+            transport: TransportTraits::default(),
+            stopwatch: None,
+            component_stats: false,
+            node: 0,
+            first_number: 0,
+        }
+    }
+}
+
+pub(super) fn is_tick_rate(rate: f64) -> bool {
+    (1e-3..=1e6).contains(&rate)
+}
+
+impl ServerSettings {
+    /// The ticks a second that clients are told to expect: 30 by default. The game's loop sets
+    /// the real pace.
+    ///
+    /// # Panics
+    ///
+    /// If it is not between 0.001 and 1,000,000.
+    pub fn tick_rate(mut self, ticks_per_second: f64) -> Self {
+        assert!(is_tick_rate(ticks_per_second), "{ticks_per_second} is not a tick rate");
+        self.tick_rate = ticks_per_second;
+        self
+    }
+
+    /// The most connections, those not yet accepted included: 1,024 by default.
+    pub fn max_connections(mut self, count: usize) -> Self {
+        self.max_connections = count;
+        self
+    }
+
+    /// How long a client may be silent: 10 s by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// How long a client may wait to be accepted: 10 s by default.
+    pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
+        self.handshake_timeout = timeout;
+        self
+    }
+
+    /// How long a client may be alive without acknowledging anything, as one whose game thread is
+    /// blocked is: 60 s by default.
+    pub fn ack_timeout(mut self, timeout: Duration) -> Self {
+        self.ack_timeout = timeout;
+        self
+    }
+
+    /// The most UDP payload bytes that each observer is sent in any second. No limit by default.
+    ///
+    /// # Panics
+    ///
+    /// If it is under 1,600, which one full datagram needs.
+    pub fn budget(mut self, bytes_per_second: u32) -> Self {
+        assert!(bytes_per_second >= MIN_BUDGET, "a budget must be {MIN_BUDGET} bytes a second or more");
+        self.budget = Some(bytes_per_second);
+        self
+    }
+
+    /// Whether the send rate follows each link's delay and loss: true by default.
+    pub fn rate_control(mut self, enabled: bool) -> Self {
+        self.rate_control = enabled;
+        self
+    }
+
+    /// What observers may see. By default, everything.
+    pub fn interest(mut self, interest: Interest) -> Self {
+        self.interest = interest;
+        self
+    }
+
+    /// Decides on each client whose protocol matches. Without one, all are accepted.
+    pub fn approver(mut self, approver: impl Fn(&ConnectionRequest) -> Approval + Send + Sync + 'static) -> Self {
+        self.approver = Some(Arc::new(approver));
+        self
+    }
+
+    /// How start positions are picked.
+    pub fn start_order(mut self, order: StartOrder) -> Self {
+        self.start_order = order;
+        self
+    }
+
+    /// Raise [`ServerEvent::PlayerRequested`](crate::ServerEvent::PlayerRequested) instead of
+    /// spawning the player prefab.
+    pub fn custom_players(mut self, enabled: bool) -> Self {
+        self.custom_players = enabled;
+        self
+    }
+
+    /// Seeds the choice of start positions.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// The largest message that a client may send: 16 MiB by default, and at most.
+    pub fn max_message_bytes(mut self, bytes: usize) -> Self {
+        self.max_message_bytes = bytes.min(MAX_PAYLOAD);
+        self
+    }
+
+    /// The messages, RPCs and writes that a client may send a second, averaged over ten seconds:
+    /// 2,000 by default.
+    pub fn max_message_rate(mut self, per_second: u32) -> Self {
+        self.max_message_rate = per_second;
+        self
+    }
+
+    /// The reliable bytes that a client may be behind before it is dropped: 64 MiB by default.
+    pub fn max_backlog_bytes(mut self, bytes: usize) -> Self {
+        self.max_backlog_bytes = bytes;
+        self
+    }
+
+    /// The memory for old values that serve as baselines: 1 GiB by default. Past it, old
+    /// baselines are dropped and their entities sent in full.
+    pub fn max_history_bytes(mut self, bytes: usize) -> Self {
+        self.max_history_bytes = bytes;
+        self
+    }
+
+    /// The pool that large ticks run on, in place of the caller's.
+    pub fn thread_pool(mut self, pool: Arc<ThreadPool>) -> Self {
+        self.thread_pool = Some(pool);
+        self
+    }
+
+    /// What a transport of your own provides. [`UdpServer`](crate::udp) sets this itself.
+    pub fn transport(mut self, transport: TransportTraits) -> Self {
+        self.transport = transport;
+        self
+    }
+
+    /// A clock for the stage times in [`ServerStats`](crate::ServerStats), which affects nothing
+    /// else. [`UdpServer`](crate::udp) sets one itself.
+    pub fn stopwatch(mut self, elapsed: fn() -> Duration) -> Self {
+        self.stopwatch = Some(elapsed);
+        self
+    }
+
+    /// Whether to count the bits that each connection is sent by component: false by default.
+    pub fn component_stats(mut self, enabled: bool) -> Self {
+        self.component_stats = enabled;
+        self
+    }
+
+    /// The top 16 bits of this server's network ids, which keep those of several servers apart.
+    pub fn node(mut self, node: u16) -> Self {
+        self.node = node;
+        self
+    }
+
+    /// Where the counts of ticks and datagrams start, for testing a server that has run for long.
+    /// At most 2⁶⁰.
+    pub fn first_number(mut self, number: u64) -> Self {
+        self.first_number = number.min(1 << 60);
+        self
+    }
+}
+
+impl fmt::Debug for ServerSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerSettings").field("tick_rate", &self.tick_rate).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,279 @@
+//! The messages that travel over the link, in each direction.
+
+use std::time::Duration;
+
+use crate::bits::{BitReader, BitWriter};
+use crate::delivery::Delivery;
+use crate::ids::ConnectionId;
+use crate::protocol::{read_text, write_text};
+use crate::rpc::Target;
+use crate::schema::{Blob, DecodeError, NetId};
+use crate::snapshot::State;
+
+/// Raised with each change to what is sent.
+pub(crate) const WIRE_VERSION: u32 = 1;
+/// The largest message or list of RPC arguments.
+pub(crate) const MAX_PAYLOAD: usize = 16 << 20;
+/// What a message's own fields, and the lengths within its payload, may add to that.
+pub(crate) const MAX_ENVELOPE: usize = 64 << 10;
+/// The smallest byte budget: a datagram and its acknowledgements.
+pub(crate) const MIN_BUDGET: u32 = 1600;
+/// The most items in any list of a message.
+pub(crate) const MAX_LIST: usize = 4096;
+
+/// A value with a bit-level form.
+pub(crate) trait Wire: Sized {
+    fn write(&self, out: &mut BitWriter);
+    fn read(input: &mut BitReader<'_>) -> Self;
+
+    fn encode(&self) -> Vec<u8> {
+        let mut out = BitWriter::default();
+        self.write(&mut out);
+        out.to_bytes()
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let mut input = BitReader::new(bytes);
+        let value = Self::read(&mut input);
+        let whole = !input.failed() && input.remaining() < 8;
+        whole.then_some(value).ok_or(DecodeError::new("not a message of this protocol"))
+    }
+}
+
+macro_rules! wire_as {
+    ($($type:ty: |$value:ident, $out:ident| $write:expr, |$input:ident| $read:expr;)*) => {$(
+        impl Wire for $type {
+            fn write(&self, $out: &mut BitWriter) {
+                let $value = self;
+                $write
+            }
+
+            fn read($input: &mut BitReader<'_>) -> Self {
+                $read
+            }
+        }
+    )*};
+}
+
+/// Bytes, with their length first.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct Bytes(pub Vec<u8>);
+
+/// An RPC's id: a hash, so all its bits count.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RpcId(pub u32);
+
+fn or_fail<T: Default, E>(result: Result<T, E>, input: &mut BitReader<'_>) -> T {
+    result.inspect_err(|_| input.fail()).unwrap_or_default()
+}
+
+wire_as! {
+    bool: |value, out| out.flag(*value), |input| input.flag();
+    u64: |value, out| out.number(*value), |input| input.number();
+    u32: |value, out| out.number((*value).into()), |input| or_fail(input.number().try_into(), input);
+    f64: |value, out| out.put(value.to_bits(), 64), |input| f64::from_bits(input.get(64));
+    RpcId: |id, out| out.put(id.0.into(), 32), |input| Self(input.get(32) as u32);
+    NetId: |id, out| id.0.write(out), |input| Self(Wire::read(input));
+    ConnectionId: |id, out| id.0.write(out), |input| Self(Wire::read(input));
+    Duration: |time, out| out.number(time.as_micros().try_into().unwrap_or(u64::MAX)),
+        |input| Self::from_micros(input.number());
+    String: |text, out| write_text(out, text), |input| or_fail(read_text(input), input);
+    Blob: |blob, out| blob.encode(None, out), |input| or_fail(Blob::decode(None, input), input);
+    Bytes: |bytes, out| {
+        out.number(bytes.0.len() as u64);
+        out.bytes(&bytes.0);
+    }, |input| {
+        let (len, mut bytes) = (input.number(), Vec::new());
+        input.bytes(len.try_into().unwrap_or(usize::MAX), &mut bytes);
+        Self(bytes)
+    };
+}
+
+impl<T: Wire> Wire for Option<T> {
+    fn write(&self, out: &mut BitWriter) {
+        out.flag(self.is_some());
+        self.iter().for_each(|value| value.write(out));
+    }
+
+    fn read(input: &mut BitReader<'_>) -> Self {
+        input.flag().then(|| T::read(input))
+    }
+}
+
+impl<T: Wire> Wire for Vec<T> {
+    fn write(&self, out: &mut BitWriter) {
+        out.number(self.len() as u64);
+        self.iter().for_each(|value| value.write(out));
+    }
+
+    fn read(input: &mut BitReader<'_>) -> Self {
+        let count = input.number();
+        if count > MAX_LIST.min(input.remaining()) as u64 {
+            input.fail();
+        }
+        (0..count).map_while(|_| (!input.failed()).then(|| T::read(input))).collect()
+    }
+}
+
+/// Fields travel in the order of their declaration.
+macro_rules! wire_struct {
+    ($name:ident { $($field:ident),* }) => {
+        impl Wire for $name {
+            fn write(&self, out: &mut BitWriter) {
+                $(self.$field.write(out);)*
+            }
+
+            fn read(input: &mut BitReader<'_>) -> Self {
+                Self { $($field: Wire::read(input)),* }
+            }
+        }
+    };
+}
+
+/// A variant is its number, then its fields. The first stands in for an unknown one.
+macro_rules! wire_enum {
+    ($name:ident { $first:ident, $($tag:literal => $variant:ident $(($one:ident))? $({ $($field:ident),* })?,)* }) => {
+        impl Wire for $name {
+            fn write(&self, out: &mut BitWriter) {
+                match self {
+                    Self::$first => out.put(0, 4),
+                    $(Self::$variant $(($one))? $({ $($field),* })? => {
+                        out.put($tag, 4);
+                        $($one.write(out);)?
+                        $($($field.write(out);)*)?
+                    })*
+                }
+            }
+
+            fn read(input: &mut BitReader<'_>) -> Self {
+                match input.get(4) {
+                    0 => Self::$first,
+                    $($tag => {
+                        $(let $one = Wire::read(input);)?
+                        Self::$variant $(($one))? $({ $($field: Wire::read(input)),* })?
+                    })*
+                    _ => {
+                        input.fail();
+                        Self::$first
+                    }
+                }
+            }
+        }
+    };
+}
+
+wire_struct!(State { lanes, blobs });
+wire_enum!(Delivery { Latest, 1 => EveryTick, 2 => EveryNth(n), 3 => Dashboard(period), });
+wire_enum!(Target {
+    Server, 1 => NotServer, 2 => Owner, 3 => NotOwner, 4 => Me, 5 => NotMe, 6 => Everyone,
+    7 => ClientsAndHost, 8 => Connections(list),
+});
+
+/// What a client is, and the part of the protocol that it has.
+#[derive(Debug, Clone)]
+pub(crate) enum Role {
+    /// A spectator that takes the server's description.
+    Tool,
+    Player { hash: u64 },
+    /// The hashes of its components, in its own order.
+    Spectator { components: Vec<u64> },
+}
+wire_enum!(Role { Tool, 1 => Player { hash }, 2 => Spectator { components }, });
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct View {
+    pub x: f64,
+    pub y: f64,
+    pub z: f64,
+    pub range: f64,
+}
+wire_struct!(View { x, y, z, range });
+
+#[derive(Debug, Clone)]
+pub(crate) struct Hello {
+    pub role: Role,
+    pub delivery: Delivery,
+    pub budget: Option<u32>,
+    pub view: Option<View>,
+    pub payload: Bytes,
+}
+wire_struct!(Hello { role, delivery, budget, view, payload });
+
+#[derive(Debug)]
+pub(crate) enum ToServer {
+    /// The game has finished one scene operation.
+    Loaded,
+    /// The greeting is nested, so that any later version can read the number before it.
+    Hello { version: u32, hello: Bytes },
+    Ready { scene: u32 },
+    AddPlayer { scene: u32 },
+    View(View),
+    User { index: u32, bytes: Bytes },
+    Rpc { id: NetId, rpc: RpcId, target: Option<Target>, arguments: Bytes },
+    Write { id: NetId, component: u32, assignment: u32, state: State },
+}
+wire_enum!(ToServer {
+    Loaded, 1 => Hello { version, hello }, 2 => Ready { scene }, 3 => AddPlayer { scene },
+    4 => View(view), 5 => User { index, bytes }, 6 => Rpc { id, rpc, target, arguments },
+    7 => Write { id, component, assignment, state },
+});
+
+#[derive(Debug, Clone)]
+pub(crate) enum SceneOperation {
+    /// The server has no scene.
+    Nothing,
+    /// Replicas from before `frame` go, but for persistent ones.
+    Change { frame: u64, main: Option<String>, additive: Vec<String> },
+    Load(String),
+    Unload(String),
+}
+wire_enum!(SceneOperation {
+    Nothing, 1 => Change { frame, main, additive }, 2 => Load(name), 3 => Unload(name),
+});
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Pace {
+    pub tick_rate: f64,
+    pub paused: bool,
+}
+wire_struct!(Pace { tick_rate, paused });
+
+#[derive(Debug, Clone)]
+pub(crate) struct Call {
+    pub id: NetId,
+    pub rpc: RpcId,
+    pub sender: Option<ConnectionId>,
+    /// The entity must have reached this frame.
+    pub frame: u64,
+    /// Entities among the arguments that must be there.
+    pub awaits: Vec<NetId>,
+    pub arguments: Bytes,
+}
+wire_struct!(Call { id, rpc, sender, frame, awaits, arguments });
+
+#[derive(Debug)]
+pub(crate) enum ToClient {
+    /// The server has given this connection a player, and so counts it as ready.
+    Readied,
+    Welcome { connection: ConnectionId, pace: Pace, description: Option<Bytes>, scene: u32, operation: SceneOperation },
+    /// The server's description, from which the client works out what differs.
+    Mismatch(Bytes),
+    Pace(Pace),
+    Scene { scene: u32, operation: SceneOperation },
+    User { index: u32, bytes: Bytes },
+    Rpc(Call),
+    /// A stamp and chunks: one whole frame.
+    Frame(Bytes),
+    /// Ends a frame's messages, and lets the removals that waited for them happen.
+    Mark(u64),
+    /// These entities changed block in this frame, and stay in view.
+    Moved { frame: u64, ids: Vec<NetId> },
+    /// A stamp and a chunk with this entity alone, and the frame at which it left view.
+    Last { id: NetId, state: Option<Bytes>, gone: Option<u64> },
+}
+wire_enum!(ToClient {
+    Readied, 1 => Welcome { connection, pace, description, scene, operation },
+    2 => Mismatch(description), 3 => Pace(pace), 4 => Scene { scene, operation },
+    5 => User { index, bytes }, 6 => Rpc(call), 7 => Frame(chunks), 8 => Mark(frame),
+    9 => Moved { frame, ids }, 10 => Last { id, state, gone },
+});
