@@ -1,0 +1,86 @@
+//! What a client tells the game.
+
+use std::fmt;
+
+use hecs::{Component, Entity, EntityBuilder};
+
+use crate::error::{DisconnectReason, Error};
+use crate::ids::{ComponentId, ConnectionId};
+use crate::protocol::Message;
+use crate::schema::NetId;
+
+/// Something that happened on a [`Client`](crate::Client).
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum ClientEvent {
+    /// The server accepted the connection, under this id.
+    Connected(ConnectionId),
+    /// The connection ended, or was refused. Every replica has been despawned.
+    Disconnected(DisconnectReason),
+    /// An entity came into view. Its components, owner and parent are in place.
+    Spawned(Entity),
+    /// A replica's component has a new value.
+    Changed(Entity, ComponentId),
+    /// A replica got a component.
+    Inserted(Entity, ComponentId),
+    /// A replica lost a component.
+    Removed(Entity, ComponentId),
+    /// An entity was despawned or left view. What its replica held can still be read.
+    Despawned(Entity, Remains),
+    /// The world was exactly the server's at this tick.
+    Tick(u64),
+    /// This entity is now the connection's player.
+    LocalPlayer(Entity),
+    /// This connection now owns the entity.
+    OwnershipGained(Entity),
+    /// This connection no longer owns the entity.
+    OwnershipLost(Entity),
+    /// The entity has another owner; `None` is the server.
+    OwnerChanged(Entity, Option<ConnectionId>),
+    /// The entity was given another parent, or none.
+    ParentChanged(Entity),
+    /// The game must load or unload scenes, then call
+    /// [`Client::scene_loaded`](crate::Client::scene_loaded). Messages wait until then.
+    Scene(SceneChange),
+    /// The server sent a message.
+    Message(Message),
+    /// Something was dropped.
+    Report(Error),
+}
+
+/// What a client's game must do about scenes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SceneChange {
+    /// Unload every scene, and load these: the main one, if any, then the additive ones.
+    Normal(Vec<String>),
+    /// Load this scene beside the others.
+    Load(String),
+    /// Unload this additive scene.
+    Unload(String),
+}
+
+/// The components of a despawned replica, local ones included.
+pub struct Remains {
+    pub(super) id: NetId,
+    pub(super) components: Option<Box<EntityBuilder>>,
+}
+
+impl Remains {
+    /// The network id that it had.
+    pub fn id(&self) -> NetId {
+        self.id
+    }
+
+    /// One of its components. On a host, an entity that only left view is still in the world,
+    /// and has none here.
+    pub fn get<T: Component>(&self) -> Option<&T> {
+        self.components.as_ref()?.get::<&T>()
+    }
+}
+
+impl fmt::Debug for Remains {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Remains").field(&self.id).finish()
+    }
+}

@@ -1,0 +1,125 @@
+//! What can be set before a client connects.
+
+use std::time::Duration;
+
+use crate::delivery::Delivery;
+use crate::link::TransportTraits;
+use crate::wire::{MIN_BUDGET, View};
+
+/// A client's settings.
+///
+/// ```
+/// use hecsync::{ClientSettings, Delivery};
+///
+/// let settings = ClientSettings::default().delivery(Delivery::EveryTick).payload("a token");
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ClientSettings {
+    pub(super) delivery: Delivery,
+    pub(super) budget: Option<u32>,
+    pub(super) view: Option<View>,
+    pub(super) payload: Vec<u8>,
+    pub(super) spectator: bool,
+    pub(super) any_protocol: bool,
+    pub(super) auto_ready: bool,
+    pub(super) auto_player: Option<bool>,
+    pub(crate) timeout: Duration,
+    pub(super) max_snapshot_bytes: usize,
+    pub(crate) transport: TransportTraits,
+}
+
+impl Default for ClientSettings {
+    fn default() -> Self {
+        Self {
+            delivery: Delivery::Latest,
+            budget: None,
+            view: None,
+            payload: Vec::new(),
+            spectator: false,
+            any_protocol: false,
+            auto_ready: true,
+            auto_player: None,
+            timeout: Duration::from_secs(10),
+            max_snapshot_bytes: 1 << 30,
+            transport: TransportTraits::default(),
+        }
+    }
+}
+
+impl ClientSettings {
+    /// How snapshots are taken.
+    pub fn delivery(mut self, delivery: Delivery) -> Self {
+        self.delivery = delivery;
+        self
+    }
+
+    /// Asks for at most this many UDP payload bytes in any second.
+    ///
+    /// # Panics
+    ///
+    /// If it is under 1,600, which one full datagram needs.
+    pub fn budget(mut self, bytes_per_second: u32) -> Self {
+        assert!(bytes_per_second >= MIN_BUDGET, "a budget must be {MIN_BUDGET} bytes a second or more");
+        self.budget = Some(bytes_per_second);
+        self
+    }
+
+    /// What the server's approver is given, such as a token. At most 32 KiB.
+    pub fn payload(mut self, payload: impl Into<Vec<u8>>) -> Self {
+        self.payload = payload.into();
+        self
+    }
+
+    /// Connects only to watch: no player, scenes, RPCs or messages. The protocol may then hold
+    /// any subset of the server's components, and only those are sent.
+    pub fn spectator(mut self) -> Self {
+        self.spectator = true;
+        self
+    }
+
+    /// Connects as a spectator that takes the server's protocol in place of its own, and reads
+    /// components with [`Client::values`](crate::Client::values).
+    pub fn any_protocol(mut self) -> Self {
+        self.any_protocol = true;
+        self.spectator()
+    }
+
+    /// Connects as a spectator that asks to see what is nearer than `range` to `point`.
+    pub fn view(mut self, [x, y, z]: [f64; 3], range: f64) -> Self {
+        self.view = Some(View { x, y, z, range });
+        self.spectator()
+    }
+
+    /// Whether Ready is sent without a call to [`Client::ready`](crate::Client::ready): true by
+    /// default.
+    pub fn auto_ready(mut self, enabled: bool) -> Self {
+        self.auto_ready = enabled;
+        self
+    }
+
+    /// Whether a player is asked for on connecting and after each scene change. By default it is
+    /// if the protocol has a player prefab.
+    pub fn auto_player(mut self, enabled: bool) -> Self {
+        self.auto_player = Some(enabled);
+        self
+    }
+
+    /// How long the server may be silent: 10 s by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// The memory for baselines, past which the client disconnects: 1 GiB by default.
+    pub fn max_snapshot_bytes(mut self, bytes: usize) -> Self {
+        self.max_snapshot_bytes = bytes;
+        self
+    }
+
+    /// What a transport of your own provides. [`UdpClient`](crate::udp) sets this itself.
+    pub fn transport(mut self, transport: TransportTraits) -> Self {
+        self.transport = transport;
+        self
+    }
+}

@@ -1,0 +1,120 @@
+//! The unpack stage: decodes chunks, and keeps them as baselines outside the user's world.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::bits::BitReader;
+use crate::snapshot::{
+    Addressing, BitCosts, Decoded, MAX_UNACKNOWLEDGED_CHUNKS, WireComponent, decode_chunk, empty_chunk_follows,
+};
+
+/// Chunks kept from before the newest baseline, so that a reordered datagram still decodes.
+const KEPT_FOR_REORDERING: usize = 2;
+const MAX_HISTORY: usize = MAX_UNACKNOWLEDGED_CHUNKS + 8;
+const MAX_POOLED: usize = 256;
+/// What the tables here and in the replicas spend on a block.
+const BYTES_PER_BLOCK: usize = 768;
+
+/// A decoded chunk that is not stored yet.
+pub(super) struct Staged {
+    pub block: u32,
+    base_frame: u64,
+    /// Nothing if the block has left view.
+    pub chunk: Option<Arc<Decoded>>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct History {
+    /// Oldest first, with their sizes.
+    chunks: VecDeque<(Arc<Decoded>, usize)>,
+    /// The newest frame that the server has named as a baseline.
+    base_frame: u64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Unreadable {
+    Malformed,
+    NoBaseline,
+    TooLarge,
+}
+
+pub(super) struct Store {
+    blocks: FxHashMap<u32, History>,
+    pool: VecDeque<Arc<Decoded>>,
+    bytes: usize,
+    max_bytes: usize,
+    pub costs: BitCosts,
+}
+
+impl Store {
+    pub fn new(components: &[WireComponent], max_bytes: usize) -> Self {
+        Self { blocks: FxHashMap::default(), pool: VecDeque::new(), bytes: 0, max_bytes, costs: BitCosts::new(components) }
+    }
+
+    /// Decodes the chunks up to bit `end` into `staged`. Nothing is stored.
+    pub fn decode(
+        &mut self,
+        input: &mut BitReader<'_>,
+        end: usize,
+        frame: u64,
+        components: &[WireComponent],
+        staged: &mut Vec<Staged>,
+    ) -> Result<(), Unreadable> {
+        let (mut addressing, mut bytes) = (Addressing::default(), self.bytes);
+        staged.clear();
+        while input.position() < end {
+            let (block, age) = addressing.read(input);
+            let base_frame = if age == 0 { 0 } else { frame.checked_sub(age).ok_or(Unreadable::Malformed)? };
+            let mut next = Staged { block, base_frame, chunk: None, bytes: 0 };
+            if age != 0 || !empty_chunk_follows(input) {
+                let history = self.blocks.get(&block).into_iter().flat_map(|history| &history.chunks);
+                let base = history.rev().map(|(chunk, _)| &**chunk).find(|chunk| chunk.version.frame == base_frame);
+                if age != 0 && base.is_none() {
+                    return Err(Unreadable::NoBaseline);
+                }
+                let unused = self.pool.pop_back().filter(|chunk| Arc::strong_count(chunk) == 1);
+                let mut chunk = unused.unwrap_or_default();
+                decode_chunk(input, frame, base, components, &mut self.costs, Arc::make_mut(&mut chunk));
+                (next.bytes, next.chunk) = (chunk.heap_bytes(), Some(chunk));
+            }
+            bytes += next.bytes + BYTES_PER_BLOCK;
+            if input.failed() {
+                return Err(Unreadable::Malformed);
+            } else if bytes > self.max_bytes {
+                return Err(Unreadable::TooLarge);
+            }
+            staged.push(next);
+        }
+        if input.position() == end { Ok(()) } else { Err(Unreadable::Malformed) }
+    }
+
+    /// Keeps a chunk of `frame`, and retires what the server can no longer refer to.
+    pub fn keep(&mut self, frame: u64, staged: &Staged, in_order: bool) {
+        let history = self.blocks.entry(staged.block).or_insert_with(|| {
+            self.bytes += BYTES_PER_BLOCK;
+            History::default()
+        });
+        let before = |history: &History, frame| history.chunks.partition_point(|(c, _)| c.version.frame < frame);
+        let mut retired = before(history, frame);
+        if let Some(chunk) = &staged.chunk {
+            history.chunks.insert(retired, (chunk.clone(), staged.bytes));
+            self.bytes += staged.bytes;
+            history.base_frame = history.base_frame.max(staged.base_frame);
+            if !in_order {
+                retired = before(history, history.base_frame).saturating_sub(KEPT_FOR_REORDERING);
+            }
+        }
+        for _ in 0..retired.max(history.chunks.len().saturating_sub(MAX_HISTORY)) {
+            // When acknowledgements are lost the baseline grows old, and must outlast newer chunks.
+            let is_base = history.chunks[0].0.version.frame == history.base_frame && retired == 0;
+            let Some((chunk, bytes)) = history.chunks.remove(is_base.into()) else { break };
+            (self.bytes, retired) = (self.bytes - bytes, retired.saturating_sub(1));
+            if self.pool.len() < MAX_POOLED && chunk.version.blobs.is_empty() {
+                self.pool.push_back(chunk);
+            }
+        }
+    }
+}
