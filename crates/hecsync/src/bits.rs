@@ -1,7 +1,7 @@
 //! Bit streams, least significant bit first.
 
+use bitvec::field::BitField;
 use bitvec::prelude::{BitSlice, Lsb0};
-use bitvec::{field::BitField, view::BitView};
 
 /// Appends bits a word at a time.
 #[derive(Debug, Default, Clone)]
@@ -229,14 +229,6 @@ impl<'a> BitReader<'a> {
             out.extend_from_slice(&self.get(56).to_le_bytes()[..7]);
         }
         out.extend((0..len % 7).map(|_| self.get(8) as u8));
-    }
-
-    /// The bits not yet read.
-    pub fn rest(&self) -> &'a BitSlice<u8, Lsb0> {
-        self.bytes
-            .view_bits()
-            .get(self.position..)
-            .unwrap_or_default()
     }
 }
 

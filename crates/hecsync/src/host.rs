@@ -42,7 +42,10 @@ impl HostClient {
     pub fn attach(server: &mut Server, settings: ClientSettings) -> Result<Self, Error> {
         let transport = TransportTraits::default().authenticated(true);
         server.attach_host(transport)?;
-        let mut settings = settings.delivery(Delivery::EveryTick).transport(transport).rate_control(false);
+        let mut settings = settings
+            .delivery(Delivery::EveryTick)
+            .transport(transport)
+            .rate_control(false);
         (settings.budget, settings.any_protocol) = (None, false);
         let mut host = Self(Client::new(server.protocol().clone(), settings));
         host.exchange(server);
@@ -55,11 +58,19 @@ impl HostClient {
     }
 
     /// Like [`receive`](Self::receive), with the game state that handlers are given.
-    pub fn receive_with<G: Any>(&mut self, server: &mut Server, world: &mut World, game: &mut G) -> Vec<ClientEvent> {
+    pub fn receive_with<G: Any>(
+        &mut self,
+        server: &mut Server,
+        world: &mut World,
+        game: &mut G,
+    ) -> Vec<ClientEvent> {
         let mut events = Vec::new();
         self.exchange(server);
         loop {
-            let site = Site { stage: Stage { world, game }, host: Some(&|id| server.hosted_entity(id)) };
+            let site = Site {
+                stage: Stage { world, game },
+                host: Some(&|id| server.hosted_entity(id)),
+            };
             events.append(&mut self.0.run(server.now(), site, false));
             if !self.exchange(server) {
                 break;

@@ -3,17 +3,53 @@
 extern crate self as hecsync;
 
 mod bits;
+mod capture;
+mod client;
 mod collections;
+mod delivery;
+mod error;
+mod host;
+mod ids;
+mod interest;
+mod link;
+mod observer;
+mod protocol;
+mod replicated;
+mod rpc;
 mod schema;
+mod scope;
+mod server;
+mod snapshot;
+mod stats;
 pub mod udp;
+mod wire;
 
+pub use client::{Client, ClientEvent, ClientSettings, FieldBits, Remains, SceneChange};
 pub use collections::{ListChange, MapChange, SetChange, SyncList, SyncMap, SyncSet};
+pub use delivery::Delivery;
+pub use error::{DisconnectReason, Error, Limit, ProtocolError};
 pub use hecs;
 pub use hecsync_macros::{Replicate, rpcs};
+pub use host::HostClient;
+pub use ids::{ComponentId, ConnectionId};
+pub use interest::{Interest, Policy, Viewer, Viewpoint};
+pub use link::{Datagram, TransportTraits};
+pub use protocol::{
+    ComponentInfo, ComponentSettings, Message, Prefab, Protocol, ProtocolBuilder, RpcInfo,
+};
+pub use replicated::Replicated;
+pub use rpc::{Net, RpcContext, RpcSender, Rpcs, Target, rpc_id};
 pub use schema::{Codec, DecodeError, NetId, Replicate, Scalar, Schema, Value};
+pub use scope::Scope;
+pub use server::{
+    Approval, ConnectionRequest, ConnectionStats, OldPlayer, Server, ServerEvent, ServerSettings,
+    ServerStats, StartOrder,
+};
+pub use stats::LinkStats;
 
 /// What the macros expand to. Not part of the stable interface.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::rpc::{Endpoint, OutgoingRpc, RpcKind, RpcSpec, RpcTable, send_rpc};
     pub use crate::schema::support::*;
 }

@@ -29,7 +29,9 @@ impl Replicated {
 
     /// A marker that has no id yet.
     pub const fn new() -> Self {
-        Self { id: Self::UNASSIGNED }
+        Self {
+            id: Self::UNASSIGNED,
+        }
     }
 
     /// The entity's network id, once the server has seen it.

@@ -98,8 +98,16 @@ const MAX_RELIABLE: usize = (16 << 20) + 1024;
 
 /// Checks the size of a packed message, or of a call's arguments.
 pub(crate) fn check_size(size: usize, reliable: bool) -> Result<(), Error> {
-    let limit = if reliable { MAX_RELIABLE } else { MAX_UNRELIABLE - UNRELIABLE_ENVELOPE };
-    if size > limit { Err(Error::TooLarge { size, limit }) } else { Ok(()) }
+    let limit = if reliable {
+        MAX_RELIABLE
+    } else {
+        MAX_UNRELIABLE - UNRELIABLE_ENVELOPE
+    };
+    if size > limit {
+        Err(Error::TooLarge { size, limit })
+    } else {
+        Ok(())
+    }
 }
 
 impl OutgoingRpc {
@@ -109,9 +117,14 @@ impl OutgoingRpc {
             _ => 0,
         };
         if listed > 4096 {
-            return Err(Error::InvalidSetting("an RPC lists at most 4,096 connections"));
+            return Err(Error::InvalidSetting(
+                "an RPC lists at most 4,096 connections",
+            ));
         }
-        check_size(self.arguments.len() + if reliable { 0 } else { listed * 6 }, reliable)
+        check_size(
+            self.arguments.len() + if reliable { 0 } else { listed * 6 },
+            reliable,
+        )
     }
 }
 
@@ -207,7 +220,10 @@ impl<G> RpcSender for RpcContext<'_, G> {
 impl<G> fmt::Debug for RpcContext<'_, G> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("RpcContext");
-        fields.field("entity", &self.entity).field("sender", &self.sender).finish_non_exhaustive()
+        fields
+            .field("entity", &self.entity)
+            .field("sender", &self.sender)
+            .finish_non_exhaustive()
     }
 }
 
@@ -232,18 +248,41 @@ impl Stage<'_> {
         entity: Entity,
         sender: Option<ConnectionId>,
     ) -> Invocation<'a> {
-        Invocation { entity, sender, stage: Stage { world: self.world, game: self.game }, endpoint }
+        Invocation {
+            entity,
+            sender,
+            stage: Stage {
+                world: self.world,
+                game: self.game,
+            },
+            endpoint,
+        }
     }
 }
 
 impl Invocation<'_> {
-    pub fn run<G: Any, R>(self, handler: impl FnOnce(&mut RpcContext<'_, G>) -> R) -> Result<R, Error> {
+    pub fn run<G: Any, R>(
+        self,
+        handler: impl FnOnce(&mut RpcContext<'_, G>) -> R,
+    ) -> Result<R, Error> {
         // A handler that wants no game state runs whatever was passed.
         let nothing: &mut dyn Any = &mut ();
-        let game = if nothing.is::<G>() { nothing } else { self.stage.game };
-        let game = game.downcast_mut().ok_or(Error::WrongGameType(type_name::<G>()))?;
+        let game = if nothing.is::<G>() {
+            nothing
+        } else {
+            self.stage.game
+        };
+        let game = game
+            .downcast_mut()
+            .ok_or(Error::WrongGameType(type_name::<G>()))?;
         let (entity, sender, world) = (self.entity, self.sender, self.stage.world);
-        Ok(handler(&mut RpcContext { entity, sender, world, game, net: Net(self.endpoint) }))
+        Ok(handler(&mut RpcContext {
+            entity,
+            sender,
+            world,
+            game,
+            net: Net(self.endpoint),
+        }))
     }
 }
 
@@ -276,8 +315,13 @@ pub(crate) struct RpcHandler {
 
 impl RpcHandler {
     pub fn applies_to(&self, invocation: &Invocation<'_>) -> bool {
-        let has = |entity: hecs::EntityRef<'_>| entity.component_types().any(|t| t == self.component);
-        invocation.stage.world.entity(invocation.entity).is_ok_and(has)
+        let has =
+            |entity: hecs::EntityRef<'_>| entity.component_types().any(|t| t == self.component);
+        invocation
+            .stage
+            .world
+            .entity(invocation.entity)
+            .is_ok_and(has)
     }
 }
 
@@ -297,7 +341,15 @@ impl RpcTable {
             invocation.run(|context| handler(context, arguments))
         });
         let check = |bytes: &[u8]| Ok(unpack::<A>(bytes).map(drop)?);
-        self.0.push((spec, A::schema(), RpcHandler { component: TypeId::of::<C>(), run, check }));
+        self.0.push((
+            spec,
+            A::schema(),
+            RpcHandler {
+                component: TypeId::of::<C>(),
+                run,
+                check,
+            },
+        ));
     }
 }
 
@@ -309,5 +361,10 @@ pub fn send_rpc<A: Field>(
     target: Option<Target>,
     arguments: &A,
 ) -> Result<(), Error> {
-    net.endpoint().queue_rpc(OutgoingRpc { rpc, entity, target, arguments: pack(arguments) })
+    net.endpoint().queue_rpc(OutgoingRpc {
+        rpc,
+        entity,
+        target,
+        arguments: pack(arguments),
+    })
 }

@@ -34,7 +34,14 @@ impl Scope {
     /// The scope of an entity that has none.
     pub const fn new() -> Self {
         let priority_bits = 1f32.to_bits();
-        Self { team: None, match_id: None, rooms: None, every: 1, range_bits: None, priority_bits }
+        Self {
+            team: None,
+            match_id: None,
+            rooms: None,
+            every: 1,
+            range_bits: None,
+            priority_bits,
+        }
     }
 
     /// Its team, for [`Interest::teams`](crate::Interest::teams).
@@ -66,7 +73,12 @@ impl Scope {
 
     /// Its weight when an observer's bytes run short: 1 by default, and from 0.001 to 1,000.
     pub fn priority(mut self, weight: f32) -> Self {
-        self.priority_bits = if weight.is_nan() { 1.0 } else { weight.clamp(1e-3, 1e3) }.to_bits();
+        self.priority_bits = if weight.is_nan() {
+            1.0
+        } else {
+            weight.clamp(1e-3, 1e3)
+        }
+        .to_bits();
         self
     }
 

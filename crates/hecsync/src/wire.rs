@@ -36,7 +36,9 @@ pub(crate) trait Wire: Sized {
         let mut input = BitReader::new(bytes);
         let value = Self::read(&mut input);
         let whole = !input.failed() && input.remaining() < 8;
-        whole.then_some(value).ok_or(DecodeError::new("not a message of this protocol"))
+        whole
+            .then_some(value)
+            .ok_or(DecodeError::new("not a message of this protocol"))
     }
 }
 
@@ -111,7 +113,9 @@ impl<T: Wire> Wire for Vec<T> {
         if count > MAX_LIST.min(input.remaining()) as u64 {
             input.fail();
         }
-        (0..count).map_while(|_| (!input.failed()).then(|| T::read(input))).collect()
+        (0..count)
+            .map_while(|_| (!input.failed()).then(|| T::read(input)))
+            .collect()
     }
 }
 
@@ -174,9 +178,13 @@ wire_enum!(Target {
 pub(crate) enum Role {
     /// A spectator that takes the server's description.
     Tool,
-    Player { hash: u64 },
+    Player {
+        hash: u64,
+    },
     /// The hashes of its components, in its own order.
-    Spectator { components: Vec<u64> },
+    Spectator {
+        components: Vec<u64>,
+    },
 }
 wire_enum!(Role { Tool, 1 => Player { hash }, 2 => Spectator { components }, });
 
@@ -197,20 +205,46 @@ pub(crate) struct Hello {
     pub view: Option<View>,
     pub payload: Bytes,
 }
-wire_struct!(Hello { role, delivery, budget, view, payload });
+wire_struct!(Hello {
+    role,
+    delivery,
+    budget,
+    view,
+    payload
+});
 
 #[derive(Debug)]
 pub(crate) enum ToServer {
     /// The game has finished one scene operation.
     Loaded,
     /// The greeting is nested, so that any later version can read the number before it.
-    Hello { version: u32, hello: Bytes },
-    Ready { scene: u32 },
-    AddPlayer { scene: u32 },
+    Hello {
+        version: u32,
+        hello: Bytes,
+    },
+    Ready {
+        scene: u32,
+    },
+    AddPlayer {
+        scene: u32,
+    },
     View(View),
-    User { index: u32, bytes: Bytes },
-    Rpc { id: NetId, rpc: RpcId, target: Option<Target>, arguments: Bytes },
-    Write { id: NetId, component: u32, assignment: u32, state: State },
+    User {
+        index: u32,
+        bytes: Bytes,
+    },
+    Rpc {
+        id: NetId,
+        rpc: RpcId,
+        target: Option<Target>,
+        arguments: Bytes,
+    },
+    Write {
+        id: NetId,
+        component: u32,
+        assignment: u32,
+        state: State,
+    },
 }
 wire_enum!(ToServer {
     Loaded, 1 => Hello { version, hello }, 2 => Ready { scene }, 3 => AddPlayer { scene },
@@ -223,7 +257,11 @@ pub(crate) enum SceneOperation {
     /// The server has no scene.
     Nothing,
     /// Replicas from before `frame` go, but for persistent ones.
-    Change { frame: u64, main: Option<String>, additive: Vec<String> },
+    Change {
+        frame: u64,
+        main: Option<String>,
+        additive: Vec<String>,
+    },
     Load(String),
     Unload(String),
 }
@@ -249,27 +287,53 @@ pub(crate) struct Call {
     pub awaits: Vec<NetId>,
     pub arguments: Bytes,
 }
-wire_struct!(Call { id, rpc, sender, frame, awaits, arguments });
+wire_struct!(Call {
+    id,
+    rpc,
+    sender,
+    frame,
+    awaits,
+    arguments
+});
 
 #[derive(Debug)]
 pub(crate) enum ToClient {
     /// The server has given this connection a player, and so counts it as ready.
     Readied,
-    Welcome { connection: ConnectionId, pace: Pace, description: Option<Bytes>, scene: u32, operation: SceneOperation },
+    Welcome {
+        connection: ConnectionId,
+        pace: Pace,
+        description: Option<Bytes>,
+        scene: u32,
+        operation: SceneOperation,
+    },
     /// The server's description, from which the client works out what differs.
     Mismatch(Bytes),
     Pace(Pace),
-    Scene { scene: u32, operation: SceneOperation },
-    User { index: u32, bytes: Bytes },
+    Scene {
+        scene: u32,
+        operation: SceneOperation,
+    },
+    User {
+        index: u32,
+        bytes: Bytes,
+    },
     Rpc(Call),
     /// A stamp and chunks: one whole frame.
     Frame(Bytes),
     /// Ends a frame's messages, and lets the removals that waited for them happen.
     Mark(u64),
     /// These entities changed block in this frame, and stay in view.
-    Moved { frame: u64, ids: Vec<NetId> },
+    Moved {
+        frame: u64,
+        ids: Vec<NetId>,
+    },
     /// A stamp and a chunk with this entity alone, and the frame at which it left view.
-    Last { id: NetId, state: Option<Bytes>, gone: Option<u64> },
+    Last {
+        id: NetId,
+        state: Option<Bytes>,
+        gone: Option<u64>,
+    },
 }
 wire_enum!(ToClient {
     Readied, 1 => Welcome { connection, pace, description, scene, operation },

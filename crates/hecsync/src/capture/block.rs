@@ -97,7 +97,11 @@ impl Block {
             occupied: 0,
             arrived: 0,
             dirty: vec![0; storage.parts.len()],
-            intervals: layout.intervals.iter().map(|&interval| interval.max(every)).collect(),
+            intervals: layout
+                .intervals
+                .iter()
+                .map(|&interval| interval.max(every))
+                .collect(),
             changed_at: vec![0; storage.lanes],
             departures: Vec::new(),
             positions: vec![[f64::NAN; SLOTS]; axes],
@@ -157,16 +161,24 @@ impl Block {
     pub(super) fn vacate(&mut self, slot: usize) {
         self.occupied &= !(1 << slot);
         self.arrived &= !(1 << slot);
-        self.positions.iter_mut().for_each(|axis| axis[slot] = f64::NAN);
+        self.positions
+            .iter_mut()
+            .for_each(|axis| axis[slot] = f64::NAN);
         if let Some(version) = Arc::get_mut(&mut self.current) {
-            version.blobs.iter_mut().for_each(|column| column[slot] = Blob::default());
+            version
+                .blobs
+                .iter_mut()
+                .for_each(|column| column[slot] = Blob::default());
         }
     }
 
     /// Makes `current` a version that no observer holds, reusing an old one where it can.
     pub(super) fn make_writable(&mut self, frame: u64) {
         if Arc::strong_count(&self.current) > 1 {
-            let unused = self.spare.iter().position(|version| Arc::strong_count(version) == 1);
+            let unused = self
+                .spare
+                .iter()
+                .position(|version| Arc::strong_count(version) == 1);
             let next = match unused.and_then(|index| self.spare.remove(index)) {
                 None => Arc::new(Version::clone(&self.current)),
                 Some(mut old) => {
@@ -180,9 +192,11 @@ impl Block {
                     old
                 }
             };
-            self.spare.push_back(std::mem::replace(&mut self.current, next));
+            self.spare
+                .push_back(std::mem::replace(&mut self.current, next));
             if self.spare.len() > SPARE_VERSIONS {
-                self.spare.pop_front_if(|version| Arc::strong_count(version) == 1);
+                self.spare
+                    .pop_front_if(|version| Arc::strong_count(version) == 1);
             }
         }
         self.version_mut().frame = frame;
@@ -193,11 +207,24 @@ impl Block {
     }
 
     pub fn pin(&self, slot: usize, frame: u64) -> Pinned {
-        Pinned { layout: self.layout.clone(), version: self.current.clone(), slot, frame }
+        Pinned {
+            layout: self.layout.clone(),
+            version: self.current.clone(),
+            slot,
+            frame,
+        }
     }
 
     pub(super) fn history_bytes(&self) -> usize {
-        let held = self.spare.iter().filter(|version| Arc::strong_count(version) > 1).count();
-        if held == 0 { 0 } else { held * self.current.heap_bytes() }
+        let held = self
+            .spare
+            .iter()
+            .filter(|version| Arc::strong_count(version) > 1)
+            .count();
+        if held == 0 {
+            0
+        } else {
+            held * self.current.heap_bytes()
+        }
     }
 }

@@ -14,8 +14,14 @@ const BITS: u32 = 21;
 
 pub(super) fn index(locator: &Locator, point: Point) -> u64 {
     // An offset with mixed bits keeps the origin, where worlds are dense, off the coarsest seams.
-    let cell = |axis: usize| ((point[axis] * CELLS_PER_REACH / locator.reach) as i64).wrapping_add(0xa_aaaa) as u32;
-    if locator.axes == 2 { hilbert(cell(0), cell(1)) } else { morton([cell(0), cell(1), cell(2)]) }
+    let cell = |axis: usize| {
+        ((point[axis] * CELLS_PER_REACH / locator.reach) as i64).wrapping_add(0xa_aaaa) as u32
+    };
+    if locator.axes == 2 {
+        hilbert(cell(0), cell(1))
+    } else {
+        morton([cell(0), cell(1), cell(2)])
+    }
 }
 
 fn hilbert(mut x: u32, mut y: u32) -> u64 {
@@ -32,6 +38,8 @@ fn hilbert(mut x: u32, mut y: u32) -> u64 {
 }
 
 fn morton(cells: [u32; 3]) -> u64 {
-    let bits = (0..BITS).rev().flat_map(|level| cells.map(|cell| u64::from(cell >> level & 1)));
+    let bits = (0..BITS)
+        .rev()
+        .flat_map(|level| cells.map(|cell| u64::from(cell >> level & 1)));
     bits.fold(0, |index, bit| index << 1 | bit)
 }

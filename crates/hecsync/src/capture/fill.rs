@@ -20,7 +20,11 @@ impl Capture {
     pub(super) fn fill(&mut self, parallel: bool) {
         let (tables, traits, frame) = (&self.tables, &self.traits, self.frame);
         if parallel && self.changed.len() >= MIN_PARALLEL_BLOCKS {
-            let blocks = self.blocks.par_iter_mut().with_min_len(32).filter(|block| block.listed);
+            let blocks = self
+                .blocks
+                .par_iter_mut()
+                .with_min_len(32)
+                .filter(|block| block.listed);
             blocks.for_each(|block| fill_block(block, tables, traits, frame));
         } else {
             for &index in &self.changed {
@@ -29,11 +33,17 @@ impl Capture {
         }
         self.changed.sort_unstable();
         for &index in &self.changed {
-            self.zones[self.blocks[index as usize].zone].changed.push(index);
+            self.zones[self.blocks[index as usize].zone]
+                .changed
+                .push(index);
         }
         let Some(locator) = &self.locator else { return };
         for zone in self.zones.values_mut() {
-            if zone.changed.first().is_some_and(|&index| !self.blocks[index as usize].positions.is_empty()) {
+            if zone
+                .changed
+                .first()
+                .is_some_and(|&index| !self.blocks[index as usize].positions.is_empty())
+            {
                 zone.reindex(&self.blocks, locator, frame);
             }
         }
@@ -77,15 +87,32 @@ fn extent(column: &[f64; SLOTS]) -> (f64, f64) {
     let (mut low, mut high) = ([f64::INFINITY; 8], [f64::NEG_INFINITY; 8]);
     for values in column.as_chunks::<8>().0 {
         for i in 0..8 {
-            low[i] = if values[i] < low[i] { values[i] } else { low[i] };
-            high[i] = if values[i] > high[i] { values[i] } else { high[i] };
+            low[i] = if values[i] < low[i] {
+                values[i]
+            } else {
+                low[i]
+            };
+            high[i] = if values[i] > high[i] {
+                values[i]
+            } else {
+                high[i]
+            };
         }
     }
-    (low.into_iter().fold(f64::INFINITY, f64::min), high.into_iter().fold(f64::NEG_INFINITY, f64::max))
+    (
+        low.into_iter().fold(f64::INFINITY, f64::min),
+        high.into_iter().fold(f64::NEG_INFINITY, f64::max),
+    )
 }
 
 #[inline(always)]
-fn gather_parts(block: &mut Block, table: &Table, slots: u64, traits: &FxHashMap<NetId, Traits>, frame: u64) {
+fn gather_parts(
+    block: &mut Block,
+    table: &Table,
+    slots: u64,
+    traits: &FxHashMap<NetId, Traits>,
+    frame: u64,
+) {
     let version = Arc::make_mut(&mut block.current);
     let mut shadows = table.shadows.iter().zip(&table.shadow_changed);
     for (part, dirty) in block.layout.storage.parts.iter().zip(&mut block.dirty) {
@@ -103,8 +130,14 @@ fn gather_parts(block: &mut Block, table: &Table, slots: u64, traits: &FxHashMap
                 }
             }
             PartKind::Component(_) => {
-                let (shadow, &changed) = shadows.next().expect("the table has the block's components");
-                let slots = if changed { slots } else { slots & block.repointed };
+                let (shadow, &changed) = shadows
+                    .next()
+                    .expect("the table has the block's components");
+                let slots = if changed {
+                    slots
+                } else {
+                    slots & block.repointed
+                };
                 if slots == 0 {
                     continue;
                 }
@@ -123,7 +156,8 @@ fn gather_parts(block: &mut Block, table: &Table, slots: u64, traits: &FxHashMap
                 }
                 for (field, column) in version.blobs[part.blobs.clone()].iter_mut().enumerate() {
                     for slot in ones(slots) {
-                        let blob = &shadow.blobs[block.rows[slot] as usize * part.blobs.len() + field];
+                        let blob =
+                            &shadow.blobs[block.rows[slot] as usize * part.blobs.len() + field];
                         if block.arrived >> slot & 1 != 0 || !blob.same(&column[slot]) {
                             column[slot] = blob.clone();
                             *dirty |= 1 << slot;

@@ -11,7 +11,13 @@ const TASK_GROUPS: usize = 128;
 
 trait Positions: Send + Sync {
     fn one(&self, world: &World, entity: Entity) -> Option<Point>;
-    fn scan(&self, archetype: &Archetype, shadow: &mut Vec<Point>, dirty: &mut [u64], parallel: bool) -> bool;
+    fn scan(
+        &self,
+        archetype: &Archetype,
+        shadow: &mut Vec<Point>,
+        dirty: &mut [u64],
+        parallel: bool,
+    ) -> bool;
 }
 
 struct Reader<T, F>(F, std::marker::PhantomData<fn(T)>);
@@ -21,7 +27,10 @@ impl<T: Component, F: Fn(&T) -> Point + Send + Sync> Reader<T, F> {
         let mut any = 0;
         for ((values, shadow), dirty) in values.chunks(64).zip(shadow.chunks_mut(64)).zip(dirty) {
             if *dirty == u64::MAX {
-                values.iter().zip(shadow).for_each(|(value, then)| *then = self.0(value));
+                values
+                    .iter()
+                    .zip(shadow)
+                    .for_each(|(value, then)| *then = self.0(value));
                 any = u64::MAX;
                 continue;
             }
@@ -43,15 +52,27 @@ impl<T: Component, F: Fn(&T) -> Point + Send + Sync> Positions for Reader<T, F> 
         world.get::<&T>(entity).ok().map(|value| self.0(&value))
     }
 
-    fn scan(&self, archetype: &Archetype, shadow: &mut Vec<Point>, dirty: &mut [u64], parallel: bool) -> bool {
-        let Some(values) = archetype.get::<&T>() else { return false };
+    fn scan(
+        &self,
+        archetype: &Archetype,
+        shadow: &mut Vec<Point>,
+        dirty: &mut [u64],
+        parallel: bool,
+    ) -> bool {
+        let Some(values) = archetype.get::<&T>() else {
+            return false;
+        };
         let values: &[T] = &values;
         shadow.resize(values.len(), [0.0; 3]);
         if !parallel {
             return self.scan_rows(values, shadow, dirty);
         }
         let rows = TASK_GROUPS * 64;
-        (values.par_chunks(rows), shadow.par_chunks_mut(rows), dirty.par_chunks_mut(TASK_GROUPS))
+        (
+            values.par_chunks(rows),
+            shadow.par_chunks_mut(rows),
+            dirty.par_chunks_mut(TASK_GROUPS),
+        )
             .into_par_iter()
             .map(|(values, shadow, dirty)| self.scan_rows(values, shadow, dirty))
             .reduce(|| false, |a, b| a | b)
@@ -73,7 +94,11 @@ impl Locator {
         reach: f64,
         read: impl Fn(&T) -> Point + Send + Sync + 'static,
     ) -> Self {
-        Self { positions: Arc::new(Reader(read, std::marker::PhantomData)), axes, reach }
+        Self {
+            positions: Arc::new(Reader(read, std::marker::PhantomData)),
+            axes,
+            reach,
+        }
     }
 
     pub fn locate(&self, world: &World, entity: Entity) -> Option<Point> {

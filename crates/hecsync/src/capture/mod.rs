@@ -160,7 +160,9 @@ impl Capture {
             }
         }
         self.changed = changed;
-        self.zones.values_mut().for_each(|zone| zone.drop_released(&self.blocks));
+        self.zones
+            .values_mut()
+            .for_each(|zone| zone.drop_released(&self.blocks));
     }
 
     /// Reads the world. Linear in its replicated columns.
@@ -179,7 +181,9 @@ impl Capture {
 
     /// The entity's id, which it is given now if it has none.
     pub fn adopt(&mut self, world: &World, entity: Entity) -> Result<NetId, Error> {
-        let mut marker = world.get::<&mut Replicated>(entity).map_err(|_| Error::NotReplicated(entity))?;
+        let mut marker = world
+            .get::<&mut Replicated>(entity)
+            .map_err(|_| Error::NotReplicated(entity))?;
         if marker.id == Replicated::LINGERING {
             return Err(Error::NotReplicated(entity));
         }
@@ -193,7 +197,15 @@ impl Capture {
     fn enrol(&mut self, entity: Entity) -> NetId {
         let id = NetId(self.next_id);
         self.next_id += 1;
-        self.records.insert(id, Record { entity, table: NO_TABLE, row: 0, place: Place::NONE });
+        self.records.insert(
+            id,
+            Record {
+                entity,
+                table: NO_TABLE,
+                row: 0,
+                place: Place::NONE,
+            },
+        );
         let index = entity.id() as usize;
         if index >= self.by_index.len() {
             self.by_index.resize(index + 1, Replicated::UNASSIGNED);
@@ -209,7 +221,8 @@ impl Capture {
 
     /// The entity with this id, if it still exists.
     pub fn entity(&self, world: &World, id: NetId) -> Option<Entity> {
-        self.handle(id).filter(|&entity| Replicated::id_of(world, entity) == Some(id))
+        self.handle(id)
+            .filter(|&entity| Replicated::id_of(world, entity) == Some(id))
     }
 
     /// The id that this handle had at the last capture.
@@ -227,7 +240,9 @@ impl Capture {
     }
 
     pub fn meta(&self, id: NetId) -> Meta {
-        self.traits(id).map(|traits| traits.meta).unwrap_or_default()
+        self.traits(id)
+            .map(|traits| traits.meta)
+            .unwrap_or_default()
     }
 
     /// Use [`set_owner`](Self::set_owner) for the owner.
@@ -251,7 +266,11 @@ impl Capture {
 
     fn disown(&mut self, id: NetId, owner: Option<ConnectionId>) {
         let Some(owner) = owner else { return };
-        if self.owned.get_mut(&owner).is_some_and(|owned| owned.remove(&id) && owned.is_empty()) {
+        if self
+            .owned
+            .get_mut(&owner)
+            .is_some_and(|owned| owned.remove(&id) && owned.is_empty())
+        {
             self.owned.remove(&owner);
         }
     }
@@ -279,7 +298,9 @@ impl Capture {
 
     fn remove_missing(&mut self) {
         while let Some(id) = self.missing.pop() {
-            let Some(&record) = self.records.get(&id) else { continue };
+            let Some(&record) = self.records.get(&id) else {
+                continue;
+            };
             let table = self.tables.get(record.table as usize);
             if table.is_some_and(|table| table.ids.get(record.row as usize) == Some(&id)) {
                 continue;

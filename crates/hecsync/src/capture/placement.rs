@@ -70,7 +70,8 @@ impl Capture {
             }
         }
         while !self.homeless.is_empty() {
-            let mut batch = std::mem::replace(&mut self.homeless, std::mem::take(&mut self.spare_homeless));
+            let mut batch =
+                std::mem::replace(&mut self.homeless, std::mem::take(&mut self.spare_homeless));
             batch.sort_unstable();
             let mut rest = &batch[..];
             while !rest.is_empty() {
@@ -81,16 +82,28 @@ impl Capture {
         }
     }
 
-    fn assign_group(&mut self, id: NetId, layouts: &mut rustc_hash::FxHashMap<GroupKey, Arc<Layout>>) {
-        let Some(&record) = self.records.get(&id) else { return };
+    fn assign_group(
+        &mut self,
+        id: NetId,
+        layouts: &mut rustc_hash::FxHashMap<GroupKey, Arc<Layout>>,
+    ) {
+        let Some(&record) = self.records.get(&id) else {
+            return;
+        };
         let (registry, table) = (&self.protocol.0, &self.tables[record.table as usize]);
         let (traits, meta) = (self.traits.get(&id), self.meta(id));
         let mut key = GroupKey {
             components: table.components.clone(),
             meta: meta != Meta::default(),
-            owner: meta.owner.filter(|_| Layout::depends_on_owner(registry, &table.components)),
+            owner: meta
+                .owner
+                .filter(|_| Layout::depends_on_owner(registry, &table.components)),
             zone: ZoneKey {
-                scope: table.scopes.get(record.row as usize).cloned().unwrap_or_default(),
+                scope: table
+                    .scopes
+                    .get(record.row as usize)
+                    .cloned()
+                    .unwrap_or_default(),
                 scene: traits.and_then(|traits| traits.scene.clone()),
                 shown: traits.and_then(|traits| traits.shown),
                 located: !table.positions.is_empty(),
@@ -100,21 +113,34 @@ impl Capture {
         let blob_bytes = table.blob_bytes(record.row as usize);
         if let Some(place) = record.place.known() {
             let block = &self.blocks[place.block() as usize];
-            let unchanged = *self.groups.key(block.group) == GroupKey { capacity: block.capacity, ..key.clone() };
+            let unchanged = *self.groups.key(block.group)
+                == GroupKey {
+                    capacity: block.capacity,
+                    ..key.clone()
+                };
             if unchanged && !block.is_outgrown(blob_bytes) {
-                self.touch(place.block()).point_to(place.slot(), record.table, record.row);
+                self.touch(place.block())
+                    .point_to(place.slot(), record.table, record.row);
                 return;
             }
         }
         let make_layout = || Arc::new(Layout::new(registry, &key.components, key.meta, key.owner));
-        let layout = layouts.entry(key.clone()).or_insert_with(make_layout).clone();
+        let layout = layouts
+            .entry(key.clone())
+            .or_insert_with(make_layout)
+            .clone();
         key.capacity = layout.capacity(blob_bytes);
-        self.variables.retain(id, |component| key.components.contains(&component));
-        let group = self.groups.find(&key).unwrap_or_else(|| self.add_group(key, layout));
+        self.variables
+            .retain(id, |component| key.components.contains(&component));
+        let group = self
+            .groups
+            .find(&key)
+            .unwrap_or_else(|| self.add_group(key, layout));
         if let Some(place) = record.place.known() {
             self.depart(place, id);
         }
-        self.homeless.push((group, self.key(group, id, record.table, record.row)));
+        self.homeless
+            .push((group, self.key(group, id, record.table, record.row)));
     }
 
     fn add_group(&mut self, key: GroupKey, layout: Arc<Layout>) -> u32 {
@@ -122,17 +148,34 @@ impl Capture {
         let zone = zone.unwrap_or_else(|| self.zones.insert(key.zone.clone(), Zone::default()));
         self.zones[zone].groups += 1;
         let spatial = key.zone.located && key.capacity >= MIN_SPATIAL_CAPACITY;
-        self.groups.insert(key, Group { layout, zone, blocks: 0, spatial, directory: BTreeMap::new() })
+        self.groups.insert(
+            key,
+            Group {
+                layout,
+                zone,
+                blocks: 0,
+                spatial,
+                directory: BTreeMap::new(),
+            },
+        )
     }
 
     fn key(&self, group: u32, id: NetId, table: u32, row: u32) -> Key {
         let locator = self.locator.as_ref().filter(|_| self.groups[group].spatial);
         let position = || self.tables[table as usize].positions[row as usize];
-        (locator.map_or(0, |locator| curve::index(locator, position())), id)
+        (
+            locator.map_or(0, |locator| curve::index(locator, position())),
+            id,
+        )
     }
 
     fn slot_key(&self, block: &Block, slot: usize) -> Key {
-        self.key(block.group, block.current.id(slot), block.tables[slot], block.rows[slot])
+        self.key(
+            block.group,
+            block.current.id(slot),
+            block.tables[slot],
+            block.rows[slot],
+        )
     }
 
     /// Houses a run of `entities` that belong in one block, or makes room. Returns its length.
@@ -149,10 +192,15 @@ impl Capture {
             }
             return 1;
         }
-        let found = group.directory.range(..=first).next_back().map(|(_, &block)| block);
+        let found = group
+            .directory
+            .range(..=first)
+            .next_back()
+            .map(|(_, &block)| block);
         let index = found.unwrap_or_else(|| self.add_block(number, Some(FIRST_KEY)));
         let end = self.next_stretch(index).map(|(start, _)| start);
-        let inside = |&(group, key): &(u32, Key)| group == number && end.is_none_or(|end| key < end);
+        let inside =
+            |&(group, key): &(u32, Key)| group == number && end.is_none_or(|end| key < end);
         let run = &entities[..entities.partition_point(inside)];
         let block = &self.blocks[index as usize];
         if block.len() + run.len() <= block.capacity {
@@ -166,20 +214,33 @@ impl Capture {
 
     fn next_stretch(&self, index: u32) -> Option<(Key, u32)> {
         let block = &self.blocks[index as usize];
-        let mut later = self.groups[block.group].directory.range((Excluded(block.start), Unbounded));
+        let mut later = self.groups[block.group]
+            .directory
+            .range((Excluded(block.start), Unbounded));
         later.next().map(|(&start, &next)| (start, next))
     }
 
     /// Divides the stretch of an overfull block anew, with a neighbour or with new blocks.
     fn make_room(&mut self, index: u32, incoming: &[(u32, Key)]) {
-        let Block { group, capacity, start, .. } = self.blocks[index as usize];
+        let Block {
+            group,
+            capacity,
+            start,
+            ..
+        } = self.blocks[index as usize];
         let len = |block: u32| self.blocks[block as usize].len();
-        let before = self.groups[group].directory.range(..start).next_back().map(|(_, &block)| [block, index]);
+        let before = self.groups[group]
+            .directory
+            .range(..start)
+            .next_back()
+            .map(|(_, &block)| [block, index]);
         let after = self.next_stretch(index).map(|(_, block)| [index, block]);
         let total = |pair: &[u32; 2]| len(pair[0]) + len(pair[1]) + incoming.len();
         let pair = before.into_iter().chain(after).min_by_key(total);
         let pair = pair.filter(|pair| total(pair) * 16 <= 2 * capacity * BALANCED_FILL);
-        let members = pair.as_ref().map_or(std::slice::from_ref(&index), |pair| &pair[..]);
+        let members = pair
+            .as_ref()
+            .map_or(std::slice::from_ref(&index), |pair| &pair[..]);
 
         let mut keys: Vec<Key> = incoming.iter().map(|&(_, key)| key).collect();
         for &member in members {
@@ -191,12 +252,19 @@ impl Capture {
             return;
         }
         keys.sort_unstable();
-        let pieces = if pair.is_some() { 2 } else { (keys.len() * 16).div_ceil(capacity * FRESH_FILL) };
+        let pieces = if pair.is_some() {
+            2
+        } else {
+            (keys.len() * 16).div_ceil(capacity * FRESH_FILL)
+        };
         for piece in 1..pieces {
             let start = keys[keys.len() * piece / pieces];
             if let Some([_, second]) = pair {
                 let directory = &mut self.groups[group].directory;
-                directory.remove(&std::mem::replace(&mut self.blocks[second as usize].start, start));
+                directory.remove(&std::mem::replace(
+                    &mut self.blocks[second as usize].start,
+                    start,
+                ));
                 directory.insert(start, second);
             } else {
                 self.add_block(group, Some(start));
@@ -208,7 +276,9 @@ impl Capture {
     fn evict_strays(&mut self, index: u32) {
         let end = self.next_stretch(index).map(|(start, _)| start);
         let start = self.blocks[index as usize].start;
-        self.evict(index, |key| key < start || end.is_some_and(|end| key >= end));
+        self.evict(index, |key| {
+            key < start || end.is_some_and(|end| key >= end)
+        });
     }
 
     fn evict(&mut self, index: u32, must_go: impl Fn(Key) -> bool) {
@@ -224,7 +294,8 @@ impl Capture {
 
     fn regroup(&mut self, index: u32) {
         let block = &mut self.blocks[index as usize];
-        let listed = |group: &Group| group.spatial && group.directory.get(&block.start) == Some(&index);
+        let listed =
+            |group: &Group| group.spatial && group.directory.get(&block.start) == Some(&index);
         if block.born == 0 || !listed(&self.groups[block.group]) {
             return;
         }
@@ -243,8 +314,17 @@ impl Capture {
 
     fn add_block(&mut self, number: u32, start: Option<Key>) -> u32 {
         let key = self.groups.key(number);
-        let axes = self.locator.as_ref().filter(|_| key.zone.located).map_or(0, |locator| locator.axes);
-        let mut block = Block::new(self.groups[number].layout.clone(), key.capacity, axes, key.zone.scope.every);
+        let axes = self
+            .locator
+            .as_ref()
+            .filter(|_| key.zone.located)
+            .map_or(0, |locator| locator.axes);
+        let mut block = Block::new(
+            self.groups[number].layout.clone(),
+            key.capacity,
+            axes,
+            key.zone.scope.every,
+        );
         let group = &mut self.groups[number];
         let index = self.free_blocks.pop().unwrap_or(self.blocks.len() as u32);
         (block.group, block.zone, block.born) = (number, group.zone, self.frame);
@@ -271,7 +351,10 @@ impl Capture {
         let group = &mut self.groups[number];
         if group.directory.get(&start) == Some(&index) {
             group.directory.remove(&start);
-            if group.spatial && start == FIRST_KEY && let Some((_, next)) = group.directory.pop_first() {
+            if group.spatial
+                && start == FIRST_KEY
+                && let Some((_, next)) = group.directory.pop_first()
+            {
                 group.directory.insert(FIRST_KEY, next);
                 self.blocks[next as usize].start = FIRST_KEY;
             }
@@ -289,7 +372,10 @@ impl Capture {
     fn admit(&mut self, index: u32, id: NetId) {
         let frame = self.frame;
         let slot = self.touch(index).admit(frame, id);
-        let record = self.records.get_mut(&id).expect("only known entities are housed");
+        let record = self
+            .records
+            .get_mut(&id)
+            .expect("only known entities are housed");
         record.place = Place::new(index, slot);
         self.tables[record.table as usize].places[record.row as usize] = record.place;
         self.blocks[index as usize].point_to(slot, record.table, record.row);
@@ -311,7 +397,9 @@ impl Capture {
         block.vacate(place.slot());
         let group = block.group;
         if !self.groups[group].spatial {
-            self.groups[group].directory.insert(by_number(place.block()), place.block());
+            self.groups[group]
+                .directory
+                .insert(by_number(place.block()), place.block());
         }
     }
 }

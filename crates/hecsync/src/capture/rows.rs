@@ -23,7 +23,9 @@ impl Capture {
             if !table.describes(archetype) {
                 let old = std::mem::replace(table, Table::new(archetype, &self.protocol.0));
                 for id in old.ids {
-                    self.records.entry(id).and_modify(|record| record.table = super::NO_TABLE);
+                    self.records
+                        .entry(id)
+                        .and_modify(|record| record.table = super::NO_TABLE);
                     self.missing.push(id);
                 }
             }
@@ -39,13 +41,18 @@ impl Capture {
         let mut query = world.query::<Entity>().with::<&Replicated>();
         let mut batches = query.iter_batched(64);
         for (index, archetype) in world.archetypes().enumerate() {
-            let Some(mut markers) = archetype.get::<&mut Replicated>() else { continue };
+            let Some(mut markers) = archetype.get::<&mut Replicated>() else {
+                continue;
+            };
             for (group, batch) in (0..markers.len().div_ceil(64)).zip(&mut batches) {
                 let replaced = self.tables[index].replaced.as_raw_slice()[group];
                 if replaced == 0 {
                     continue;
                 }
-                for (bit, entity) in batch.enumerate().filter(|(bit, _)| replaced >> bit & 1 != 0) {
+                for (bit, entity) in batch
+                    .enumerate()
+                    .filter(|(bit, _)| replaced >> bit & 1 != 0)
+                {
                     let row = group * 64 + bit;
                     debug_assert_eq!(entity.id(), archetype.ids()[row]);
                     self.identify(&mut markers[row], entity, index as u32, row);
@@ -66,7 +73,8 @@ impl Capture {
             }
             (record.table, record.row, place) = (table, row as u32, record.place);
             if place.known().is_some() {
-                self.touch(place.block()).point_to(place.slot(), table, row as u32);
+                self.touch(place.block())
+                    .point_to(place.slot(), table, row as u32);
             }
         }
         let table = &mut self.tables[table as usize];
@@ -97,17 +105,40 @@ impl Capture {
                 }
                 let forced = forced.as_ref().unwrap_or(&table.replaced).as_raw_slice();
                 let shadow = &mut table.shadows[position];
-                behaviour.column.scan(archetype, shadow, Scan { forced, compare: !behaviour.marked, parallel });
+                behaviour.column.scan(
+                    archetype,
+                    shadow,
+                    Scan {
+                        forced,
+                        compare: !behaviour.marked,
+                        parallel,
+                    },
+                );
                 let mut any = 0;
-                for (dirty, changed) in table.dirty.as_raw_mut_slice().iter_mut().zip(&shadow.changed) {
+                for (dirty, changed) in table
+                    .dirty
+                    .as_raw_mut_slice()
+                    .iter_mut()
+                    .zip(&shadow.changed)
+                {
                     (*dirty, any) = (*dirty | changed, any | changed);
                 }
                 table.shadow_changed[position] = any != 0;
             }
             table.moved = self.locator.as_ref().is_some_and(|locator| {
-                locator.scan(archetype, &mut table.positions, table.dirty.as_raw_mut_slice(), parallel)
+                locator.scan(
+                    archetype,
+                    &mut table.positions,
+                    table.dirty.as_raw_mut_slice(),
+                    parallel,
+                )
             });
-            dirty_rows += table.dirty.as_raw_slice().iter().map(|w| w.count_ones() as usize).sum::<usize>();
+            dirty_rows += table
+                .dirty
+                .as_raw_slice()
+                .iter()
+                .map(|w| w.count_ones() as usize)
+                .sum::<usize>();
         }
         self.marks.clear();
         self.touch_dirty_rows(dirty_rows * DENSE_SHARE > self.records.len());
@@ -120,15 +151,22 @@ impl Capture {
             }
         }
         for index in 0..self.tables.len() {
-            let may_grow = self.tables[index].shadows.iter().any(|shadow| !shadow.blobs.is_empty());
+            let may_grow = self.tables[index]
+                .shadows
+                .iter()
+                .any(|shadow| !shadow.blobs.is_empty());
             if dense && !may_grow {
                 continue;
             }
             for group in 0..self.tables[index].dirty.as_raw_slice().len() {
                 for bit in ones(self.tables[index].dirty.as_raw_slice()[group]) {
                     let (table, row) = (&self.tables[index], group * 64 + bit);
-                    let Some(place) = table.places[row].known() else { continue };
-                    if may_grow && self.blocks[place.block() as usize].is_outgrown(table.blob_bytes(row)) {
+                    let Some(place) = table.places[row].known() else {
+                        continue;
+                    };
+                    if may_grow
+                        && self.blocks[place.block() as usize].is_outgrown(table.blob_bytes(row))
+                    {
                         self.unsettled.push(table.ids[row]);
                     }
                     self.touch(place.block()).touched |= place.bit();

@@ -15,7 +15,12 @@ pub(crate) struct Slab<K, V> {
 
 impl<K, V> Default for Slab<K, V> {
     fn default() -> Self {
-        Self { entries: Vec::new(), numbers: FxHashMap::default(), free: Vec::new(), generation: 0 }
+        Self {
+            entries: Vec::new(),
+            numbers: FxHashMap::default(),
+            free: Vec::new(),
+            generation: 0,
+        }
     }
 }
 
@@ -49,11 +54,16 @@ impl<K: Hash + Eq + Clone, V> Slab<K, V> {
     }
 
     pub fn key(&self, number: u32) -> &K {
-        &self.entries[number as usize].as_ref().expect("the entry is in use").0
+        &self.entries[number as usize]
+            .as_ref()
+            .expect("the entry is in use")
+            .0
     }
 
     pub fn keys(&self) -> impl Iterator<Item = (u32, &K)> {
-        (0..).zip(&self.entries).filter_map(|(number, entry)| Some((number, &entry.as_ref()?.0)))
+        (0..)
+            .zip(&self.entries)
+            .filter_map(|(number, entry)| Some((number, &entry.as_ref()?.0)))
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
@@ -65,12 +75,18 @@ impl<K, V> Index<u32> for Slab<K, V> {
     type Output = V;
 
     fn index(&self, number: u32) -> &V {
-        &self.entries[number as usize].as_ref().expect("the entry is in use").1
+        &self.entries[number as usize]
+            .as_ref()
+            .expect("the entry is in use")
+            .1
     }
 }
 
 impl<K, V> IndexMut<u32> for Slab<K, V> {
     fn index_mut(&mut self, number: u32) -> &mut V {
-        &mut self.entries[number as usize].as_mut().expect("the entry is in use").1
+        &mut self.entries[number as usize]
+            .as_mut()
+            .expect("the entry is in use")
+            .1
     }
 }

@@ -37,8 +37,10 @@ pub(super) struct Table {
 impl Table {
     pub fn new(archetype: &Archetype, registry: &Registry) -> Self {
         let types: Vec<_> = archetype.component_types().collect();
-        let mut components: Vec<_> =
-            types.iter().filter_map(|id| registry.component_by_type.get(id).copied()).collect();
+        let mut components: Vec<_> = types
+            .iter()
+            .filter_map(|id| registry.component_by_type.get(id).copied())
+            .collect();
         components.sort_unstable();
         Self {
             types,
@@ -56,7 +58,9 @@ impl Table {
 
     /// Finds the replaced rows, and adds the entities that were in them to `missing`.
     pub fn compare_rows(&mut self, archetype: &Archetype, missing: &mut Vec<NetId>) -> bool {
-        let Some(markers) = archetype.get::<&Replicated>() else { return false };
+        let Some(markers) = archetype.get::<&Replicated>() else {
+            return false;
+        };
         let (len, handles) = (markers.len(), archetype.ids());
         missing.extend(self.ids.get(len..).unwrap_or_default());
         self.ids.resize(len, Replicated::UNASSIGNED);
@@ -66,12 +70,20 @@ impl Table {
         self.replaced.resize(len, false);
         let same_handles = self.handles == handles;
         let mut any = false;
-        let groups = markers.chunks(64).zip(self.ids.chunks(64)).zip(self.replaced.as_raw_mut_slice());
+        let groups = markers
+            .chunks(64)
+            .zip(self.ids.chunks(64))
+            .zip(self.replaced.as_raw_mut_slice());
         for (group, ((markers, ids), replaced)) in groups.enumerate() {
             *replaced = 0;
             let rows = group * 64..group * 64 + ids.len();
-            let difference = markers.iter().zip(ids).fold(0, |bits, (m, id)| bits | (m.id.0 ^ id.0));
-            if difference == 0 && (same_handles || self.handles[rows.clone()] == handles[rows.clone()]) {
+            let difference = markers
+                .iter()
+                .zip(ids)
+                .fold(0, |bits, (m, id)| bits | (m.id.0 ^ id.0));
+            if difference == 0
+                && (same_handles || self.handles[rows.clone()] == handles[rows.clone()])
+            {
                 continue;
             }
             for (bit, row) in rows.enumerate() {
@@ -87,7 +99,9 @@ impl Table {
 
     /// Adds the entities whose scope changed to `unsettled`.
     pub fn compare_scopes(&mut self, archetype: &Archetype, unsettled: &mut Vec<NetId>) {
-        let Some(scopes) = archetype.get::<&Scope>() else { return };
+        let Some(scopes) = archetype.get::<&Scope>() else {
+            return;
+        };
         self.scopes.resize(scopes.len(), Scope::new());
         for (row, (now, then)) in scopes.iter().zip(&mut self.scopes).enumerate() {
             if now != then || self.replaced[row] {

@@ -39,7 +39,8 @@ pub(crate) struct Variables {
 }
 
 fn retain<T>(map: &mut BTreeMap<(NetId, usize), T>, id: NetId, keep: impl Fn(usize) -> bool) {
-    map.extract_if((id, 0)..=(id, usize::MAX), |key, _| !keep(key.1)).for_each(drop);
+    map.extract_if((id, 0)..=(id, usize::MAX), |key, _| !keep(key.1))
+        .for_each(drop);
 }
 
 impl Variables {
@@ -60,12 +61,16 @@ impl Variables {
 
     /// Whether this is the number of the server's last assignment.
     pub fn is_assignment(&self, id: NetId, component: usize, assignment: u32) -> bool {
-        self.written.get(&(id, component)).is_some_and(|w| w.assigned.lanes.last() == Some(&assignment))
+        self.written
+            .get(&(id, component))
+            .is_some_and(|w| w.assigned.lanes.last() == Some(&assignment))
     }
 
     /// Whether the server's `value` is still the one that the owner is known to have.
     pub fn is_agreed(&self, id: NetId, component: usize, value: &State) -> bool {
-        self.written.get(&(id, component)).is_some_and(|written| written.agreed.as_ref() == Some(value))
+        self.written
+            .get(&(id, component))
+            .is_some_and(|written| written.agreed.as_ref() == Some(value))
     }
 
     /// Notes that the server now holds the owner's own value, which needs no echo.
@@ -77,7 +82,10 @@ impl Variables {
 
     /// What the owner is to be sent, given the server's value.
     fn assigned(&mut self, key: (NetId, usize), value: State, frame: u64) -> &State {
-        let written = self.written.entry(key).or_insert(Written { assigned: State::default(), agreed: None });
+        let written = self.written.entry(key).or_insert(Written {
+            assigned: State::default(),
+            agreed: None,
+        });
         if written.agreed.as_ref() != Some(&value) {
             written.assigned = value.clone();
             written.assigned.lanes.push(frame as u32);
@@ -91,7 +99,12 @@ impl Variables {
             && old != new
             && self.changes.len() < MAX_WAITING_HOOKS
         {
-            self.changes.push(Change { entity, component, old, new });
+            self.changes.push(Change {
+                entity,
+                component,
+                old,
+                new,
+            });
         }
     }
 }
@@ -109,20 +122,36 @@ impl Capture {
             for part in &layout.storage.parts {
                 match part.kind {
                     PartKind::Component(component) if behaviours[component].has_hook() => {
-                        for slot in ones((block.dirty[part.index] | block.arrived) & block.occupied) {
-                            let (id, state) = (block.current.id(slot), part.state(&block.current, slot));
-                            self.variables.observe(id, self.records[&id].entity, component, state);
+                        for slot in ones((block.dirty[part.index] | block.arrived) & block.occupied)
+                        {
+                            let (id, state) =
+                                (block.current.id(slot), part.state(&block.current, slot));
+                            self.variables
+                                .observe(id, self.records[&id].entity, component, state);
                         }
                     }
                     PartKind::Assigned(component) => {
-                        let source = layout.storage.parts.iter().find(|p| p.kind == PartKind::Component(component));
+                        let source = layout
+                            .storage
+                            .parts
+                            .iter()
+                            .find(|p| p.kind == PartKind::Component(component));
                         let source = source.expect("an assigned part follows its component");
                         for slot in ones(block.touched & block.occupied) {
                             let key = (block.current.id(slot), component);
-                            let state = self.variables.assigned(key, source.state(&block.current, slot), self.frame);
+                            let state = self.variables.assigned(
+                                key,
+                                source.state(&block.current, slot),
+                                self.frame,
+                            );
                             if *state != part.state(&block.current, slot) {
                                 block.make_writable(self.frame);
-                                block.version_mut().set_state(part.lanes.start, part.blobs.start, slot, state);
+                                block.version_mut().set_state(
+                                    part.lanes.start,
+                                    part.blobs.start,
+                                    slot,
+                                    state,
+                                );
                                 block.changed_at[part.lanes.clone()].fill(self.frame);
                                 block.dirty[part.index] |= 1 << slot;
                             }
@@ -137,17 +166,30 @@ impl Capture {
     /// Reads one entity now, ahead of the next frame, which it will not live to see.
     pub fn read_last(&mut self, world: &World, entity: Entity, id: NetId) -> Pinned {
         let (registry, frame, meta) = (&self.protocol.0, self.frame + 1, self.meta(id));
-        let types = world.entity(entity).into_iter().flat_map(|e| e.component_types().collect::<Vec<_>>());
-        let mut components: Vec<_> = types.filter_map(|t| registry.component_by_type.get(&t).copied()).collect();
+        let types = world
+            .entity(entity)
+            .into_iter()
+            .flat_map(|e| e.component_types().collect::<Vec<_>>());
+        let mut components: Vec<_> = types
+            .filter_map(|t| registry.component_by_type.get(&t).copied())
+            .collect();
         components.sort_unstable();
         let layout = Layout::new(registry, &components, meta != Meta::default(), meta.owner);
         let mut version = Version::new(layout.storage.lanes, layout.storage.blobs, 1);
         version.set_id(0, id);
         for part in &layout.storage.parts {
-            let read = |index: usize| registry.behaviours[index].column.state(world, entity).unwrap_or_default();
+            let read = |index: usize| {
+                registry.behaviours[index]
+                    .column
+                    .state(world, entity)
+                    .unwrap_or_default()
+            };
             let state = match part.kind {
                 PartKind::Meta => meta.to_state(),
-                PartKind::Assigned(index) => self.variables.assigned((id, index), read(index), frame).clone(),
+                PartKind::Assigned(index) => self
+                    .variables
+                    .assigned((id, index), read(index), frame)
+                    .clone(),
                 PartKind::Component(index) => read(index),
             };
             version.set_state(part.lanes.start, part.blobs.start, 0, &state);
@@ -157,6 +199,11 @@ impl Capture {
                 self.variables.observe(id, entity, index, state);
             }
         }
-        Pinned { layout: Arc::new(layout), version: Arc::new(version), slot: 0, frame }
+        Pinned {
+            layout: Arc::new(layout),
+            version: Arc::new(version),
+            slot: 0,
+            frame,
+        }
     }
 }

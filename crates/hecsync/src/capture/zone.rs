@@ -28,18 +28,35 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
-    pub const EMPTY: Self = Self { low: [f64::INFINITY; 3], high: [f64::NEG_INFINITY; 3] };
+    pub const EMPTY: Self = Self {
+        low: [f64::INFINITY; 3],
+        high: [f64::NEG_INFINITY; 3],
+    };
 
     fn union(self, other: &Self) -> Self {
         Self {
-            low: std::array::from_fn(|i| if other.low[i] < self.low[i] { other.low[i] } else { self.low[i] }),
-            high: std::array::from_fn(|i| if other.high[i] > self.high[i] { other.high[i] } else { self.high[i] }),
+            low: std::array::from_fn(|i| {
+                if other.low[i] < self.low[i] {
+                    other.low[i]
+                } else {
+                    self.low[i]
+                }
+            }),
+            high: std::array::from_fn(|i| {
+                if other.high[i] > self.high[i] {
+                    other.high[i]
+                } else {
+                    self.high[i]
+                }
+            }),
         }
     }
 
     #[inline]
     fn meets(&self, other: &Self) -> bool {
-        (0..3).fold(true, |meets, i| meets & (self.low[i] <= other.high[i]) & (other.low[i] <= self.high[i]))
+        (0..3).fold(true, |meets, i| {
+            meets & (self.low[i] <= other.high[i]) & (other.low[i] <= self.high[i])
+        })
     }
 }
 
@@ -61,7 +78,8 @@ pub(crate) struct Zone {
 impl Zone {
     pub(super) fn drop_released(&mut self, blocks: &[Block]) {
         if std::mem::take(&mut self.has_released) {
-            self.blocks.retain(|&index| blocks[index as usize].born != 0);
+            self.blocks
+                .retain(|&index| blocks[index as usize].born != 0);
             self.refit(blocks);
         }
     }
@@ -72,22 +90,35 @@ impl Zone {
             self.keys.clear();
             self.keys.extend(self.blocks.iter().map(|&index| {
                 let Bounds { low, high } = blocks[index as usize].bounds;
-                (curve::index(locator, std::array::from_fn(|i| low[i].midpoint(high[i]))), index)
+                (
+                    curve::index(locator, std::array::from_fn(|i| low[i].midpoint(high[i]))),
+                    index,
+                )
             }));
             self.keys.sort_unstable();
-            self.blocks.iter_mut().zip(&self.keys).for_each(|(block, key)| *block = key.1);
+            self.blocks
+                .iter_mut()
+                .zip(&self.keys)
+                .for_each(|(block, key)| *block = key.1);
         }
         self.levels.resize_with(self.levels.len().max(1), Vec::new);
         self.refit(blocks);
     }
 
     fn refit(&mut self, blocks: &[Block]) {
-        let Some(leaves) = self.levels.first_mut() else { return };
+        let Some(leaves) = self.levels.first_mut() else {
+            return;
+        };
         leaves.clear();
-        leaves.extend(self.blocks.iter().map(|&index| blocks[index as usize].bounds));
+        leaves.extend(
+            self.blocks
+                .iter()
+                .map(|&index| blocks[index as usize].bounds),
+        );
         let mut depth = 1;
         while self.levels[depth - 1].len() > FAN_OUT {
-            self.levels.resize_with(self.levels.len().max(depth + 1), Vec::new);
+            self.levels
+                .resize_with(self.levels.len().max(depth + 1), Vec::new);
             let (below, above) = self.levels.split_at_mut(depth);
             let runs = below[depth - 1].chunks(FAN_OUT);
             above[0].clear();
@@ -105,7 +136,12 @@ impl Zone {
     }
 
     fn descend(&self, level: usize, first: usize, area: &Bounds, found: &mut Vec<u32>) {
-        for (index, bounds) in self.levels[level].iter().enumerate().skip(first).take(FAN_OUT) {
+        for (index, bounds) in self.levels[level]
+            .iter()
+            .enumerate()
+            .skip(first)
+            .take(FAN_OUT)
+        {
             match level {
                 _ if !bounds.meets(area) => {}
                 0 => found.push(self.blocks[index]),

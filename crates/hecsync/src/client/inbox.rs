@@ -57,8 +57,14 @@ impl Client {
             }
             match &message {
                 ToClient::Mark(frame) => inbox.received_mark = *frame,
-                ToClient::Last { id, state: Some(_), .. } => {
-                    inbox.last_states.entry(*id).or_default().push_back(inbox.handled + inbox.reliable.len() as u64);
+                ToClient::Last {
+                    id, state: Some(_), ..
+                } => {
+                    inbox
+                        .last_states
+                        .entry(*id)
+                        .or_default()
+                        .push_back(inbox.handled + inbox.reliable.len() as u64);
                 }
                 _ => {}
             }
@@ -77,7 +83,9 @@ impl Client {
         if self.loading.is_some() {
             return false;
         }
-        let Some((message, size)) = self.inbox.reliable.pop_front() else { return false };
+        let Some((message, size)) = self.inbox.reliable.pop_front() else {
+            return false;
+        };
         self.inbox.handled += 1;
         if let ToClient::Rpc(call) = &message
             && !self.can_run(site, call)
@@ -94,11 +102,20 @@ impl Client {
     }
 
     fn can_run(&mut self, site: &mut Site<'_>, call: &Call) -> bool {
-        let mut needed = [(call.id, call.frame)].into_iter().chain(call.awaits.iter().map(|&id| (id, 0)));
+        let mut needed = [(call.id, call.frame)]
+            .into_iter()
+            .chain(call.awaits.iter().map(|&id| (id, 0)));
         needed.all(|(id, frame)| {
-            let has_reached = |client: &Self| client.replicas.source(id).is_some_and(|source| source.moment.frame >= frame);
+            let has_reached = |client: &Self| {
+                client
+                    .replicas
+                    .source(id)
+                    .is_some_and(|source| source.moment.frame >= frame)
+            };
             while !has_reached(self) {
-                let Some(state) = self.take_last_state(id) else { return false };
+                let Some(state) = self.take_last_state(id) else {
+                    return false;
+                };
                 if let Err(cause) = self.apply_alone(site, &state.0) {
                     self.fail(cause.into());
                 }
@@ -117,38 +134,62 @@ impl Client {
     }
 
     fn take_last_state(&mut self, id: NetId) -> Option<Bytes> {
-        let index = self.forget_last_state(id)?.checked_sub(self.inbox.handled)?;
+        let index = self
+            .forget_last_state(id)?
+            .checked_sub(self.inbox.handled)?;
         match self.inbox.reliable.get_mut(index as usize)? {
             (ToClient::Last { state, .. }, _) => state.take(),
             _ => None,
         }
     }
 
-    fn handle_message(&mut self, site: &mut Site<'_>, message: ToClient) -> Result<(), DisconnectReason> {
+    fn handle_message(
+        &mut self,
+        site: &mut Site<'_>,
+        message: ToClient,
+    ) -> Result<(), DisconnectReason> {
         let greeting = matches!(message, ToClient::Welcome { .. } | ToClient::Mismatch(_));
         if greeting != (self.status == Status::Connecting) {
             return Err(malformed("a message came out of turn"));
         }
         match message {
-            ToClient::Welcome { connection, pace, description, scene, operation } => {
+            ToClient::Welcome {
+                connection,
+                pace,
+                description,
+                scene,
+                operation,
+            } => {
                 if let Some(description) = description.filter(|_| self.settings.any_protocol) {
                     self.protocol = Protocol::from_bytes(&description.0).map_err(malformed)?;
-                    self.store = Store::new(&self.protocol.0.wire, self.settings.max_snapshot_bytes);
+                    self.store =
+                        Store::new(&self.protocol.0.wire, self.settings.max_snapshot_bytes);
                 }
-                (self.status, self.connection, self.pace) = (Status::Connected, Some(connection), pace);
+                (self.status, self.connection, self.pace) =
+                    (Status::Connected, Some(connection), pace);
                 self.events.push(ClientEvent::Connected(connection));
                 self.begin_scene(site, scene, operation);
             }
             ToClient::Mismatch(description) => {
                 let server = Protocol::from_bytes(&description.0).map_err(malformed)?;
-                let difference = self.protocol.0.description.difference(&server.0.description, self.settings.spectator);
-                return Err(DisconnectReason::ProtocolMismatch(difference.unwrap_or("their hashes differ".into())));
+                let difference = self
+                    .protocol
+                    .0
+                    .description
+                    .difference(&server.0.description, self.settings.spectator);
+                return Err(DisconnectReason::ProtocolMismatch(
+                    difference.unwrap_or("their hashes differ".into()),
+                ));
             }
             ToClient::Readied => self.ready = true,
             ToClient::Pace(pace) => self.pace = pace,
             ToClient::Scene { scene, operation } => self.begin_scene(site, scene, operation),
             ToClient::User { index, bytes } => {
-                let message = self.protocol.0.unpack_message(index, &bytes.0).map_err(malformed)?;
+                let message = self
+                    .protocol
+                    .0
+                    .unpack_message(index, &bytes.0)
+                    .map_err(malformed)?;
                 self.events.push(ClientEvent::Message(message));
             }
             ToClient::Rpc(call) => self.run_rpc(site, &call)?,
@@ -157,7 +198,9 @@ impl Client {
                 self.inbox.handled_mark = frame;
                 self.settle_absences(site);
             }
-            ToClient::Moved { frame, ids } => ids.into_iter().for_each(|id| self.replicas.note_move(id, frame)),
+            ToClient::Moved { frame, ids } => ids
+                .into_iter()
+                .for_each(|id| self.replicas.note_move(id, frame)),
             ToClient::Last { id, state, gone } => {
                 if let Some(state) = state {
                     self.forget_last_state(id);
@@ -165,7 +208,11 @@ impl Client {
                 }
                 if let Some(frame) = gone {
                     self.replicas.note_removal(id, frame);
-                    if self.replicas.source(id).is_some_and(|source| source.moment.frame <= frame) {
+                    if self
+                        .replicas
+                        .source(id)
+                        .is_some_and(|source| source.moment.frame <= frame)
+                    {
                         self.replicas.newest.frame = self.replicas.newest.frame.max(frame);
                         self.despawn_replica(site, id);
                     }
@@ -177,9 +224,16 @@ impl Client {
 
     fn run_rpc(&mut self, site: &mut Site<'_>, call: &Call) -> Result<(), DisconnectReason> {
         let protocol = self.protocol.clone();
-        let result = self.entity(call.id).ok_or(Error::UnknownEntity(call.id)).and_then(|entity| {
-            protocol.0.run_rpc(call.rpc.0, site.stage.invocation(self, entity, call.sender), &call.arguments.0)
-        });
+        let result = self
+            .entity(call.id)
+            .ok_or(Error::UnknownEntity(call.id))
+            .and_then(|entity| {
+                protocol.0.run_rpc(
+                    call.rpc.0,
+                    site.stage.invocation(self, entity, call.sender),
+                    &call.arguments.0,
+                )
+            });
         match result {
             Err(Error::Decode(error)) => return Err(malformed(error)),
             Err(error) => self.events.push(ClientEvent::Report(error)),
@@ -191,7 +245,9 @@ impl Client {
     pub(super) fn handle_unreliable_messages(&mut self, site: &mut Site<'_>) {
         let open = self.status == Status::Connected && self.loading.is_none();
         for _ in 0..self.inbox.unreliable.len() {
-            let Some((since, message)) = self.inbox.unreliable.pop_front() else { break };
+            let Some((since, message)) = self.inbox.unreliable.pop_front() else {
+                break;
+            };
             match &message {
                 ToClient::Rpc(call) if !open || self.entity(call.id).is_none() => {}
                 ToClient::User { .. } if !open => {}
@@ -206,12 +262,20 @@ impl Client {
             self.inbox.unreliable.push_back((since, message));
         }
         while let Some((since, message)) = self.inbox.unreliable.front() {
-            if self.inbox.unreliable.len() <= MAX_HELD_UNRELIABLE && self.now.saturating_sub(*since) < UNRELIABLE_PATIENCE {
+            if self.inbox.unreliable.len() <= MAX_HELD_UNRELIABLE
+                && self.now.saturating_sub(*since) < UNRELIABLE_PATIENCE
+            {
                 break;
             }
             if let ToClient::Rpc(call) = message {
-                let expired = self.protocol.0.rpc(call.rpc.0).map(|(info, _)| Error::RpcExpired(info.name().into()));
-                self.events.push(ClientEvent::Report(expired.unwrap_or_else(|unknown| unknown)));
+                let expired = self
+                    .protocol
+                    .0
+                    .rpc(call.rpc.0)
+                    .map(|(info, _)| Error::RpcExpired(info.name().into()));
+                self.events.push(ClientEvent::Report(
+                    expired.unwrap_or_else(|unknown| unknown),
+                ));
             }
             self.inbox.unreliable.pop_front();
         }

@@ -90,20 +90,41 @@ pub struct Client {
 impl Client {
     /// A client that greets the server with its first datagram.
     pub fn new(protocol: Protocol, settings: ClientSettings) -> Self {
-        let link = LinkSettings { transport: settings.transport, rate_control: settings.rate_control, timeout: settings.timeout };
+        let link = LinkSettings {
+            transport: settings.transport,
+            rate_control: settings.rate_control,
+            timeout: settings.timeout,
+        };
         let role = match (settings.any_protocol, settings.spectator) {
             (true, _) => Role::Tool,
-            (_, true) => Role::Spectator { components: protocol.components().iter().map(ComponentInfo::hash).collect() },
-            _ => Role::Player { hash: protocol.0.hash },
+            (_, true) => Role::Spectator {
+                components: protocol
+                    .components()
+                    .iter()
+                    .map(ComponentInfo::hash)
+                    .collect(),
+            },
+            _ => Role::Player {
+                hash: protocol.0.hash,
+            },
         };
         let payload = Bytes(settings.payload.clone());
-        let hello = Hello { role, delivery: settings.delivery, budget: settings.budget, view: settings.view, payload };
+        let hello = Hello {
+            role,
+            delivery: settings.delivery,
+            budget: settings.budget,
+            view: settings.view,
+            payload,
+        };
         let mut client = Self {
             link: Link::new(Duration::ZERO, link, MAX_MESSAGE_BYTES),
             status: Status::Connecting,
             failure: None,
             connection: None,
-            pace: Pace { tick_rate: 30.0, paused: false },
+            pace: Pace {
+                tick_rate: 30.0,
+                paused: false,
+            },
             now: Duration::ZERO,
             started: false,
             inbox: Inbox::default(),
@@ -126,7 +147,10 @@ impl Client {
         if hello.payload.0.len() > MAX_APPROVAL_BYTES {
             client.fail(DisconnectReason::LimitExceeded(Limit::MessageSize));
         } else {
-            client.post(&ToServer::Hello { version: WIRE_VERSION, hello: Bytes(hello.encode()) });
+            client.post(&ToServer::Hello {
+                version: WIRE_VERSION,
+                hello: Bytes(hello.encode()),
+            });
         }
         client
     }
@@ -149,7 +173,11 @@ impl Client {
     /// Takes in a datagram that arrived at `now`. Bad ones are dropped and counted.
     pub fn handle_datagram(&mut self, now: Duration, bytes: &[u8]) {
         self.advance(now);
-        if let Some(snapshot) = self.link.handle(now, bytes).filter(|_| self.status != Status::Disconnected) {
+        if let Some(snapshot) = self
+            .link
+            .handle(now, bytes)
+            .filter(|_| self.status != Status::Disconnected)
+        {
             self.snapshots.queue(now, snapshot);
         }
     }
@@ -163,8 +191,20 @@ impl Client {
     }
 
     /// Like [`receive`](Self::receive), with the game state that handlers and hooks are given.
-    pub fn receive_with<G: Any>(&mut self, now: Duration, world: &mut World, game: &mut G) -> Vec<ClientEvent> {
-        self.run(now, Site { stage: Stage { world, game }, host: None }, false)
+    pub fn receive_with<G: Any>(
+        &mut self,
+        now: Duration,
+        world: &mut World,
+        game: &mut G,
+    ) -> Vec<ClientEvent> {
+        self.run(
+            now,
+            Site {
+                stage: Stage { world, game },
+                host: None,
+            },
+            false,
+        )
     }
 
     /// Like [`receive`](Self::receive), but stops as soon as the world is one of the server's
@@ -174,11 +214,28 @@ impl Client {
     }
 
     /// Like [`receive_tick`](Self::receive_tick), with game state.
-    pub fn receive_tick_with<G: Any>(&mut self, now: Duration, world: &mut World, game: &mut G) -> Vec<ClientEvent> {
-        self.run(now, Site { stage: Stage { world, game }, host: None }, true)
+    pub fn receive_tick_with<G: Any>(
+        &mut self,
+        now: Duration,
+        world: &mut World,
+        game: &mut G,
+    ) -> Vec<ClientEvent> {
+        self.run(
+            now,
+            Site {
+                stage: Stage { world, game },
+                host: None,
+            },
+            true,
+        )
     }
 
-    pub(crate) fn run(&mut self, now: Duration, mut site: Site<'_>, stop_at_tick: bool) -> Vec<ClientEvent> {
+    pub(crate) fn run(
+        &mut self,
+        now: Duration,
+        mut site: Site<'_>,
+        stop_at_tick: bool,
+    ) -> Vec<ClientEvent> {
         let _span = tracing::debug_span!("apply").entered();
         self.advance(now);
         if self.status == Status::Disconnected {
@@ -190,7 +247,9 @@ impl Client {
         let mut stopped = false;
         while self.failure.is_none() && !stopped {
             let connected = |client: &Self| client.status == Status::Connected;
-            if !(self.handle_next_message(&mut site) || connected(self) && self.apply_next_snapshot(&mut site)) {
+            if !(self.handle_next_message(&mut site)
+                || connected(self) && self.apply_next_snapshot(&mut site))
+            {
                 break;
             }
             stopped = self.reaches_whole_tick() && stop_at_tick;
@@ -206,14 +265,23 @@ impl Client {
     }
 
     fn end_if_over(&mut self, site: &mut Site<'_>) {
-        let silent = site.host.is_none() && self.now.saturating_sub(self.link.last_heard) >= self.settings.timeout;
+        let silent = site.host.is_none()
+            && self.now.saturating_sub(self.link.last_heard) >= self.settings.timeout;
         let timed_out = silent.then_some(match self.status {
             Status::Connecting => DisconnectReason::HandshakeTimedOut,
             _ => DisconnectReason::TimedOut,
         });
-        let Some(reason) = self.failure.take().or(self.link.ended.clone()).or(timed_out) else { return };
+        let Some(reason) = self
+            .failure
+            .take()
+            .or(self.link.ended.clone())
+            .or(timed_out)
+        else {
+            return;
+        };
         tracing::debug!(%reason, "disconnected");
-        self.link.close(self.now, reason.clone(), reason == DisconnectReason::Left);
+        self.link
+            .close(self.now, reason.clone(), reason == DisconnectReason::Left);
         self.despawn_where(site, |_| true);
         (self.status, self.ready, self.loading) = (Status::Disconnected, false, None);
         (self.inbox, self.snapshots, self.replicas) = Default::default();
@@ -257,12 +325,18 @@ impl Client {
     }
 
     fn listening(&self) -> Result<(), Error> {
-        (self.status == Status::Connected && self.failure.is_none()).then_some(()).ok_or(Error::NotListening)
+        (self.status == Status::Connected && self.failure.is_none())
+            .then_some(())
+            .ok_or(Error::NotListening)
     }
 
     fn playing(&self) -> Result<(), Error> {
         self.listening()?;
-        if self.settings.spectator { Err(Error::Spectator) } else { Ok(()) }
+        if self.settings.spectator {
+            Err(Error::Spectator)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -275,6 +349,9 @@ impl Net<'_> {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("status", &self.status).field("connection", &self.connection).finish_non_exhaustive()
+        f.debug_struct("Client")
+            .field("status", &self.status)
+            .field("connection", &self.connection)
+            .finish_non_exhaustive()
     }
 }

@@ -37,7 +37,11 @@ impl Client {
 
     /// Every replica, in no particular order. The entities of world-level values are left out.
     pub fn entities(&self) -> impl Iterator<Item = (NetId, Entity)> {
-        let replicas = self.replicas.by_id.iter().filter(|(id, _)| !self.globals.contains(id));
+        let replicas = self
+            .replicas
+            .by_id
+            .iter()
+            .filter(|(id, _)| !self.globals.contains(id));
         replicas.map(|(&id, replica)| (id, replica.entity))
     }
 
@@ -52,12 +56,17 @@ impl Client {
 
     /// The server's tick that the whole world equals, if it equals one now.
     pub fn whole_tick(&self) -> Option<u64> {
-        self.replicas.whole.filter(|whole| *whole == self.replicas.newest).map(|whole| whole.tick)
+        self.replicas
+            .whole
+            .filter(|whole| *whole == self.replicas.newest)
+            .map(|whole| whole.tick)
     }
 
     /// The newest tick of which any snapshot has come, and when the first did.
     pub fn newest_tick(&self) -> Option<(u64, Duration)> {
-        self.snapshots.newest.map(|(moment, arrived)| (moment.tick, arrived))
+        self.snapshots
+            .newest
+            .map(|(moment, arrived)| (moment.tick, arrived))
     }
 
     /// The ticks a second that the server has announced.
@@ -88,7 +97,12 @@ impl Client {
     /// The name of the prefab that a replica's entity was spawned from.
     pub fn prefab(&self, entity: Entity) -> Option<&str> {
         let index = self.source(entity)?.meta().prefab?;
-        self.protocol.0.description.prefabs.get(usize::from(index)).map(String::as_str)
+        self.protocol
+            .0
+            .description
+            .prefabs
+            .get(usize::from(index))
+            .map(String::as_str)
     }
 
     /// This connection's player.
@@ -98,7 +112,8 @@ impl Client {
 
     /// A value that the server set with [`Server::set_global`](crate::Server::set_global).
     pub fn global<'w, T: Component>(&self, world: &'w World) -> Option<hecs::Ref<'w, T>> {
-        self.globals().find_map(|entity| world.get::<&T>(entity).ok())
+        self.globals()
+            .find_map(|entity| world.get::<&T>(entity).ok())
     }
 
     /// The entities that hold world-level values.
@@ -108,32 +123,65 @@ impl Client {
 
     /// A replica's components as the server sent them, for tools that lack their Rust types.
     pub fn values(&self, entity: Entity) -> Result<Vec<(ComponentId, Value)>, DecodeError> {
-        let Some(Source { chunk, slot, .. }) = self.source(entity) else { return Ok(Vec::new()) };
-        let parts = chunk.storage.parts.iter().filter_map(|part| Some((part, part.kind.component()?)));
+        let Some(Source { chunk, slot, .. }) = self.source(entity) else {
+            return Ok(Vec::new());
+        };
+        let parts = chunk
+            .storage
+            .parts
+            .iter()
+            .filter_map(|part| Some((part, part.kind.component()?)));
         parts
             .map(|(part, index)| {
                 let state = part.state(&chunk.version, slot);
-                let lanes = &state.lanes[..state.lanes.len() - usize::from(part.kind == PartKind::Assigned(index))];
-                Ok((ComponentId(index as u16), self.protocol.components()[index].schema().value(lanes, &state.blobs)?))
+                let lanes = &state.lanes
+                    [..state.lanes.len() - usize::from(part.kind == PartKind::Assigned(index))];
+                Ok((
+                    ComponentId(index as u16),
+                    self.protocol.components()[index]
+                        .schema()
+                        .value(lanes, &state.blobs)?,
+                ))
             })
             .collect()
     }
 
     /// The link's round trip, loss and bytes.
     pub fn stats(&self) -> LinkStats {
-        LinkStats { loss: self.link.received.loss(), ..LinkStats::of(&self.link) }
+        LinkStats {
+            loss: self.link.received.loss(),
+            ..LinkStats::of(&self.link)
+        }
     }
 
     /// What each field of each component has cost.
     pub fn field_bits(&self) -> Vec<FieldBits> {
         let mut fields: Vec<FieldBits> = Vec::new();
-        for (index, (info, costs)) in self.protocol.components().iter().zip(&self.store.costs.fields).enumerate() {
+        for (index, (info, costs)) in self
+            .protocol
+            .components()
+            .iter()
+            .zip(&self.store.costs.fields)
+            .enumerate()
+        {
             let component = ComponentId(index as u16);
-            let names = info.schema().lanes().into_iter().map(|lane| lane.field).chain(info.schema().blob_fields());
+            let names = info
+                .schema()
+                .lanes()
+                .into_iter()
+                .map(|lane| lane.field)
+                .chain(info.schema().blob_fields());
             for (field, &bits) in names.zip(costs) {
-                match fields.last_mut().filter(|last| last.component == component && last.field == field) {
+                match fields
+                    .last_mut()
+                    .filter(|last| last.component == component && last.field == field)
+                {
                     Some(last) => last.bits += bits,
-                    None => fields.push(FieldBits { component, field, bits }),
+                    None => fields.push(FieldBits {
+                        component,
+                        field,
+                        bits,
+                    }),
                 }
             }
         }

@@ -61,7 +61,12 @@ pub(super) struct Applied {
 
 impl Default for Applied {
     fn default() -> Self {
-        Self { chunk: None, moment: Moment::default(), seated: 0, entities: [Entity::DANGLING; SLOTS] }
+        Self {
+            chunk: None,
+            moment: Moment::default(),
+            seated: 0,
+            entities: [Entity::DANGLING; SLOTS],
+        }
     }
 }
 
@@ -103,7 +108,11 @@ impl Replicas {
             &Seat::Block(block, slot) => {
                 let applied = self.blocks.get(&block)?;
                 let moment = applied.moment.max(self.whole.unwrap_or_default());
-                Some(Source { chunk: applied.chunk.clone()?, slot, moment })
+                Some(Source {
+                    chunk: applied.chunk.clone()?,
+                    slot,
+                    moment,
+                })
             }
         }
     }
@@ -150,7 +159,9 @@ impl Replicas {
         *field = frame.max(*field);
         self.note_order.push_back((id, frame));
         while let Some(&(id, frame)) = self.note_order.front() {
-            if self.note_order.len() <= MAX_NOTES && frame.saturating_add(NOTE_FRAMES) > self.newest.frame {
+            if self.note_order.len() <= MAX_NOTES
+                && frame.saturating_add(NOTE_FRAMES) > self.newest.frame
+            {
                 break;
             }
             self.note_order.pop_front();

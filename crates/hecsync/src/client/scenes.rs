@@ -12,17 +12,31 @@ pub(super) enum Loading {
 }
 
 impl Client {
-    pub(super) fn begin_scene(&mut self, site: &mut Site<'_>, counter: u32, operation: SceneOperation) {
+    pub(super) fn begin_scene(
+        &mut self,
+        site: &mut Site<'_>,
+        counter: u32,
+        operation: SceneOperation,
+    ) {
         self.scene_counter = counter;
         let (loading, change) = match operation {
             SceneOperation::Nothing => return self.enter(Loading::Normal),
             SceneOperation::Load(name) => (Loading::Additive, SceneChange::Load(name)),
             SceneOperation::Unload(name) => (Loading::Additive, SceneChange::Unload(name)),
-            SceneOperation::Change { frame, main, additive } => {
+            SceneOperation::Change {
+                frame,
+                main,
+                additive,
+            } => {
                 (self.ready, self.replicas.scene_frame) = (false, frame);
                 self.replicas.newest.frame = self.replicas.newest.frame.max(frame);
-                self.despawn_where(site, |source| source.moment.frame < frame && !source.meta().persistent);
-                (Loading::Normal, SceneChange::Normal(main.into_iter().chain(additive).collect()))
+                self.despawn_where(site, |source| {
+                    source.moment.frame < frame && !source.meta().persistent
+                });
+                (
+                    Loading::Normal,
+                    SceneChange::Normal(main.into_iter().chain(additive).collect()),
+                )
             }
         };
         if site.host.is_some() {
@@ -49,7 +63,10 @@ impl Client {
     }
 
     fn enter(&mut self, loaded: Loading) {
-        let auto_player = self.settings.auto_player.unwrap_or(self.protocol.0.player_prefab.is_some());
+        let auto_player = self
+            .settings
+            .auto_player
+            .unwrap_or(self.protocol.0.player_prefab.is_some());
         // Both calls fail exactly where they are not due.
         if self.settings.auto_ready {
             let _ = self.ready();
@@ -69,7 +86,9 @@ impl Client {
             return Err(Error::Loading);
         }
         self.ready = true;
-        self.post(&ToServer::Ready { scene: self.scene_counter });
+        self.post(&ToServer::Ready {
+            scene: self.scene_counter,
+        });
         Ok(())
     }
 
@@ -86,7 +105,9 @@ impl Client {
         } else if self.player.is_some() {
             return Err(Error::HasPlayer);
         }
-        self.post(&ToServer::AddPlayer { scene: self.scene_counter });
+        self.post(&ToServer::AddPlayer {
+            scene: self.scene_counter,
+        });
         Ok(())
     }
 }

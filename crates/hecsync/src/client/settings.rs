@@ -17,13 +17,14 @@ use crate::wire::{MIN_BUDGET, View};
 #[must_use]
 pub struct ClientSettings {
     pub(super) delivery: Delivery,
-    pub(super) budget: Option<u32>,
+    pub(crate) budget: Option<u32>,
     pub(super) view: Option<View>,
     pub(super) payload: Vec<u8>,
     pub(super) spectator: bool,
-    pub(super) any_protocol: bool,
+    pub(crate) any_protocol: bool,
     pub(super) auto_ready: bool,
     pub(super) auto_player: Option<bool>,
+    pub(super) rate_control: bool,
     pub(crate) timeout: Duration,
     pub(super) max_snapshot_bytes: usize,
     pub(crate) transport: TransportTraits,
@@ -40,6 +41,7 @@ impl Default for ClientSettings {
             any_protocol: false,
             auto_ready: true,
             auto_player: None,
+            rate_control: true,
             timeout: Duration::from_secs(10),
             max_snapshot_bytes: 1 << 30,
             transport: TransportTraits::default(),
@@ -60,7 +62,10 @@ impl ClientSettings {
     ///
     /// If it is under 1,600, which one full datagram needs.
     pub fn budget(mut self, bytes_per_second: u32) -> Self {
-        assert!(bytes_per_second >= MIN_BUDGET, "a budget must be {MIN_BUDGET} bytes a second or more");
+        assert!(
+            bytes_per_second >= MIN_BUDGET,
+            "a budget must be {MIN_BUDGET} bytes a second or more"
+        );
         self.budget = Some(bytes_per_second);
         self
     }
@@ -102,6 +107,12 @@ impl ClientSettings {
     /// if the protocol has a player prefab.
     pub fn auto_player(mut self, enabled: bool) -> Self {
         self.auto_player = Some(enabled);
+        self
+    }
+
+    /// Whether its own send rate follows the link's delay and loss: true by default.
+    pub fn rate_control(mut self, enabled: bool) -> Self {
+        self.rate_control = enabled;
         self
     }
 

@@ -47,16 +47,28 @@ impl Snapshots {
     }
 
     fn moment(&self, stamp: &Stamp) -> Option<Moment> {
-        let known = || self.offsets.iter().rev().find(|(frame, _)| *frame <= stamp.frame).map(|&(_, offset)| offset);
-        Some(Moment { frame: stamp.frame, tick: stamp.frame.wrapping_add(stamp.tick_offset.or_else(known)?) })
+        let known = || {
+            self.offsets
+                .iter()
+                .rev()
+                .find(|(frame, _)| *frame <= stamp.frame)
+                .map(|&(_, offset)| offset)
+        };
+        Some(Moment {
+            frame: stamp.frame,
+            tick: stamp.frame.wrapping_add(stamp.tick_offset.or_else(known)?),
+        })
     }
 
     fn remember(&mut self, stamp: &Stamp, moment: Moment, arrived: Duration) {
         if let Some(offset) = stamp.tick_offset
-            && let Err(index) = self.offsets.binary_search_by_key(&stamp.frame, |&(frame, _)| frame)
+            && let Err(index) = self
+                .offsets
+                .binary_search_by_key(&stamp.frame, |&(frame, _)| frame)
         {
             self.offsets.insert(index, (stamp.frame, offset));
-            self.offsets.drain(..self.offsets.len().saturating_sub(MAX_OFFSETS));
+            self.offsets
+                .drain(..self.offsets.len().saturating_sub(MAX_OFFSETS));
         }
         if self.newest.is_none_or(|(newest, _)| newest < moment) {
             self.newest = Some((moment, arrived));
@@ -89,13 +101,20 @@ impl Client {
         };
         match result {
             Ok(()) => {}
-            Err(Unreadable::TooLarge) => self.fail(DisconnectReason::LimitExceeded(Limit::SnapshotMemory)),
+            Err(Unreadable::TooLarge) => {
+                self.fail(DisconnectReason::LimitExceeded(Limit::SnapshotMemory))
+            }
             Err(_) => self.link.counters.datagrams_dropped += 1,
         }
         true
     }
 
-    fn apply_datagram(&mut self, site: &mut Site<'_>, arrived: Duration, bytes: &[u8]) -> Result<(), Unreadable> {
+    fn apply_datagram(
+        &mut self,
+        site: &mut Site<'_>,
+        arrived: Duration,
+        bytes: &[u8],
+    ) -> Result<(), Unreadable> {
         let mut input = BitReader::new(bytes);
         let near_frame = self.snapshots.newest.map_or(0, |(moment, _)| moment.frame);
         let header = Header::read(&mut input, self.link.received.end(), near_frame);
@@ -105,20 +124,50 @@ impl Client {
         if !self.link.received.is_new(header.sequence) || header.stamp.frame < self.replicas.floor {
             return Ok(());
         }
-        let (moment, fence) = self.apply_chunks(site, (&mut input, bytes), &header.stamp, arrived, Route::Datagram)?;
+        let (moment, fence) = self.apply_chunks(
+            site,
+            (&mut input, bytes),
+            &header.stamp,
+            arrived,
+            Route::Datagram,
+        )?;
         self.link.received.insert(arrived, header.sequence);
-        if header.completes > 0 && self.snapshots.claim.is_none_or(|claim| claim.moment < moment) {
-            self.snapshots.claim = Some(Claim { moment, fence, run: Some((header.sequence, header.completes)) });
+        if header.completes > 0
+            && self
+                .snapshots
+                .claim
+                .is_none_or(|claim| claim.moment < moment)
+        {
+            self.snapshots.claim = Some(Claim {
+                moment,
+                fence,
+                run: Some((header.sequence, header.completes)),
+            });
         }
         Ok(())
     }
 
-    pub(super) fn apply_reliable(&mut self, site: &mut Site<'_>, bytes: &[u8], route: Route) -> Result<(), Unreadable> {
+    pub(super) fn apply_reliable(
+        &mut self,
+        site: &mut Site<'_>,
+        bytes: &[u8],
+        route: Route,
+    ) -> Result<(), Unreadable> {
         let mut input = BitReader::new(bytes);
         let stamp = Stamp::read(&mut input);
-        let (moment, fence) = self.apply_chunks(site, (&mut input, bytes), &stamp, self.link.last_heard, route)?;
+        let (moment, fence) = self.apply_chunks(
+            site,
+            (&mut input, bytes),
+            &stamp,
+            self.link.last_heard,
+            route,
+        )?;
         if route == Route::WholeFrame {
-            self.snapshots.claim = Some(Claim { moment, fence, run: None });
+            self.snapshots.claim = Some(Claim {
+                moment,
+                fence,
+                run: None,
+            });
         }
         Ok(())
     }
@@ -132,17 +181,25 @@ impl Client {
         arrived: Duration,
         route: Route,
     ) -> Result<(Moment, u64), Unreadable> {
-        let end = end_of_chunks(bytes).filter(|_| !input.failed()).ok_or(Unreadable::Malformed)?;
+        let end = end_of_chunks(bytes)
+            .filter(|_| !input.failed())
+            .ok_or(Unreadable::Malformed)?;
         let moment = self.snapshots.moment(stamp).ok_or(Unreadable::NoBaseline)?;
         let mut staged = std::mem::take(&mut self.snapshots.staged);
-        self.store.decode(input, end, stamp.frame, &self.protocol.0.wire, &mut staged)?;
+        self.store
+            .decode(input, end, stamp.frame, &self.protocol.0.wire, &mut staged)?;
         self.snapshots.remember(stamp, moment, arrived);
         // The server leaves a fence out once its messages have arrived, handled or not.
-        let arrived_mark = if route == Route::WholeFrame { 0 } else { self.inbox.received_mark };
+        let arrived_mark = if route == Route::WholeFrame {
+            0
+        } else {
+            self.inbox.received_mark
+        };
         let fence = stamp.fence.unwrap_or(0).max(arrived_mark);
         for staged in staged.drain(..) {
             self.apply_chunk(site, staged.block, staged.chunk.as_ref(), moment, fence);
-            self.store.keep(stamp.frame, &staged, route == Route::WholeFrame);
+            self.store
+                .keep(stamp.frame, &staged, route == Route::WholeFrame);
         }
         self.snapshots.staged = staged;
         self.run_hooks(site);
@@ -151,16 +208,36 @@ impl Client {
     }
 
     /// Applies the state of one entity that came by itself.
-    pub(super) fn apply_alone(&mut self, site: &mut Site<'_>, bytes: &[u8]) -> Result<(), Unreadable> {
+    pub(super) fn apply_alone(
+        &mut self,
+        site: &mut Site<'_>,
+        bytes: &[u8],
+    ) -> Result<(), Unreadable> {
         let (mut input, mut staged) = (BitReader::new(bytes), Vec::new());
         let stamp = Stamp::read(&mut input);
-        let end = end_of_chunks(bytes).filter(|_| !input.failed()).ok_or(Unreadable::Malformed)?;
+        let end = end_of_chunks(bytes)
+            .filter(|_| !input.failed())
+            .ok_or(Unreadable::Malformed)?;
         let moment = self.snapshots.moment(&stamp).ok_or(Unreadable::Malformed)?;
-        self.store.decode(&mut input, end, stamp.frame, &self.protocol.0.wire, &mut staged)?;
+        self.store.decode(
+            &mut input,
+            end,
+            stamp.frame,
+            &self.protocol.0.wire,
+            &mut staged,
+        )?;
         self.replicas.newest = self.replicas.newest.max(moment);
         for chunk in staged.into_iter().filter_map(|staged| staged.chunk) {
             for slot in ones(chunk.mask) {
-                self.admit(site, Source { chunk: chunk.clone(), slot, moment }, None);
+                self.admit(
+                    site,
+                    Source {
+                        chunk: chunk.clone(),
+                        slot,
+                        moment,
+                    },
+                    None,
+                );
             }
         }
         self.run_hooks(site);
@@ -171,10 +248,17 @@ impl Client {
     pub(super) fn reaches_whole_tick(&mut self) -> bool {
         let (received, handled) = (&self.link.received, self.inbox.handled_mark);
         let holds = |claim: &mut Claim| {
-            claim.fence <= handled && claim.run.is_none_or(|(last, count)| received.has_run(last, count))
+            claim.fence <= handled
+                && claim
+                    .run
+                    .is_none_or(|(last, count)| received.has_run(last, count))
         };
         let settled = self.replicas.absences.is_empty();
-        let Some(Claim { moment, .. }) = self.snapshots.claim.take_if(|claim| settled && holds(claim)) else {
+        let Some(Claim { moment, .. }) = self
+            .snapshots
+            .claim
+            .take_if(|claim| settled && holds(claim))
+        else {
             return false;
         };
         self.replicas.whole = self.replicas.whole.max(Some(moment));

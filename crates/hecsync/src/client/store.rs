@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::bits::BitReader;
 use crate::snapshot::{
-    Addressing, BitCosts, Decoded, MAX_UNACKNOWLEDGED_CHUNKS, WireComponent, decode_chunk, empty_chunk_follows,
+    Addressing, BitCosts, Decoded, MAX_UNACKNOWLEDGED_CHUNKS, WireComponent, decode_chunk,
+    empty_chunk_follows,
 };
 
 /// Chunks kept from before the newest baseline, so that a reordered datagram still decodes.
@@ -51,7 +52,17 @@ pub(super) struct Store {
 
 impl Store {
     pub fn new(components: &[WireComponent], max_bytes: usize) -> Self {
-        Self { blocks: FxHashMap::default(), pool: VecDeque::new(), bytes: 0, max_bytes, costs: BitCosts::new(components) }
+        Self {
+            blocks: FxHashMap::default(),
+            pool: VecDeque::new(),
+            bytes: 0,
+            max_bytes,
+            costs: BitCosts::new(components),
+        }
+    }
+
+    pub fn clear(&mut self) {
+        (self.blocks, self.pool, self.bytes) = Default::default();
     }
 
     /// Decodes the chunks up to bit `end` into `staged`. Nothing is stored.
@@ -67,17 +78,43 @@ impl Store {
         staged.clear();
         while input.position() < end {
             let (block, age) = addressing.read(input);
-            let base_frame = if age == 0 { 0 } else { frame.checked_sub(age).ok_or(Unreadable::Malformed)? };
-            let mut next = Staged { block, base_frame, chunk: None, bytes: 0 };
+            let base_frame = if age == 0 {
+                0
+            } else {
+                frame.checked_sub(age).ok_or(Unreadable::Malformed)?
+            };
+            let mut next = Staged {
+                block,
+                base_frame,
+                chunk: None,
+                bytes: 0,
+            };
             if age != 0 || !empty_chunk_follows(input) {
-                let history = self.blocks.get(&block).into_iter().flat_map(|history| &history.chunks);
-                let base = history.rev().map(|(chunk, _)| &**chunk).find(|chunk| chunk.version.frame == base_frame);
+                let history = self
+                    .blocks
+                    .get(&block)
+                    .into_iter()
+                    .flat_map(|history| &history.chunks);
+                let base = history
+                    .rev()
+                    .map(|(chunk, _)| &**chunk)
+                    .find(|chunk| chunk.version.frame == base_frame);
                 if age != 0 && base.is_none() {
                     return Err(Unreadable::NoBaseline);
                 }
-                let unused = self.pool.pop_back().filter(|chunk| Arc::strong_count(chunk) == 1);
+                let unused = self
+                    .pool
+                    .pop_back()
+                    .filter(|chunk| Arc::strong_count(chunk) == 1);
                 let mut chunk = unused.unwrap_or_default();
-                decode_chunk(input, frame, base, components, &mut self.costs, Arc::make_mut(&mut chunk));
+                decode_chunk(
+                    input,
+                    frame,
+                    base,
+                    components,
+                    &mut self.costs,
+                    Arc::make_mut(&mut chunk),
+                );
                 (next.bytes, next.chunk) = (chunk.heap_bytes(), Some(chunk));
             }
             bytes += next.bytes + BYTES_PER_BLOCK;
@@ -88,7 +125,11 @@ impl Store {
             }
             staged.push(next);
         }
-        if input.position() == end { Ok(()) } else { Err(Unreadable::Malformed) }
+        if input.position() == end {
+            Ok(())
+        } else {
+            Err(Unreadable::Malformed)
+        }
     }
 
     /// Keeps a chunk of `frame`, and retires what the server can no longer refer to.
@@ -97,10 +138,16 @@ impl Store {
             self.bytes += BYTES_PER_BLOCK;
             History::default()
         });
-        let before = |history: &History, frame| history.chunks.partition_point(|(c, _)| c.version.frame < frame);
+        let before = |history: &History, frame| {
+            history
+                .chunks
+                .partition_point(|(c, _)| c.version.frame < frame)
+        };
         let mut retired = before(history, frame);
         if let Some(chunk) = &staged.chunk {
-            history.chunks.insert(retired, (chunk.clone(), staged.bytes));
+            history
+                .chunks
+                .insert(retired, (chunk.clone(), staged.bytes));
             self.bytes += staged.bytes;
             history.base_frame = history.base_frame.max(staged.base_frame);
             if !in_order {
@@ -110,7 +157,9 @@ impl Store {
         for _ in 0..retired.max(history.chunks.len().saturating_sub(MAX_HISTORY)) {
             // When acknowledgements are lost the baseline grows old, and must outlast newer chunks.
             let is_base = history.chunks[0].0.version.frame == history.base_frame && retired == 0;
-            let Some((chunk, bytes)) = history.chunks.remove(is_base.into()) else { break };
+            let Some((chunk, bytes)) = history.chunks.remove(is_base.into()) else {
+                break;
+            };
             (self.bytes, retired) = (self.bytes - bytes, retired.saturating_sub(1));
             if self.pool.len() < MAX_POOLED && chunk.version.blobs.is_empty() {
                 self.pool.push_back(chunk);

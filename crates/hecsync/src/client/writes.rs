@@ -53,8 +53,15 @@ impl Client {
         let (index, bytes) = self.protocol.0.pack_message(message)?;
         check_size(bytes.len(), reliable)?;
         self.check_backlog(bytes.len())?;
-        let message = ToServer::User { index, bytes: Bytes(bytes) };
-        if reliable { self.post(&message) } else { self.link.send_unreliable(&message.encode()) }
+        let message = ToServer::User {
+            index,
+            bytes: Bytes(bytes),
+        };
+        if reliable {
+            self.post(&message)
+        } else {
+            self.link.send_unreliable(&message.encode())
+        }
         Ok(())
     }
 
@@ -97,7 +104,10 @@ impl Client {
     /// Flushes if an RPC waits, or if writes have not gone for a tick.
     pub(super) fn flush_if_due(&mut self, world: &World) {
         let period = Duration::try_from_secs_f64(0.9 / self.pace.tick_rate).unwrap_or_default();
-        let rested = self.outbox.last_writes.is_none_or(|last| self.now.saturating_sub(last) >= period);
+        let rested = self
+            .outbox
+            .last_writes
+            .is_none_or(|last| self.now.saturating_sub(last) >= period);
         if !self.outbox.messages.is_empty() || rested && self.link.backlog() < WRITE_BACKLOG_BYTES {
             self.flush(self.now, world);
         }
@@ -106,7 +116,11 @@ impl Client {
     pub(super) fn send_held(&mut self) {
         self.outbox.bytes = 0;
         for (bytes, reliable) in self.outbox.messages.drain(..) {
-            if reliable { _ = self.link.send(Channel::Control, &bytes) } else { self.link.send_unreliable(&bytes) }
+            if reliable {
+                _ = self.link.send(Channel::Control, &bytes)
+            } else {
+                self.link.send_unreliable(&bytes)
+            }
         }
     }
 
@@ -116,15 +130,37 @@ impl Client {
         }
         for (&(id, component), own) in &mut self.owned {
             let entity = self.replicas.by_id.get(&id).map(|replica| replica.entity);
-            let Some(entity) = entity.filter(|&entity| Replicated::id_of(world, entity) == Some(id)) else { continue };
-            let Some(behaviour) = self.protocol.0.behaviours.get(component) else { continue };
-            let Some(new) = behaviour.column.state(world, entity).filter(|state| *state != own.value) else { continue };
-            let write = ToServer::Write { id, component: component as u32, assignment: own.assignment, state: new.clone() };
+            let Some(entity) =
+                entity.filter(|&entity| Replicated::id_of(world, entity) == Some(id))
+            else {
+                continue;
+            };
+            let Some(behaviour) = self.protocol.0.behaviours.get(component) else {
+                continue;
+            };
+            let Some(new) = behaviour
+                .column
+                .state(world, entity)
+                .filter(|state| *state != own.value)
+            else {
+                continue;
+            };
+            let write = ToServer::Write {
+                id,
+                component: component as u32,
+                assignment: own.assignment,
+                state: new.clone(),
+            };
             self.link.send(Channel::Control, &write.encode());
             self.outbox.last_writes = Some(self.now);
             let old = std::mem::replace(&mut own.value, new.clone());
             if behaviour.has_hook() {
-                self.changes.push(Change { entity, component, old, new });
+                self.changes.push(Change {
+                    entity,
+                    component,
+                    old,
+                    new,
+                });
             }
         }
     }
@@ -139,15 +175,26 @@ impl Endpoint for Client {
         } else if !self.ready {
             return Err(Error::NotReady);
         }
-        let id = self.id(call.entity).ok_or(Error::NotReplicated(call.entity))?;
-        let hosts_it = self.connection == Some(ConnectionId::HOST) && self.owner(call.entity).is_none();
+        let id = self
+            .id(call.entity)
+            .ok_or(Error::NotReplicated(call.entity))?;
+        let hosts_it =
+            self.connection == Some(ConnectionId::HOST) && self.owner(call.entity).is_none();
         if info.needs_owner && !self.owns(call.entity) && !hosts_it {
             return Err(Error::NotOwner(info.name().into()));
         }
         let reliable = info.reliable;
         call.check_size(reliable)?;
         self.check_backlog(call.arguments.len())?;
-        self.hold(&ToServer::Rpc { id, rpc: RpcId(call.rpc), target: call.target, arguments: Bytes(call.arguments) }, reliable);
+        self.hold(
+            &ToServer::Rpc {
+                id,
+                rpc: RpcId(call.rpc),
+                target: call.target,
+                arguments: Bytes(call.arguments),
+            },
+            reliable,
+        );
         Ok(())
     }
 }

@@ -55,7 +55,10 @@ impl Interest {
         range: f64,
         position: impl Fn(&T) -> [N; 2] + Send + Sync + 'static,
     ) -> Self {
-        Self { range: Some(range), ..self.located(range, position) }
+        Self {
+            range: Some(range),
+            ..self.located(range, position)
+        }
     }
 
     /// An entity with a `T` is seen from strictly nearer than `range`, in space.
@@ -68,7 +71,10 @@ impl Interest {
         range: f64,
         position: impl Fn(&T) -> [N; 3] + Send + Sync + 'static,
     ) -> Self {
-        Self { range: Some(range), ..self.located(range, position) }
+        Self {
+            range: Some(range),
+            ..self.located(range, position)
+        }
     }
 
     /// An entity with a `T` is seen from its own square of side `cell` and the eight around it.
@@ -82,7 +88,10 @@ impl Interest {
         cell: f64,
         position: impl Fn(&T) -> [N; 2] + Send + Sync + 'static,
     ) -> Self {
-        Self { cell: Some(cell), ..self.located(cell, position) }
+        Self {
+            cell: Some(cell),
+            ..self.located(cell, position)
+        }
     }
 
     fn located<T: Component, N: Into<f64>, const AXES: usize>(
@@ -90,7 +99,10 @@ impl Interest {
         reach: f64,
         position: impl Fn(&T) -> [N; AXES] + Send + Sync + 'static,
     ) -> Self {
-        assert!(reach > 0.0, "a range or cell size must be positive, not {reach}");
+        assert!(
+            reach > 0.0,
+            "a range or cell size must be positive, not {reach}"
+        );
         self.locator = Some(Locator::new(AXES, reach, move |value| {
             let mut point = [0.0; 3];
             point[..AXES].copy_from_slice(&position(value).map(Into::into));
@@ -140,7 +152,10 @@ impl Interest {
 
 impl fmt::Debug for Interest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Interest").field("range", &self.range).field("cell", &self.cell).finish_non_exhaustive()
+        f.debug_struct("Interest")
+            .field("range", &self.range)
+            .field("cell", &self.cell)
+            .finish_non_exhaustive()
     }
 }
 
@@ -198,17 +213,26 @@ impl Viewpoint {
     /// Follows an entity, which need not be replicated. Its [`Scope`](crate::Scope) and scene
     /// become the observer's.
     pub fn entity(entity: Entity) -> Self {
-        Self { origin: Origin::Entity(entity), range: None }
+        Self {
+            origin: Origin::Entity(entity),
+            range: None,
+        }
     }
 
     /// A fixed point. Policies in the plane ignore the third coordinate.
     pub fn at(point: [f64; 3]) -> Self {
-        Self { origin: Origin::Point(point), range: None }
+        Self {
+            origin: Origin::Point(point),
+            range: None,
+        }
     }
 
     /// Lifts the limits of distance and grid. The other policies still hold.
     pub fn everywhere() -> Self {
-        Self { origin: Origin::Everywhere, range: None }
+        Self {
+            origin: Origin::Everywhere,
+            range: None,
+        }
     }
 
     /// Sets how far it sees, in place of the distance policy's range.

@@ -12,8 +12,15 @@ const ANSWER_COPIES: u32 = 3;
 #[derive(Debug)]
 pub(super) enum Phase {
     Open,
-    Flushing { reason: DisconnectReason, deadline: Duration },
-    Farewell { reason: DisconnectReason, next: Duration, left: u32 },
+    Flushing {
+        reason: DisconnectReason,
+        deadline: Duration,
+    },
+    Farewell {
+        reason: DisconnectReason,
+        next: Duration,
+        left: u32,
+    },
     Answering,
     Closed,
 }
@@ -30,7 +37,11 @@ impl Phase {
     }
 
     pub fn peer_closed(&mut self) {
-        *self = if self.is_sending() { Self::Answering } else { Self::Closed };
+        *self = if self.is_sending() {
+            Self::Answering
+        } else {
+            Self::Closed
+        };
     }
 
     /// The closing datagram that is due, and how many copies of it.
@@ -38,7 +49,11 @@ impl Phase {
         if let Self::Flushing { reason, deadline } = self
             && (flushed || now >= *deadline)
         {
-            *self = Self::Farewell { reason: reason.clone(), next: now, left: FAREWELLS };
+            *self = Self::Farewell {
+                reason: reason.clone(),
+                next: now,
+                left: FAREWELLS,
+            };
         }
         match self {
             Self::Farewell { reason, next, left } if now >= *next => {

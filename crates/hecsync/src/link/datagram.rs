@@ -51,11 +51,19 @@ impl<'a> Data<'a> {
             ACK => {
                 let end = read_varint(&mut rest)?;
                 let delay = Duration::from_millis(read_varint(&mut rest)?);
-                data.ack = Some(Ack { end, delay, runs: rest });
+                data.ack = Some(Ack {
+                    end,
+                    delay,
+                    runs: rest,
+                });
             }
             CONTROL | BULK => {
                 data.sequence = Some(read_varint(&mut rest)?);
-                let channel = if kind == BULK { Channel::Bulk } else { Channel::Control };
+                let channel = if kind == BULK {
+                    Channel::Bulk
+                } else {
+                    Channel::Control
+                };
                 data.segment = Some((channel, read_varint(&mut rest)?, rest));
             }
             MESSAGES => {
@@ -67,7 +75,10 @@ impl<'a> Data<'a> {
             }
             CLOSE => {
                 let (&code, text) = rest.split_first()?;
-                data.close = Some(DisconnectReason::from_wire(code, str::from_utf8(text).ok()?)?);
+                data.close = Some(DisconnectReason::from_wire(
+                    code,
+                    str::from_utf8(text).ok()?,
+                )?);
             }
             _ => return None,
         }
@@ -89,7 +100,11 @@ pub(super) fn write_segment(
     number: u64,
     bytes: &[u8],
 ) {
-    out.push(if channel == Channel::Bulk { BULK } else { CONTROL });
+    out.push(if channel == Channel::Bulk {
+        BULK
+    } else {
+        CONTROL
+    });
     write_varint(out, sequence);
     write_varint(out, number);
     out.extend_from_slice(bytes);

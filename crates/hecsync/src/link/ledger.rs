@@ -78,7 +78,8 @@ impl Ledger {
     }
 
     pub fn round_trip(&self) -> Duration {
-        self.estimate.map_or(FIRST_ROUND_TRIP, |(smoothed, _)| smoothed)
+        self.estimate
+            .map_or(FIRST_ROUND_TRIP, |(smoothed, _)| smoothed)
     }
 
     pub fn loss(&self) -> f32 {
@@ -87,10 +88,16 @@ impl Ledger {
 
     pub fn record(&mut self, now: Duration, size: usize, content: Content, patient: bool) {
         if patient {
-            self.patient.push_back((now + PATIENT_TIMEOUT, self.next_sequence(), content));
+            self.patient
+                .push_back((now + PATIENT_TIMEOUT, self.next_sequence(), content));
         }
         self.bytes_in_flight += size;
-        self.sent.push_back(Sent { at: now, size: size as u32, content, fate: Fate::InFlight });
+        self.sent.push_back(Sent {
+            at: now,
+            size: size as u32,
+            content,
+            fate: Fate::InFlight,
+        });
     }
 
     /// Calls `settle` for each newly acknowledged datagram, saying whether it was still in
@@ -146,9 +153,10 @@ impl Ledger {
         let sample = sample.min(MAX_LOSS_TIMEOUT);
         self.estimate = Some(match self.estimate {
             None => (sample, sample / 4),
-            Some((smoothed, deviation)) => {
-                ((smoothed * 7 + sample) / 8, (deviation * 3 + smoothed.abs_diff(sample)) / 4)
-            }
+            Some((smoothed, deviation)) => (
+                (smoothed * 7 + sample) / 8,
+                (deviation * 3 + smoothed.abs_diff(sample)) / 4,
+            ),
         });
     }
 
@@ -165,14 +173,20 @@ impl Ledger {
                 self.loss += (1.0 - self.loss) / 64.0;
                 pacer.observe_loss(sent.size as usize);
                 let sequence = self.first + self.settled as u64;
-                if self.patient.binary_search_by_key(&sequence, |entry| entry.1).is_err() {
+                if self
+                    .patient
+                    .binary_search_by_key(&sequence, |entry| entry.1)
+                    .is_err()
+                {
                     lose(sequence, sent.content);
                 }
             }
             self.settled += 1;
         }
         while let Some(&(deadline, sequence, content)) = self.patient.front() {
-            let sent = sequence.checked_sub(self.first).map(|index| &self.sent[index as usize]);
+            let sent = sequence
+                .checked_sub(self.first)
+                .map(|index| &self.sent[index as usize]);
             if sent.is_none_or(|sent| sent.fate != Fate::Acknowledged) {
                 if now < deadline {
                     break;

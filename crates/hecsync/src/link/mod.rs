@@ -204,12 +204,15 @@ impl Link {
             };
             if !self.ledger.acknowledge(now, &ack, &mut self.pacer, settle) {
                 let what = "it acknowledged a datagram that was never sent";
-                self.ended.get_or_insert(DisconnectReason::Malformed(what.into()));
+                self.ended
+                    .get_or_insert(DisconnectReason::Malformed(what.into()));
                 return;
             }
             self.last_ack = self.last_ack.max(now);
         }
-        let Some(sequence) = data.sequence else { return };
+        let Some(sequence) = data.sequence else {
+            return;
+        };
         let full = self.inbox.len() + self.held.0 >= MAX_INBOX_MESSAGES
             || self.inbox_bytes + self.held.1 >= MAX_INBOX_BYTES;
         let pushed_back = match data.segment {
@@ -239,7 +242,8 @@ impl Link {
                 Ok(Some(message)) => self.deliver(message, true),
                 Ok(None) => return,
                 Err(stream::TooLarge) => {
-                    self.ended.get_or_insert(DisconnectReason::LimitExceeded(Limit::MessageSize));
+                    self.ended
+                        .get_or_insert(DisconnectReason::LimitExceeded(Limit::MessageSize));
                     return;
                 }
             }
@@ -254,11 +258,12 @@ impl Link {
     /// Declares lost what has waited too long for its acknowledgement.
     pub fn expire(&mut self, now: Duration) {
         let (sending, outcomes) = (&mut self.sending, &mut self.outcomes);
-        self.ledger.expire(now, &mut self.pacer, |sequence, content| match content {
-            Content::Snapshot => outcomes.push((sequence, false)),
-            Content::Segment(channel, number) => sending[channel as usize].lose(number),
-            Content::Messages => {}
-        });
+        self.ledger
+            .expire(now, &mut self.pacer, |sequence, content| match content {
+                Content::Snapshot => outcomes.push((sequence, false)),
+                Content::Segment(channel, number) => sending[channel as usize].lose(number),
+                Content::Messages => {}
+            });
         self.pacer.advance(now, self.ledger.round_trip());
     }
 
@@ -268,7 +273,8 @@ impl Link {
             return 0;
         }
         let room = self.pacer.room(self.ledger.bytes_in_flight());
-        room.saturating_sub(self.outbox.overhead()).min(MAX_DATAGRAM)
+        room.saturating_sub(self.outbox.overhead())
+            .min(MAX_DATAGRAM)
     }
 
     /// Says whether snapshots were left waiting, so that the streams leave them a share.
@@ -337,9 +343,14 @@ impl Link {
         });
         self.scratch = bytes;
         let patient = !again && self.settings.transport.resends();
-        self.ledger.record(now, size, Content::Segment(channel, number), patient);
+        self.ledger
+            .record(now, size, Content::Segment(channel, number), patient);
         if let Some(reserve) = &mut self.reserve {
-            *reserve += if channel == Channel::Bulk { size } else { size / 3 };
+            *reserve += if channel == Channel::Bulk {
+                size
+            } else {
+                size / 3
+            };
         }
         true
     }
@@ -367,11 +378,16 @@ impl Link {
 
     fn send_ack(&mut self, now: Duration) {
         let quiet = now.saturating_sub(self.last_sent) >= KEEP_ALIVE;
-        let Some(ack) = self.received.ack(now, quiet) else { return };
+        let Some(ack) = self.received.ack(now, quiet) else {
+            return;
+        };
         let mut bytes = std::mem::take(&mut self.scratch);
         bytes.clear();
         datagram::write_ack(&mut bytes, ack);
-        if self.pacer.within_budget(bytes.len() + self.outbox.overhead()) {
+        if self
+            .pacer
+            .within_budget(bytes.len() + self.outbox.overhead())
+        {
             self.received.ack_sent(now);
             self.emit(now, false, |out| out.extend_from_slice(&bytes));
         }
@@ -388,7 +404,8 @@ impl Link {
         let delivered = self.sending[Channel::Control as usize].backlog() == 0;
         if let Some((reason, copies)) = self.phase.farewell(now, delivered) {
             for _ in 0..copies {
-                self.outbox.push(false, |out| datagram::write_close(out, &reason));
+                self.outbox
+                    .push(false, |out| datagram::write_close(out, &reason));
             }
         }
         self.outbox.drain(send);
@@ -396,7 +413,11 @@ impl Link {
 
     /// Ends the connection: after the queued reliable messages if `flush`, else at once.
     pub fn close(&mut self, now: Duration, reason: DisconnectReason, flush: bool) {
-        let linger = if flush { self.settings.timeout } else { Duration::ZERO };
+        let linger = if flush {
+            self.settings.timeout
+        } else {
+            Duration::ZERO
+        };
         self.phase.close(reason, now + linger);
         self.reserve = None;
         if !flush {

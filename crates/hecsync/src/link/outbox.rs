@@ -75,12 +75,20 @@ fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
 
 impl Outbox {
     pub fn new(transport: TransportTraits) -> Self {
-        Self { transport, bytes: Vec::new(), ends: Vec::new() }
+        Self {
+            transport,
+            bytes: Vec::new(),
+            ends: Vec::new(),
+        }
     }
 
     /// What a payload grows by on the wire.
     pub fn overhead(&self) -> usize {
-        let checksum = if self.transport.authenticated { 0 } else { CHECKSUM_BYTES };
+        let checksum = if self.transport.authenticated {
+            0
+        } else {
+            CHECKSUM_BYTES
+        };
         checksum + usize::from(self.transport.overhead_bytes)
     }
 
@@ -116,7 +124,10 @@ impl Outbox {
     pub fn drain(&mut self, mut send: impl FnMut(Datagram<'_>)) {
         let mut start = 0;
         for (end, reliable) in self.ends.drain(..) {
-            send(Datagram { bytes: &self.bytes[start..end], reliable });
+            send(Datagram {
+                bytes: &self.bytes[start..end],
+                reliable,
+            });
             start = end;
         }
         self.bytes.clear();

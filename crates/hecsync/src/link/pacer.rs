@@ -48,13 +48,29 @@ struct Control {
 
 impl Control {
     fn finish_round(&mut self, now: Duration) {
-        let round = std::mem::replace(&mut self.round, Round { start: now, ..Round::default() });
+        let round = std::mem::replace(
+            &mut self.round,
+            Round {
+                start: now,
+                ..Round::default()
+            },
+        );
         let delivery = round.delivered as f64 / (now - round.start).as_secs_f64();
         self.fates.0 = self.fates.0 * 0.8 + round.delivered as f64;
         self.fates.1 = self.fates.1 * 0.8 + round.lost as f64;
         let settled = self.fates.0 + self.fates.1;
-        let loss = if settled > 16.0 * FULL_DATAGRAM as f64 { self.fates.1 / settled } else { 0.0 };
-        let base = self.base.iter().flatten().min().copied().unwrap_or_default();
+        let loss = if settled > 16.0 * FULL_DATAGRAM as f64 {
+            self.fates.1 / settled
+        } else {
+            0.0
+        };
+        let base = self
+            .base
+            .iter()
+            .flatten()
+            .min()
+            .copied()
+            .unwrap_or_default();
         match round.least_delay.map(|least| least.saturating_sub(base)) {
             Some(queue) if queue > HIGH_DELAY => {
                 self.starting = false;
@@ -97,18 +113,29 @@ impl Pacer {
         let control = rate_control.then(|| Control {
             rate: FIRST_RATE,
             starting: true,
-            round: Round { start: now, ..Round::default() },
+            round: Round {
+                start: now,
+                ..Round::default()
+            },
             base: [None; 2],
             base_since: now,
             fates: (0.0, 0.0),
             round_trip: Duration::ZERO,
         });
         let tokens = FIRST_RATE * BURST_SECONDS / 2.0;
-        Self { control, budget: None, spent: VecDeque::new(), spent_bytes: 0, tokens, refilled: now }
+        Self {
+            control,
+            budget: None,
+            spent: VecDeque::new(),
+            spent_bytes: 0,
+            tokens,
+            refilled: now,
+        }
     }
 
     pub fn set_budget(&mut self, bytes_per_second: Option<u32>) {
-        self.budget = bytes_per_second.map(|b| (b as usize).saturating_sub(KEEP_ALIVE_BYTES_PER_SECOND));
+        self.budget =
+            bytes_per_second.map(|b| (b as usize).saturating_sub(KEEP_ALIVE_BYTES_PER_SECOND));
     }
 
     pub fn has_budget(&self) -> bool {
@@ -118,7 +145,10 @@ impl Pacer {
     /// Bytes a second, or nothing if the rate is unlimited.
     pub fn rate(&self) -> Option<u64> {
         let control = self.control.as_ref().map(|control| control.rate as u64);
-        control.into_iter().chain(self.budget.map(|budget| budget as u64)).min()
+        control
+            .into_iter()
+            .chain(self.budget.map(|budget| budget as u64))
+            .min()
     }
 
     pub fn advance(&mut self, now: Duration, round_trip: Duration) {
@@ -128,12 +158,19 @@ impl Pacer {
                 control.finish_round(now);
             }
         }
-        while let Some((_, size)) = self.spent.pop_front_if(|(at, _)| now.saturating_sub(*at) > SECOND) {
+        while let Some((_, size)) = self
+            .spent
+            .pop_front_if(|(at, _)| now.saturating_sub(*at) > SECOND)
+        {
             self.spent_bytes -= size;
         }
         let elapsed = now.saturating_sub(self.refilled).as_secs_f64();
         self.refilled = self.refilled.max(now);
-        if let Some(rate) = self.rate().map(|rate| rate as f64).filter(|_| elapsed > 0.0) {
+        if let Some(rate) = self
+            .rate()
+            .map(|rate| rate as f64)
+            .filter(|_| elapsed > 0.0)
+        {
             let burst = (rate * BURST_SECONDS).min(MAX_BURST_BYTES);
             self.tokens = (self.tokens + rate * elapsed).min(burst);
         }
@@ -147,11 +184,14 @@ impl Pacer {
             Some(_) => self.tokens as usize + FULL_DATAGRAM,
         };
         let window = self.control.as_ref().map_or(usize::MAX, Control::window);
-        paced.min(window.saturating_sub(bytes_in_flight)).min(self.budget_left())
+        paced
+            .min(window.saturating_sub(bytes_in_flight))
+            .min(self.budget_left())
     }
 
     fn budget_left(&self) -> usize {
-        self.budget.map_or(usize::MAX, |budget| budget.saturating_sub(self.spent_bytes))
+        self.budget
+            .map_or(usize::MAX, |budget| budget.saturating_sub(self.spent_bytes))
     }
 
     pub fn within_budget(&self, size: usize) -> bool {
@@ -174,12 +214,16 @@ impl Pacer {
     /// Says that there was more to send than the rate allowed.
     pub fn note_limited(&mut self) {
         if let Some(control) = &mut self.control {
-            control.round.limited |= self.budget.is_none_or(|budget| control.rate < budget as f64);
+            control.round.limited |= self
+                .budget
+                .is_none_or(|budget| control.rate < budget as f64);
         }
     }
 
     pub fn observe_delay(&mut self, now: Duration, delay: Duration) {
-        let Some(control) = &mut self.control else { return };
+        let Some(control) = &mut self.control else {
+            return;
+        };
         if now.saturating_sub(control.base_since) >= BASE_PERIOD {
             (control.base, control.base_since) = ([None, control.base[0]], now);
         }

@@ -12,6 +12,7 @@ const WINDOW: u64 = 16_384;
 /// Each arrival is named in this many acknowledgements, so that losing one costs nothing.
 const REPEATS: usize = 4;
 const REPEAT_INTERVAL: Duration = Duration::from_millis(15);
+const LOSS_SAMPLE: u64 = 256;
 const MAX_RUN_BITS: usize = 8000;
 
 #[derive(Debug, Default)]
@@ -19,6 +20,7 @@ pub(crate) struct Received {
     seen: Box<BitArr!(for WINDOW as usize, in u64)>,
     /// One past the newest number.
     end: u64,
+    first: Option<u64>,
     newest_at: Duration,
     /// The lowest number that arrived before each of the last acknowledgements, newest first.
     lowest: [Option<u64>; REPEATS],
@@ -34,7 +36,9 @@ impl Received {
     }
 
     fn contains(&self, sequence: u64) -> bool {
-        sequence < self.end && self.end - sequence <= WINDOW && self.seen[(sequence % WINDOW) as usize]
+        sequence < self.end
+            && self.end - sequence <= WINDOW
+            && self.seen[(sequence % WINDOW) as usize]
     }
 
     pub fn is_new(&self, sequence: u64) -> bool {
@@ -46,7 +50,18 @@ impl Received {
         count <= WINDOW.min(last + 1) && (0..count).all(|back| self.contains(last - back))
     }
 
+    /// The share of recent numbers that has not arrived.
+    pub fn loss(&self) -> f32 {
+        let recent = self
+            .first
+            .unwrap_or(0)
+            .max(self.end.saturating_sub(LOSS_SAMPLE))..self.end;
+        let count = recent.clone().count().max(1);
+        recent.filter(|&sequence| !self.contains(sequence)).count() as f32 / count as f32
+    }
+
     pub fn insert(&mut self, now: Duration, sequence: u64) {
+        self.first.get_or_insert(sequence);
         if sequence >= self.end {
             if sequence - self.end >= WINDOW {
                 *self.seen = BitArray::ZERO;
@@ -68,17 +83,26 @@ impl Received {
         if self.lowest[0].is_none() && !repeat && !keep_alive {
             return None;
         }
-        let floor = lowest.unwrap_or(self.end.saturating_sub(1)).max(self.end.saturating_sub(WINDOW));
+        let floor = lowest
+            .unwrap_or(self.end.saturating_sub(1))
+            .max(self.end.saturating_sub(WINDOW));
         self.runs.clear();
         let (mut top, mut arrived) = (self.end, true);
         while top > floor && self.runs.len() < MAX_RUN_BITS {
-            let run = (floor..top).rev().take_while(|&n| self.contains(n) == arrived).count();
+            let run = (floor..top)
+                .rev()
+                .take_while(|&n| self.contains(n) == arrived)
+                .count();
             self.runs.small(run as u32 - 1);
             (top, arrived) = (top - run as u64, !arrived);
         }
         self.run_bytes.clear();
         self.runs.finish_into(&mut self.run_bytes);
-        Some(Ack { end: self.end, delay: now.saturating_sub(self.newest_at), runs: &self.run_bytes })
+        Some(Ack {
+            end: self.end,
+            delay: now.saturating_sub(self.newest_at),
+            runs: &self.run_bytes,
+        })
     }
 
     pub(super) fn ack_sent(&mut self, now: Duration) {

@@ -51,7 +51,9 @@ impl SendStream {
 
     fn unacknowledged(&mut self, number: u64) -> Option<&mut Segment> {
         let index = usize::try_from(number.checked_sub(self.first_segment)?).ok()?;
-        self.segments.get_mut(index).filter(|segment| !segment.acknowledged)
+        self.segments
+            .get_mut(index)
+            .filter(|segment| !segment.acknowledged)
     }
 
     /// The size of the segment that is next to go, if there is one.
@@ -71,7 +73,11 @@ impl SendStream {
     pub fn take(&mut self, len: usize, out: &mut Vec<u8>) -> (u64, bool) {
         let again = self.lost.pop_front();
         let number = again.unwrap_or_else(|| {
-            self.segments.push_back(Segment { start: self.segmented, len, acknowledged: false });
+            self.segments.push_back(Segment {
+                start: self.segmented,
+                len,
+                acknowledged: false,
+            });
             self.segmented += len as u64;
             self.first_segment + self.segments.len() as u64 - 1
         });
@@ -82,7 +88,9 @@ impl SendStream {
     }
 
     pub fn acknowledge(&mut self, number: u64) {
-        let Some(segment) = self.unacknowledged(number) else { return };
+        let Some(segment) = self.unacknowledged(number) else {
+            return;
+        };
         segment.acknowledged = true;
         while let Some(segment) = self.segments.pop_front_if(|segment| segment.acknowledged) {
             self.bytes.drain(..segment.len);
@@ -137,7 +145,10 @@ impl RecvStream {
         let waiting = rest.len();
         let len = read_varint(&mut rest);
         if len.map_or(waiting > 9, |len| len > max_message as u64) {
-            *self = Self { broken: true, ..Self::default() };
+            *self = Self {
+                broken: true,
+                ..Self::default()
+            };
             return Err(TooLarge);
         }
         if let Some(message) = len.and_then(|len| rest.split_off(..len as usize)) {

@@ -52,7 +52,11 @@ pub(crate) struct RpcCall {
 #[derive(Debug)]
 pub(crate) enum Outgoing {
     /// Spectators get none of the `game`'s own.
-    Message { to: Option<ConnectionId>, game: bool, bytes: Vec<u8> },
+    Message {
+        to: Option<ConnectionId>,
+        game: bool,
+        bytes: Vec<u8>,
+    },
     Rpc(Box<RpcCall>),
     Farewell(Arc<Farewell>),
 }
@@ -69,9 +73,18 @@ impl Observer {
     pub(super) fn note_who_saw_subjects(&mut self, frame: &Frame<'_>) {
         self.was_visible.clear();
         for outgoing in frame.outgoing {
-            let Outgoing::Rpc(call) = outgoing else { continue };
-            let hidden = call.hidden_from.iter().any(|from| from.is_none_or(|from| from == self.connection));
-            let saw = call.subject.before.as_ref().is_some_and(|(place, _)| self.sees(*place));
+            let Outgoing::Rpc(call) = outgoing else {
+                continue;
+            };
+            let hidden = call
+                .hidden_from
+                .iter()
+                .any(|from| from.is_none_or(|from| from == self.connection));
+            let saw = call
+                .subject
+                .before
+                .as_ref()
+                .is_some_and(|(place, _)| self.sees(*place));
             self.was_visible.push(saw && !hidden);
         }
     }
@@ -110,7 +123,12 @@ impl Observer {
                     }
                 }
                 Outgoing::Rpc(call) => {
-                    if self.ready && !self.spectator && call.target.includes(Some(self.connection), call.sender, call.owner) {
+                    if self.ready
+                        && !self.spectator
+                        && call
+                            .target
+                            .includes(Some(self.connection), call.sender, call.owner)
+                    {
                         self.send_rpc(frame, link, call, self.was_visible[rpcs]);
                     }
                     rpcs += 1;
@@ -139,7 +157,13 @@ impl Observer {
         if self.delivery == Delivery::Latest {
             ids.retain(|&id| self.watch(frame, id, false));
             for batch in ids.chunks(MAX_LIST) {
-                self.post(link, &ToClient::Moved { frame: frame.number(), ids: batch.to_vec() });
+                self.post(
+                    link,
+                    &ToClient::Moved {
+                        frame: frame.number(),
+                        ids: batch.to_vec(),
+                    },
+                );
             }
         }
         ids.clear();
@@ -148,13 +172,24 @@ impl Observer {
 
     /// Has the entity sent in this frame and watched, if it is in view.
     fn watch(&mut self, frame: &Frame<'_>, id: NetId, for_rpc: bool) -> bool {
-        let Some(place) = frame.capture.place(id).filter(|&place| self.sees(place)) else { return false };
-        let watch = self.watches.entry(id).or_insert(Watch { frame: 0, state: None });
+        let Some(place) = frame.capture.place(id).filter(|&place| self.sees(place)) else {
+            return false;
+        };
+        let watch = self.watches.entry(id).or_insert(Watch {
+            frame: 0,
+            state: None,
+        });
         watch.frame = frame.number();
         if for_rpc {
-            watch.state = Some(frame.capture.blocks[place.block() as usize].pin(place.slot(), frame.number()));
+            watch.state = Some(
+                frame.capture.blocks[place.block() as usize].pin(place.slot(), frame.number()),
+            );
         }
-        if let Some(index) = self.views.index_of(place.block()).filter(|_| self.delivery == Delivery::Latest) {
+        if let Some(index) = self
+            .views
+            .index_of(place.block())
+            .filter(|_| self.delivery == Delivery::Latest)
+        {
             self.views[index].forced = true;
             self.views.schedule(index, frame.number(), 0);
         }
@@ -171,11 +206,19 @@ impl Observer {
         }
         let (_, before) = subject.before.as_ref().filter(|_| was_visible)?;
         let state = match frame.capture.place(subject.id) {
-            Some(place) => frame.capture.blocks[place.block() as usize].pin(place.slot(), frame.number()),
+            Some(place) => {
+                frame.capture.blocks[place.block() as usize].pin(place.slot(), frame.number())
+            }
             None => before.clone(),
         };
         let reached = state.frame;
-        self.watches.insert(subject.id, Watch { frame: reached, state: Some(state) });
+        self.watches.insert(
+            subject.id,
+            Watch {
+                frame: reached,
+                state: Some(state),
+            },
+        );
         Some(reached)
     }
 
@@ -183,25 +226,55 @@ impl Observer {
         let id = call.subject.id;
         let message = |frame, awaits| {
             let arguments = Bytes(call.arguments.clone());
-            ToClient::Rpc(Call { id, rpc: RpcId(call.rpc), sender: call.sender, frame, awaits, arguments })
+            ToClient::Rpc(Call {
+                id,
+                rpc: RpcId(call.rpc),
+                sender: call.sender,
+                frame,
+                awaits,
+                arguments,
+            })
         };
         if !call.reliable {
-            if frame.capture.place(id).is_some_and(|place| self.sees(place)) {
+            if frame
+                .capture
+                .place(id)
+                .is_some_and(|place| self.sees(place))
+            {
                 link.send_unreliable(&message(0, Vec::new()).encode());
             }
         } else if let Some(reached) = self.secure(frame, &call.subject, was_visible) {
-            let secured = call.references.iter().filter(|other| self.secure(frame, other, false).is_some());
+            let secured = call
+                .references
+                .iter()
+                .filter(|other| self.secure(frame, other, false).is_some());
             let awaits = secured.map(|other| other.id).collect();
             self.post(link, &message(reached, awaits));
         }
     }
 
-    fn send_last(&mut self, frame: &Frame<'_>, link: &mut Link, id: NetId, state: Option<&Pinned>, gone: bool) {
+    fn send_last(
+        &mut self,
+        frame: &Frame<'_>,
+        link: &mut Link,
+        id: NetId,
+        state: Option<&Pinned>,
+        gone: bool,
+    ) {
         let state = state.map(|state| {
-            let shape = state.layout.shape(frame.registry, self.connection, self.subset.as_deref());
+            let shape = state
+                .layout
+                .shape(frame.registry, self.connection, self.subset.as_deref());
             Bytes(encode_alone(state, &shape, frame.tick_offset()))
         });
-        self.post(link, &ToClient::Last { id, state, gone: gone.then_some(frame.number()) });
+        self.post(
+            link,
+            &ToClient::Last {
+                id,
+                state,
+                gone: gone.then_some(frame.number()),
+            },
+        );
     }
 
     fn check_watches(&mut self, frame: &Frame<'_>, link: &mut Link) {
@@ -216,9 +289,14 @@ impl Observer {
                 self.send_last(frame, link, id, watch.state.as_ref(), true);
                 return false;
             };
-            let base = self.views.find(place.block()).and_then(|view| view.base.as_ref());
+            let base = self
+                .views
+                .find(place.block())
+                .and_then(|view| view.base.as_ref());
             let arrived = base.is_some_and(|base| {
-                base.frame >= watch.frame && base.mask & place.bit() != 0 && base.version.id(place.slot()) == id
+                base.frame >= watch.frame
+                    && base.mask & place.bit() != 0
+                    && base.version.id(place.slot()) == id
             });
             if let Some(state) = watch.state.take_if(|_| release && !arrived) {
                 self.send_last(frame, link, id, Some(&state), false);

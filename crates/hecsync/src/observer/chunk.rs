@@ -19,7 +19,13 @@ pub(super) struct Workshop {
     own: Encoding,
 }
 
-fn encode(encoder: &mut Encoder, frame: &Frame<'_>, view: &View, shape: &Shape, out: &mut Encoding) {
+fn encode(
+    encoder: &mut Encoder,
+    frame: &Frame<'_>,
+    view: &View,
+    shape: &Shape,
+    out: &mut Encoding,
+) {
     let block = &frame.capture.blocks[view.block as usize];
     let chunk = Chunk {
         frame: frame.number(),
@@ -40,7 +46,12 @@ fn encode(encoder: &mut Encoder, frame: &Frame<'_>, view: &View, shape: &Shape, 
 impl Workshop {
     /// Calls `then` with the view's chunk.
     #[inline]
-    pub fn with_chunk<R>(&mut self, frame: &Frame<'_>, view: &View, then: impl FnOnce(&Encoding) -> R) -> R {
+    pub fn with_chunk<R>(
+        &mut self,
+        frame: &Frame<'_>,
+        view: &View,
+        then: impl FnOnce(&Encoding) -> R,
+    ) -> R {
         let Some(shape) = view.shape.as_ref().filter(|_| view.mask != 0) else {
             self.own.bits.clear();
             Encoder::encode_empty(&mut self.own.bits);
@@ -51,7 +62,10 @@ impl Workshop {
         let block = &frame.capture.blocks[view.block as usize];
         // Two observers seldom see the same part of a block, so only whole views are looked up.
         if frame.share && view.mask == block.occupied {
-            let mut key = ShareKey { shape: Arc::as_ptr(shape).addr(), ..ShareKey::default() };
+            let mut key = ShareKey {
+                shape: Arc::as_ptr(shape).addr(),
+                ..ShareKey::default()
+            };
             if let Some(base) = &view.base {
                 (key.base_frame, key.base_mask, key.moving) = (base.frame, base.mask, base.moving);
                 key.span = base.before.as_ref().map_or(0, |before| before.1);
@@ -60,12 +74,17 @@ impl Workshop {
             if shared.frame != frame.number() {
                 (shared.frame, shared.used) = (frame.number(), 0);
             }
-            if let Some(known) = shared.encodings[..shared.used].iter().find(|known| known.key == key) {
+            if let Some(known) = shared.encodings[..shared.used]
+                .iter()
+                .find(|known| known.key == key)
+            {
                 return then(known);
             }
             if shared.used < MAX_SHARED {
                 shared.used += 1;
-                shared.encodings.resize_with(shared.used.max(shared.encodings.len()), Encoding::default);
+                shared
+                    .encodings
+                    .resize_with(shared.used.max(shared.encodings.len()), Encoding::default);
                 let fresh = &mut shared.encodings[shared.used - 1];
                 fresh.key = key;
                 encode(&mut self.encoder, frame, view, shape, fresh);
@@ -80,13 +99,16 @@ impl Workshop {
 impl View {
     /// The age of the baseline that its next chunk names; zero for none.
     pub fn age(&self, frame: u64) -> u64 {
-        self.base.as_ref().filter(|_| self.mask != 0).map_or(0, |base| frame - base.frame)
+        self.base
+            .as_ref()
+            .filter(|_| self.mask != 0)
+            .map_or(0, |base| frame - base.frame)
     }
 
     /// Whether the client is certain to have what this chunk says.
     pub fn makes_redundant(&self, chunk: &Encoding) -> bool {
         let has_last = self.base.as_ref().map_or(0, |base| base.frame) == self.last_sent;
-        !chunk.differs && has_last && !self.forced
+        !chunk.differs && has_last && (self.mask == 0 || !self.forced && !self.reshaped)
     }
 
     /// Notes that a chunk in which `moving` differed from the baseline is going out.
@@ -94,15 +116,24 @@ impl View {
     pub fn dispatch(&mut self, index: u32, block: &Block, frame: u64, moving: u64) -> Carried {
         let before = self.base.as_ref().filter(|_| moving != 0);
         let before = before.map(|base| (base.version.clone(), frame - base.frame));
-        let sent = (self.mask != 0)
-            .then(|| Sent { frame, mask: self.mask, moving, version: block.current.clone(), before });
+        let sent = (self.mask != 0).then(|| Sent {
+            frame,
+            mask: self.mask,
+            moving,
+            version: block.current.clone(),
+            before,
+        });
         if sent.is_none() {
             // The client frees what it has of the block when it reads this.
             self.drop_baseline(frame);
         }
         (self.last_sent, self.in_flight) = (frame, self.in_flight + 1);
         self.clear_pending();
-        Carried { view: index, frame, sent }
+        Carried {
+            view: index,
+            frame,
+            sent,
+        }
     }
 }
 
@@ -113,7 +144,12 @@ impl Tally {
         self.worst_staleness = self.worst_staleness.max(frame.number() - view.dirty_since);
         if frame.count_components {
             self.component_bits.resize(frame.registry.wire.len(), 0);
-            for (part, &bits) in view.shape.iter().flat_map(|shape| &shape.parts).zip(&chunk.part_bits) {
+            for (part, &bits) in view
+                .shape
+                .iter()
+                .flat_map(|shape| &shape.parts)
+                .zip(&chunk.part_bits)
+            {
                 if let Some(component) = part.kind.component() {
                     self.component_bits[component] += u64::from(bits);
                 }
@@ -135,8 +171,24 @@ pub(super) fn single_chunk(stamp: Stamp, block: u32, age: u64, chunk: &BitWriter
 /// One entity in full. Its frame's tick is taken to be as far back as the frame is.
 pub(super) fn encode_alone(state: &Pinned, shape: &Shape, tick_offset: u64) -> Vec<u8> {
     let (version, mask) = (&*state.version, 1 << state.slot);
-    let chunk = Chunk { frame: state.frame, shape, version, changed_at: &[], mask, baseline: None };
+    let chunk = Chunk {
+        frame: state.frame,
+        shape,
+        version,
+        changed_at: &[],
+        mask,
+        baseline: None,
+    };
     let mut bits = BitWriter::default();
     Encoder::default().encode(&chunk, &mut bits);
-    single_chunk(Stamp { frame: state.frame, tick_offset: Some(tick_offset), fence: None }, 0, 0, &bits)
+    single_chunk(
+        Stamp {
+            frame: state.frame,
+            tick_offset: Some(tick_offset),
+            fence: None,
+        },
+        0,
+        0,
+        &bits,
+    )
 }

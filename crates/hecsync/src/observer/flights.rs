@@ -72,8 +72,14 @@ impl Flights {
     /// The oldest datagram that the client needs in order to be up to date.
     pub fn oldest_needed(&mut self, views: &Views) -> Option<u64> {
         self.relied_on = self.relied_on.max(self.first_carried);
-        while let Some((sequence, chunk)) = self.carried.get((self.relied_on - self.first_carried) as usize) {
-            if chunk.as_ref().is_some_and(|chunk| views[chunk.view].last_sent == chunk.frame) {
+        while let Some((sequence, chunk)) = self
+            .carried
+            .get((self.relied_on - self.first_carried) as usize)
+        {
+            if chunk
+                .as_ref()
+                .is_some_and(|chunk| views[chunk.view].last_sent == chunk.frame)
+            {
                 return Some(*sequence);
             }
             self.relied_on += 1;
@@ -84,7 +90,10 @@ impl Flights {
     /// Takes in what the link has learned.
     pub fn settle(&mut self, link: &mut Link, views: &mut Views, frame: u64) {
         for (sequence, acknowledged) in link.outcomes.drain(..) {
-            let Ok(index) = self.datagrams.binary_search_by_key(&sequence, |flight| flight.sequence) else {
+            let Ok(index) = self
+                .datagrams
+                .binary_search_by_key(&sequence, |flight| flight.sequence)
+            else {
                 continue;
             };
             self.datagrams[index].settled = true;
@@ -96,7 +105,8 @@ impl Flights {
                 }
             }
             if acknowledged && self.acknowledged_frame <= Some(flight.frame) {
-                (self.acknowledged_frame, self.acknowledged_tick) = (Some(flight.frame), Some(flight.tick));
+                (self.acknowledged_frame, self.acknowledged_tick) =
+                    (Some(flight.frame), Some(flight.tick));
             }
             if acknowledged && flight.suffices && flight.frame >= self.last_content {
                 self.whole_tick = self.acknowledged_tick;
@@ -107,7 +117,10 @@ impl Flights {
             self.carried.drain(..flight.chunks as usize);
             self.first_carried = flight.end;
         }
-        while let Some((_, chunk)) = self.bulk.pop_front_if(|(end, _)| link.has_delivered(Channel::Bulk, *end)) {
+        while let Some((_, chunk)) = self
+            .bulk
+            .pop_front_if(|(end, _)| link.has_delivered(Channel::Bulk, *end))
+        {
             views[chunk.view].in_bulk = false;
             settle_chunk(views, chunk, true, frame);
         }
@@ -115,7 +128,10 @@ impl Flights {
     }
 
     pub fn settle_frames(&mut self, link: &Link) {
-        while let Some((_, tick)) = self.frames.pop_front_if(|(end, _)| link.has_delivered(Channel::Control, *end)) {
+        while let Some((_, tick)) = self
+            .frames
+            .pop_front_if(|(end, _)| link.has_delivered(Channel::Control, *end))
+        {
             self.acknowledged_tick = Some(tick);
             self.whole_tick = Some(tick).filter(|_| self.frames.is_empty());
         }
@@ -128,7 +144,12 @@ pub(super) fn settle_chunk(views: &mut Views, chunk: Carried, acknowledged: bool
     view.in_flight -= 1;
     if acknowledged {
         view.losses = 0;
-        if chunk.frame >= view.floor && view.base.as_ref().is_none_or(|base| base.frame < chunk.frame) {
+        if chunk.frame >= view.floor
+            && view
+                .base
+                .as_ref()
+                .is_none_or(|base| base.frame < chunk.frame)
+        {
             view.base = chunk.sent;
         }
     } else {

@@ -98,7 +98,12 @@ pub(crate) struct Observer {
 }
 
 impl Observer {
-    pub fn new(connection: ConnectionId, delivery: Delivery, spectator: bool, subset: Option<Vec<usize>>) -> Self {
+    pub fn new(
+        connection: ConnectionId,
+        delivery: Delivery,
+        spectator: bool,
+        subset: Option<Vec<usize>>,
+    ) -> Self {
         Self {
             connection,
             delivery,
@@ -126,7 +131,9 @@ impl Observer {
 
     /// Whether it saw this slot in the last frame.
     pub fn sees(&self, place: Place) -> bool {
-        self.views.find(place.block()).is_some_and(|view| view.mask & place.bit() != 0)
+        self.views
+            .find(place.block())
+            .is_some_and(|view| view.mask & place.bit() != 0)
     }
 
     pub fn view_count(&self) -> usize {
@@ -134,7 +141,10 @@ impl Observer {
     }
 
     pub fn visible_entities(&self) -> usize {
-        self.views.iter().map(|view| view.mask.count_ones() as usize).sum()
+        self.views
+            .iter()
+            .map(|view| view.mask.count_ones() as usize)
+            .sum()
     }
 
     pub fn deferred_bytes(&self) -> usize {
@@ -149,12 +159,22 @@ impl Observer {
     /// How many ticks its newest acknowledged snapshot is behind `tick`.
     pub fn lag(&self, tick: u64) -> u64 {
         let at_rest = self.flights.at_rest && self.views.pending.is_empty();
-        if at_rest { 0 } else { self.flights.acknowledged_tick.map_or(0, |known| tick.saturating_sub(known)) }
+        if at_rest {
+            0
+        } else {
+            self.flights
+                .acknowledged_tick
+                .map_or(0, |known| tick.saturating_sub(known))
+        }
     }
 
     /// The frames for which its longest-waiting change has been waiting.
     pub fn staleness(&self, frame: u64) -> u64 {
-        let waiting = self.views.pending.iter().map(|&(_, index)| self.views[index].dirty_since);
+        let waiting = self
+            .views
+            .pending
+            .iter()
+            .map(|&(_, index)| self.views[index].dirty_since);
         waiting.min().map_or(0, |since| frame + 1 - since)
     }
 

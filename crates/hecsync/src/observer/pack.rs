@@ -8,7 +8,9 @@ use super::{Frame, Observer};
 use crate::bits::BitWriter;
 use crate::delivery::Delivery;
 use crate::link::{Channel, KEEP_ALIVE, Link, MAX_DATAGRAM};
-use crate::snapshot::{Addressing, Header, MAX_HEADER_BYTES, MAX_UNACKNOWLEDGED_CHUNKS, Stamp, finish};
+use crate::snapshot::{
+    Addressing, Header, MAX_HEADER_BYTES, MAX_UNACKNOWLEDGED_CHUNKS, Stamp, finish,
+};
 use crate::wire::{Bytes, ToClient, Wire};
 
 /// What the observer owns, and what an RPC waits for, outranks any weight and distance, yet
@@ -69,8 +71,11 @@ impl Observer {
     }
 
     fn wants_whole_frame(&self, frame: &Frame<'_>) -> bool {
-        let Some((at, tick)) = self.flights.last_sent else { return true };
-        let has_news = tick != frame.tick || !self.views.pending.is_empty() || !self.deferred.is_empty();
+        let Some((at, tick)) = self.flights.last_sent else {
+            return true;
+        };
+        let has_news =
+            tick != frame.tick || !self.views.pending.is_empty() || !self.deferred.is_empty();
         has_news
             && match self.delivery {
                 _ if frame.settling => true,
@@ -88,7 +93,12 @@ impl Observer {
         out.clear();
         let fence = (!self.deferred.is_empty()).then_some(number);
         let is_news = self.flights.acknowledged_frame < Some(self.flights.offset.1);
-        Stamp { frame: number, tick_offset: is_news.then_some(frame.tick_offset()), fence }.write(out);
+        Stamp {
+            frame: number,
+            tick_offset: is_news.then_some(frame.tick_offset()),
+            fence,
+        }
+        .write(out);
         let mut addressing = Addressing::default();
         let mut pending = std::mem::take(&mut self.views.pending);
         pending.sort_unstable();
@@ -105,16 +115,26 @@ impl Observer {
             });
             self.views[index].clear_pending();
             if let Some(moving) = moving {
-                let chunk = self.views[index].dispatch(index, &frame.capture.blocks[block as usize], number, moving);
+                let chunk = self.views[index].dispatch(
+                    index,
+                    &frame.capture.blocks[block as usize],
+                    number,
+                    moving,
+                );
                 settle_chunk(&mut self.views, chunk, true, number);
             }
             self.views.free_if_done(index);
         }
         self.views.pending = pending;
         finish(out);
-        let mut end = link.send(Channel::Control, &ToClient::Frame(Bytes(out.to_bytes())).encode());
+        let mut end = link.send(
+            Channel::Control,
+            &ToClient::Frame(Bytes(out.to_bytes())).encode(),
+        );
         if fence.is_some() {
-            self.deferred.drain(..).for_each(|message| _ = link.send(Channel::Control, &message));
+            self.deferred
+                .drain(..)
+                .for_each(|message| _ = link.send(Channel::Control, &message));
             end = link.send(Channel::Control, &ToClient::Mark(number).encode());
         }
         self.deferred_bytes = 0;
@@ -127,23 +147,39 @@ impl Observer {
 
     /// Raises each waiting view's priority, and puts the highest first.
     fn order_by_priority(&mut self, frame: &Frame<'_>, pending: &mut [(u32, u32)]) {
-        for place in frame.capture.owned(self.connection).filter_map(|id| frame.capture.place(id)) {
-            if let Some(index) = self.views.index_of(place.block()).filter(|&i| self.views[i].is_pending()) {
+        for place in frame
+            .capture
+            .owned(self.connection)
+            .filter_map(|id| frame.capture.place(id))
+        {
+            if let Some(index) = self
+                .views
+                .index_of(place.block())
+                .filter(|&i| self.views[i].is_pending())
+            {
                 self.views[index].priority += URGENT;
             }
         }
         for &(block, index) in &*pending {
-            let (view, block) = (&mut self.views[index], &frame.capture.blocks[block as usize]);
+            let (view, block) = (
+                &mut self.views[index],
+                &frame.capture.blocks[block as usize],
+            );
             view.priority += match view.mask {
                 _ if view.forced => URGENT,
                 0 => 1.0,
                 mask => {
-                    let nearness = self.outlook.nearness(frame.interest, block, mask.trailing_zeros() as usize);
+                    let nearness = self.outlook.nearness(
+                        frame.interest,
+                        block,
+                        mask.trailing_zeros() as usize,
+                    );
                     nearness * frame.capture.zones.key(block.zone).scope.weight()
                 }
             };
         }
-        pending.sort_unstable_by_key(|&(block, index)| (!self.views[index].priority.to_bits(), block));
+        pending
+            .sort_unstable_by_key(|&(block, index)| (!self.views[index].priority.to_bits(), block));
     }
 
     fn pack_datagrams(&mut self, frame: &Frame<'_>, link: &mut Link, scratch: &mut Scratch) {
@@ -155,9 +191,18 @@ impl Observer {
         } else {
             pending.sort_unstable();
         }
-        let Scratch { workshop, body, datagram } = scratch;
+        let Scratch {
+            workshop,
+            body,
+            datagram,
+        } = scratch;
         body.clear();
-        let mut open = Open { body, addressing: Addressing::default(), chunks: 0, capacity: chunk_bits(link.room()) };
+        let mut open = Open {
+            body,
+            addressing: Addressing::default(),
+            chunks: 0,
+            capacity: chunk_bits(link.room()),
+        };
         let (carried_before, mut starved) = (self.flights.carried_end(), false);
         pending.retain(|&(block, index)| {
             let (view, block) = (&self.views[index], &frame.capture.blocks[block as usize]);
@@ -182,11 +227,16 @@ impl Observer {
                     self.views.free_if_done(index);
                 }
                 Outcome::Packed { moving } => {
-                    self.flights.carry(link.next_sequence(), view.dispatch(index, block, number, moving));
+                    self.flights.carry(
+                        link.next_sequence(),
+                        view.dispatch(index, block, number, moving),
+                    );
                 }
                 Outcome::Bulk { moving, end } => {
                     view.in_bulk = true;
-                    self.flights.bulk.push_back((end, view.dispatch(index, block, number, moving)));
+                    self.flights
+                        .bulk
+                        .push_back((end, view.dispatch(index, block, number, moving)));
                 }
             }
             starved
@@ -195,7 +245,11 @@ impl Observer {
         self.views.pending = pending;
         let progressed = self.flights.carried_end() != carried_before;
         if progressed || !complete || self.fence.is_some_and(|(fence, _)| fence == number) {
-            (self.flights.at_rest, self.flights.whole_tick, self.flights.last_content) = (false, None, number);
+            (
+                self.flights.at_rest,
+                self.flights.whole_tick,
+                self.flights.last_content,
+            ) = (false, None, number);
         }
         if open.chunks > 0 || complete && open.capacity > 0 && self.is_marker_due(frame) {
             self.send_datagram(frame, link, &mut open, datagram, complete);
@@ -207,8 +261,12 @@ impl Observer {
     /// Whether to say that the tick is whole although there is nothing to send. A world at rest
     /// says so only in place of a keep-alive.
     fn is_marker_due(&self, frame: &Frame<'_>) -> bool {
-        let quiet = self.flights.last_sent.is_none_or(|(at, _)| frame.now.saturating_sub(at) >= KEEP_ALIVE);
-        !self.flights.at_rest || (quiet || frame.settling) && self.flights.whole_tick != Some(frame.tick)
+        let quiet = self
+            .flights
+            .last_sent
+            .is_none_or(|(at, _)| frame.now.saturating_sub(at) >= KEEP_ALIVE);
+        !self.flights.at_rest
+            || (quiet || frame.settling) && self.flights.whole_tick != Some(frame.tick)
     }
 
     #[inline]
@@ -230,16 +288,27 @@ impl Observer {
                 Outcome::Redundant
             } else if chunk.bits.len() > chunk_bits(MAX_DATAGRAM) {
                 let fence = self.fence.map(|(fence, _)| fence);
-                let stamp = Stamp { frame: frame.number(), tick_offset: Some(frame.tick_offset()), fence };
+                let stamp = Stamp {
+                    frame: frame.number(),
+                    tick_offset: Some(frame.tick_offset()),
+                    fence,
+                };
                 self.tally.count(frame, view, chunk, chunk.bits.len());
-                Outcome::Bulk { moving, end: link.send(Channel::Bulk, &single_chunk(stamp, view.block, age, &chunk.bits)) }
+                Outcome::Bulk {
+                    moving,
+                    end: link.send(
+                        Channel::Bulk,
+                        &single_chunk(stamp, view.block, age, &chunk.bits),
+                    ),
+                }
             } else if start + chunk.bits.len() > open.capacity {
                 Outcome::NoRoom
             } else {
                 open.addressing.write(open.body, view.block, age);
                 open.body.append(&chunk.bits);
                 open.chunks += 1;
-                self.tally.count(frame, view, chunk, open.body.len() - start);
+                self.tally
+                    .count(frame, view, chunk, open.body.len() - start);
                 Outcome::Packed { moving }
             }
         })
@@ -254,15 +323,31 @@ impl Observer {
         complete: bool,
     ) {
         let (sequence, number, flights) = (link.next_sequence(), frame.number(), &mut self.flights);
-        self.fence = self.fence.filter(|&(_, end)| !link.has_delivered(Channel::Control, end));
+        self.fence = self
+            .fence
+            .filter(|&(_, end)| !link.has_delivered(Channel::Control, end));
         let fence = self.fence.map(|(fence, _)| fence);
         let is_news = flights.acknowledged_frame < Some(flights.offset.1);
-        let stamp = Stamp { frame: number, tick_offset: is_news.then_some(frame.tick_offset()), fence };
-        let completes = if complete { sequence + 1 - flights.oldest_needed(&self.views).unwrap_or(sequence) } else { 0 };
+        let stamp = Stamp {
+            frame: number,
+            tick_offset: is_news.then_some(frame.tick_offset()),
+            fence,
+        };
+        let completes = if complete {
+            sequence + 1 - flights.oldest_needed(&self.views).unwrap_or(sequence)
+        } else {
+            0
+        };
         let behind = link.unacknowledged_run().zip(flights.acknowledged_frame);
-        let short = behind.is_some_and(|(datagrams, known)| Header::can_shorten(datagrams, number - known));
+        let short =
+            behind.is_some_and(|(datagrams, known)| Header::can_shorten(datagrams, number - known));
         out.clear();
-        Header { sequence, stamp, completes }.write(out, short);
+        Header {
+            sequence,
+            stamp,
+            completes,
+        }
+        .write(out, short);
         out.append(open.body);
         finish(out);
         link.send_snapshot(frame.now, |bytes| out.finish_into(bytes));
@@ -277,6 +362,7 @@ impl Observer {
         });
         flights.last_sent = Some((frame.now, frame.tick));
         open.body.clear();
-        (open.addressing, open.chunks, open.capacity) = (Addressing::default(), 0, chunk_bits(link.room()));
+        (open.addressing, open.chunks, open.capacity) =
+            (Addressing::default(), 0, chunk_bits(link.room()));
     }
 }

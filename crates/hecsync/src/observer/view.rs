@@ -23,8 +23,17 @@ pub(super) struct Sent {
 
 impl Sent {
     pub fn baseline(&self) -> Baseline<'_> {
-        let before = self.before.as_ref().map(|(version, span)| (&**version, *span));
-        Baseline { frame: self.frame, mask: self.mask, version: &self.version, moving: self.moving, before }
+        let before = self
+            .before
+            .as_ref()
+            .map(|(version, span)| (&**version, *span));
+        Baseline {
+            frame: self.frame,
+            mask: self.mask,
+            version: &self.version,
+            moving: self.moving,
+            before,
+        }
     }
 }
 
@@ -43,6 +52,8 @@ pub(super) struct View {
     pub priority: f32,
     /// Send it even if nothing differs: the client must see its entities reach this frame.
     pub forced: bool,
+    /// Entities came or went since the last chunk, perhaps only to undo that again.
+    pub reshaped: bool,
     pub base: Option<Sent>,
     /// Chunks from before this frame cannot become the baseline.
     pub floor: u64,
@@ -63,7 +74,7 @@ impl View {
     }
 
     pub fn clear_pending(&mut self) {
-        (self.due, self.forced, self.priority) = (NEVER, false, 0.0);
+        (self.due, self.forced, self.reshaped, self.priority) = (NEVER, false, false, 0.0);
     }
 }
 
@@ -99,7 +110,11 @@ impl Views {
             self.slots.push(View::default());
             self.slots.len() as u32 - 1
         });
-        self[index] = View { block, due: NEVER, ..View::default() };
+        self[index] = View {
+            block,
+            due: NEVER,
+            ..View::default()
+        };
         self.by_block.insert(block, index);
         index
     }
@@ -108,7 +123,11 @@ impl Views {
     #[inline]
     pub fn free_if_done(&mut self, index: u32) {
         let view = &mut self.slots[index as usize];
-        if view.mask == 0 && view.in_flight == 0 && !view.is_pending() && view.shape.take().is_some() {
+        if view.mask == 0
+            && view.in_flight == 0
+            && !view.is_pending()
+            && view.shape.take().is_some()
+        {
             view.base = None;
             self.by_block.remove(&view.block);
             self.free.push(index);
@@ -128,7 +147,9 @@ impl Views {
 
     pub fn forget_before(&mut self, capture: &Capture, frame: u64) {
         for view in &mut self.slots {
-            let Some(base) = view.base.as_ref().filter(|base| base.frame < frame) else { continue };
+            let Some(base) = view.base.as_ref().filter(|base| base.frame < frame) else {
+                continue;
+            };
             let current = &capture.blocks[view.block as usize].current;
             if base.before.is_some() || !Arc::ptr_eq(&base.version, current) {
                 view.drop_baseline(view.floor.max(base.frame + 1));

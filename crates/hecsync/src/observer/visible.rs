@@ -37,22 +37,39 @@ pub(super) struct Sight {
 impl Observer {
     fn update_outlook(&mut self, interest: &Interest, capture: &Capture, world: &World) -> bool {
         let player = self.player.map(Viewpoint::entity);
-        let from = if self.viewpoints.is_empty() { player.as_slice() } else { &self.viewpoints };
+        let from = if self.viewpoints.is_empty() {
+            player.as_slice()
+        } else {
+            &self.viewpoints
+        };
         self.outlook.update(interest, capture, world, from)
     }
 
     /// Whether the observer sees an entity that may not have been captured yet.
-    pub fn would_see(&mut self, interest: &Interest, capture: &Capture, world: &World, entity: Entity, id: NetId) -> bool {
+    pub fn would_see(
+        &mut self,
+        interest: &Interest,
+        capture: &Capture,
+        world: &World,
+        entity: Entity,
+        id: NetId,
+    ) -> bool {
         if capture.meta(id).owner == Some(self.connection) {
             return true;
         }
-        if let Some(place) = capture.place(id).filter(|_| self.sight.generation.is_some()) {
+        if let Some(place) = capture
+            .place(id)
+            .filter(|_| self.sight.generation.is_some())
+        {
             return self.sees(place);
         }
         if self.update_outlook(interest, capture, world) {
             self.sight.generation = None;
         }
-        self.manual.get(&id).copied().unwrap_or_else(|| self.outlook.sees(interest, capture, world, entity))
+        self.manual
+            .get(&id)
+            .copied()
+            .unwrap_or_else(|| self.outlook.sees(interest, capture, world, entity))
     }
 
     pub fn look(&mut self, frame: &Frame<'_>) {
@@ -61,8 +78,11 @@ impl Observer {
             return;
         }
         self.note_who_saw_subjects(frame);
-        let Frame { capture, interest, .. } = *frame;
-        let rescan = self.update_outlook(interest, capture, frame.world) | self.sight.generation.is_none();
+        let Frame {
+            capture, interest, ..
+        } = *frame;
+        let rescan =
+            self.update_outlook(interest, capture, frame.world) | self.sight.generation.is_none();
         self.sight.stale = false;
         if rescan || self.sight.generation != Some(capture.zones.generation()) {
             self.judge_zones(frame);
@@ -77,7 +97,11 @@ impl Observer {
                 let areas = self.outlook.areas(interest, capture.zones.key(number));
                 areas.for_each(|area| zone.search(&area, &mut candidates));
             } else {
-                candidates.extend(if everything { &zone.blocks } else { &zone.changed });
+                candidates.extend(if everything {
+                    &zone.blocks
+                } else {
+                    &zone.changed
+                });
             }
         }
         candidates.append(&mut self.sight.volatile);
@@ -100,22 +124,35 @@ impl Observer {
             let verdict = self.outlook.verdict(frame.interest, key);
             sight.verdicts.resize(number as usize, Verdict::Hidden);
             sight.verdicts.push(verdict);
-            sight.open_zones.extend((verdict != Verdict::Hidden).then_some(number));
+            sight
+                .open_zones
+                .extend((verdict != Verdict::Hidden).then_some(number));
         }
     }
 
     fn collect_exceptions(&mut self, capture: &Capture) {
-        let Sight { exceptions, moved, .. } = &mut self.sight;
+        let Sight {
+            exceptions, moved, ..
+        } = &mut self.sight;
         moved.clear();
         let mut note_departures = |block: u32, mask: u64| {
             let departures = capture.blocks[block as usize].departures.iter();
-            moved.extend(departures.filter(|(slot, _)| mask >> slot & 1 != 0).map(|&(_, id)| id));
+            moved.extend(
+                departures
+                    .filter(|(slot, _)| mask >> slot & 1 != 0)
+                    .map(|&(_, id)| id),
+            );
         };
         if capture.departed.len() < self.views.len() {
-            let views = capture.departed.iter().filter_map(|&block| self.views.find(block));
+            let views = capture
+                .departed
+                .iter()
+                .filter_map(|&block| self.views.find(block));
             views.for_each(|view| note_departures(view.block, view.mask));
         } else if !capture.departed.is_empty() {
-            self.views.iter().for_each(|view| note_departures(view.block, view.mask));
+            self.views
+                .iter()
+                .for_each(|view| note_departures(view.block, view.mask));
         }
 
         exceptions.clear();
@@ -125,9 +162,18 @@ impl Observer {
             }
         };
         moved.iter().for_each(|&id| except(id, |e| &mut e.carried));
-        capture.owned(self.connection).for_each(|id| except(id, |e| &mut e.shown));
+        capture
+            .owned(self.connection)
+            .for_each(|id| except(id, |e| &mut e.shown));
         self.manual.retain(|&id, &mut shown| {
-            except(id, if shown { |e| &mut e.shown } else { |e| &mut e.hidden });
+            except(
+                id,
+                if shown {
+                    |e| &mut e.shown
+                } else {
+                    |e| &mut e.hidden
+                },
+            );
             capture.handle(id).is_some()
         });
     }
@@ -149,17 +195,26 @@ impl Observer {
         let view = &mut self.views[index];
         if mask != 0 && view.born != block.born {
             view.born = block.born;
-            view.shape = Some(block.layout.shape(frame.registry, self.connection, self.subset.as_deref()));
+            view.shape = Some(block.layout.shape(
+                frame.registry,
+                self.connection,
+                self.subset.as_deref(),
+            ));
             view.drop_baseline(frame.number());
         }
         (view.mask, view.judged_at) = (mask, frame.number());
         if mask != before || block.arrived & mask != 0 {
+            view.reshaped = true;
             return self.views.schedule(index, frame.number(), 0);
         }
         let parts = view.shape.iter().flat_map(|shape| &shape.parts);
         let changed = parts.filter(|part| block.dirty[part.index] & mask != 0);
         if let Some(interval) = changed.map(|part| block.intervals[part.index]).min() {
-            let due = if self.delivery == Delivery::Latest { view.last_sent + u64::from(interval) } else { 0 };
+            let due = if self.delivery == Delivery::Latest {
+                view.last_sent + u64::from(interval)
+            } else {
+                0
+            };
             self.views.schedule(index, frame.number(), due);
         }
     }
@@ -169,7 +224,9 @@ impl Observer {
         if block.occupied == 0 {
             return 0;
         }
-        let Frame { capture, interest, .. } = *frame;
+        let Frame {
+            capture, interest, ..
+        } = *frame;
         let exceptions = self.sight.exceptions.get(&number).copied();
         let verdict = self.sight.verdicts[block.zone as usize];
         let mut mask = match verdict {
@@ -177,11 +234,14 @@ impl Observer {
             Verdict::Visible => block.occupied,
             Verdict::WhereNear => {
                 let in_view = before & !block.arrived | exceptions.map_or(0, |e| e.carried);
-                self.outlook.near(interest, capture.zones.key(block.zone), block, in_view)
+                self.outlook
+                    .near(interest, capture.zones.key(block.zone), block, in_view)
             }
         };
         if Outlook::has_own_policies(interest) && capture.zones.key(block.zone).shown.is_none() {
-            mask = self.outlook.filter(interest, capture, frame.world, block, mask);
+            mask = self
+                .outlook
+                .filter(interest, capture, frame.world, block, mask);
         }
         if let Some(exceptions) = exceptions {
             mask = mask & !exceptions.hidden | exceptions.shown;

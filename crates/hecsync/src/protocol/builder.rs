@@ -38,7 +38,8 @@ impl ProtocolBuilder {
 
     /// Registers a message, which either end can send.
     pub fn message<T: Replicate>(mut self) -> Self {
-        self.messages.push((T::NAME, T::schema(), TypeId::of::<T>(), Message::read::<T>));
+        self.messages
+            .push((T::NAME, T::schema(), TypeId::of::<T>(), Message::read::<T>));
         self
     }
 
@@ -77,19 +78,39 @@ impl ProtocolBuilder {
         let (components, behaviours): (Vec<_>, Vec<_>) = self.components.into_iter().unzip();
         let mut registry = Registry::new(Description {
             components,
-            messages: self.messages.iter().map(|m| (m.0.into(), m.1.clone())).collect(),
-            rpcs: rpcs.iter().map(|(spec, schema, _)| RpcInfo::new(spec, schema.clone())).collect(),
-            prefabs: self.prefabs.iter().map(|prefab| prefab.name.clone()).collect(),
+            messages: self
+                .messages
+                .iter()
+                .map(|m| (m.0.into(), m.1.clone()))
+                .collect(),
+            rpcs: rpcs
+                .iter()
+                .map(|(spec, schema, _)| RpcInfo::new(spec, schema.clone()))
+                .collect(),
+            prefabs: self
+                .prefabs
+                .iter()
+                .map(|prefab| prefab.name.clone())
+                .collect(),
         });
         // What a peer could not read is refused here, where the cause is at hand.
         Description::from_bytes(&registry.bytes)?;
         for (index, behaviour) in behaviours.iter().enumerate() {
-            if registry.component_by_type.insert(behaviour.type_id, index).is_some() {
+            if registry
+                .component_by_type
+                .insert(behaviour.type_id, index)
+                .is_some()
+            {
                 return Err(ProtocolError::DuplicateName(registry.component_name(index)));
             }
         }
         registry.behaviours = behaviours;
-        registry.message_by_type = self.messages.iter().map(|message| message.2).zip(0..).collect();
+        registry.message_by_type = self
+            .messages
+            .iter()
+            .map(|message| message.2)
+            .zip(0..)
+            .collect();
         registry.message_readers = self.messages.iter().map(|message| message.3).collect();
         registry.handlers = rpcs.into_iter().map(|(.., handler)| handler).collect();
         let is_player = |prefab: &Prefab| Some(&prefab.name) == self.player_prefab.as_ref();
@@ -105,10 +126,16 @@ fn sort_by_name<T>(
     name: impl Fn(&T) -> &str,
 ) -> Result<(), ProtocolError> {
     if items.len() > MAX_ITEMS {
-        return Err(ProtocolError::TooMany { what, limit: MAX_ITEMS });
+        return Err(ProtocolError::TooMany {
+            what,
+            limit: MAX_ITEMS,
+        });
     }
     items.sort_by(|a, b| name(a).cmp(name(b)));
-    match items.windows(2).find(|pair| name(&pair[0]) == name(&pair[1])) {
+    match items
+        .windows(2)
+        .find(|pair| name(&pair[0]) == name(&pair[1]))
+    {
         Some(pair) => Err(ProtocolError::DuplicateName(name(&pair[0]).into())),
         None => Ok(()),
     }

@@ -81,13 +81,20 @@ fn with_scratch<R>(len: usize, body: impl FnOnce(&mut [u32]) -> R) -> R {
 #[inline(always)]
 fn raw_difference<T: Field<M>, M>(value: &T, raw: &[u32], scratch: &mut [u32]) -> u32 {
     value.raw(scratch);
-    scratch.iter().zip(raw).fold(0, |bits, (now, then)| bits | (now ^ then))
+    scratch
+        .iter()
+        .zip(raw)
+        .fold(0, |bits, (now, then)| bits | (now ^ then))
 }
 
 #[inline(always)]
 fn changed_rows<T: Field<M>, M>(values: &[T], raw: &[u32], scratch: &mut [u32]) -> u64 {
     let mut halves = [0u32; 2];
-    for ((half, values), raw) in halves.iter_mut().zip(values.chunks(32)).zip(raw.chunks(32 * T::LANES)) {
+    for ((half, values), raw) in halves
+        .iter_mut()
+        .zip(values.chunks(32))
+        .zip(raw.chunks(32 * T::LANES))
+    {
         for (row, (value, raw)) in values.iter().zip(raw.chunks_exact(T::LANES)).enumerate() {
             *half |= u32::from(raw_difference(value, raw, scratch) != 0) << (row as u32 & 31);
         }
@@ -112,7 +119,10 @@ fn scan_lanes<T: Field<M>, M>(
         &mut heap[..]
     };
     let stride = SLOTS * T::LANES;
-    let groups = values.chunks(SLOTS).zip(raw.chunks_mut(stride)).zip(lanes.chunks_mut(stride));
+    let groups = values
+        .chunks(SLOTS)
+        .zip(raw.chunks_mut(stride))
+        .zip(lanes.chunks_mut(stride));
     for (((values, raw), lanes), (changed, &forced)) in groups.zip(changed.iter_mut().zip(forced)) {
         // Rows that were at rest mostly still are, and finding that out takes no mask.
         let mut suspect = compare && *changed != 0;
@@ -123,7 +133,12 @@ fn scan_lanes<T: Field<M>, M>(
             }
             suspect = bits != 0;
         }
-        *changed = forced | if suspect { changed_rows(values, raw, scratch) } else { 0 };
+        *changed = forced
+            | if suspect {
+                changed_rows(values, raw, scratch)
+            } else {
+                0
+            };
         if changed.count_ones() > DENSE_ROWS && compare {
             for (value, raw) in values.iter().zip(raw.chunks_exact_mut(T::LANES)) {
                 value.raw(raw);
@@ -141,10 +156,20 @@ fn scan_lanes<T: Field<M>, M>(
 }
 
 fn scan_blobs<T: Field<M>, M>(values: &[T], shadow: &mut Shadow, scan: Scan<'_>) {
-    shadow.blobs.resize(values.len() * T::BLOBS, Blob::default());
-    let groups = values.chunks(SLOTS).zip(shadow.blobs.chunks_mut(SLOTS * T::BLOBS));
-    for ((values, blobs), (changed, &forced)) in groups.zip(shadow.changed.iter_mut().zip(scan.forced)) {
-        for row in ones(if scan.compare { u64::MAX >> (SLOTS - values.len()) } else { forced }) {
+    shadow
+        .blobs
+        .resize(values.len() * T::BLOBS, Blob::default());
+    let groups = values
+        .chunks(SLOTS)
+        .zip(shadow.blobs.chunks_mut(SLOTS * T::BLOBS));
+    for ((values, blobs), (changed, &forced)) in
+        groups.zip(shadow.changed.iter_mut().zip(scan.forced))
+    {
+        for row in ones(if scan.compare {
+            u64::MAX >> (SLOTS - values.len())
+        } else {
+            forced
+        }) {
             let differs = values[row].write_blobs(&mut blobs[row * T::BLOBS..][..T::BLOBS]);
             *changed |= u64::from(differs) << row;
         }
@@ -153,21 +178,34 @@ fn scan_blobs<T: Field<M>, M>(values: &[T], shadow: &mut Shadow, scan: Scan<'_>)
 
 impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
     fn scan(&self, archetype: &Archetype, shadow: &mut Shadow, scan: Scan<'_>) {
-        let Some(values) = archetype.get::<&T>() else { return };
+        let Some(values) = archetype.get::<&T>() else {
+            return;
+        };
         let values: &[T] = &values;
         shadow.raw.resize(values.len() * T::LANES, 0);
         shadow.lanes.resize(values.len() * T::LANES, 0);
         shadow.changed.resize(scan.forced.len(), 0);
-        let Shadow { raw, lanes, changed, .. } = shadow;
+        let Shadow {
+            raw,
+            lanes,
+            changed,
+            ..
+        } = shadow;
         if T::LANES == 0 {
             changed.copy_from_slice(scan.forced);
         } else if scan.parallel && values.len() > TASK_ROWS {
             let (words, masks) = (TASK_ROWS * T::LANES, TASK_ROWS / SLOTS);
-            let rows = (values.par_chunks(TASK_ROWS), raw.par_chunks_mut(words), lanes.par_chunks_mut(words));
+            let rows = (
+                values.par_chunks(TASK_ROWS),
+                raw.par_chunks_mut(words),
+                lanes.par_chunks_mut(words),
+            );
             let masks = (changed.par_chunks_mut(masks), scan.forced.par_chunks(masks));
-            rows.into_par_iter().zip(masks).for_each(|((values, raw, lanes), (changed, forced))| {
-                scan_lanes::<T, M>(values, raw, lanes, changed, forced, scan.compare);
-            });
+            rows.into_par_iter().zip(masks).for_each(
+                |((values, raw, lanes), (changed, forced))| {
+                    scan_lanes::<T, M>(values, raw, lanes, changed, forced, scan.compare);
+                },
+            );
         } else {
             scan_lanes::<T, M>(values, raw, lanes, changed, scan.forced, scan.compare);
         }
@@ -178,9 +216,12 @@ impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
 
     fn state(&self, world: &World, entity: Entity) -> Option<State> {
         let value = world.get::<&T>(entity).ok()?;
-        let mut state = State { lanes: vec![0; T::LANES], blobs: vec![Blob::default(); T::BLOBS] };
-        value.write(&mut state.lanes);
-        value.write_blobs(&mut state.blobs);
+        let mut state = State {
+            lanes: vec![0; T::LANES],
+            blobs: vec![Blob::default(); T::BLOBS],
+        };
+        T::write(&value, &mut state.lanes);
+        T::write_blobs(&value, &mut state.blobs);
         Some(state)
     }
 
@@ -218,11 +259,19 @@ impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
                 }
                 if T::BLOBS > 0 {
                     blobs.clear();
-                    blobs.extend(rows.version.blobs[rows.part.blobs.clone()].iter().map(|c| c[slot].clone()));
+                    blobs.extend(
+                        rows.version.blobs[rows.part.blobs.clone()]
+                            .iter()
+                            .map(|c| c[slot].clone()),
+                    );
                 }
-                let updated = replicas.get_mut(rows.entities[slot]).is_some_and(|(marker, value)| {
-                    marker.id == rows.version.id(slot) && value.update(lanes, &blobs).is_ok()
-                });
+                let updated =
+                    replicas
+                        .get_mut(rows.entities[slot])
+                        .is_some_and(|(marker, value)| {
+                            marker.id == rows.version.id(slot)
+                                && value.update(lanes, &blobs).is_ok()
+                        });
                 failed |= u64::from(!updated) << slot;
             }
             failed

@@ -31,7 +31,13 @@ impl Behaviour {
         self.on_change.is_some()
     }
 
-    fn call(&self, hook: Option<&Hook>, on: Invocation<'_>, old: &State, new: &State) -> Result<bool, Error> {
+    fn call(
+        &self,
+        hook: Option<&Hook>,
+        on: Invocation<'_>,
+        old: &State,
+        new: &State,
+    ) -> Result<bool, Error> {
         let Some(hook) = hook else { return Ok(true) };
         hook(on, &*self.column.boxed(old)?, &*self.column.boxed(new)?)
     }
@@ -105,7 +111,7 @@ impl<T: Component> ComponentSettings<T> {
     where
         T: serde::Serialize + serde::de::DeserializeOwned,
     {
-        Self::in_mode::<crate::schema::Serde>(name)
+        Self::in_mode::<crate::schema::support::Serde>(name)
     }
 
     fn in_mode<M: 'static>(name: &str) -> Self
@@ -120,7 +126,11 @@ impl<T: Component> ComponentSettings<T> {
             on_change: None,
             validator: None,
         };
-        Self { info: ComponentInfo::new(name, T::schema()), behaviour, component: PhantomData }
+        Self {
+            info: ComponentInfo::new(name, T::schema()),
+            behaviour,
+            component: PhantomData,
+        }
     }
 
     /// Sets the name by which the two ends match the component.

@@ -21,7 +21,12 @@ pub struct ComponentInfo {
 
 impl ComponentInfo {
     pub(super) fn new(name: &str, schema: Schema) -> Self {
-        Self { name: name.into(), schema, owner_only: false, owner_writes: false }
+        Self {
+            name: name.into(),
+            schema,
+            owner_only: false,
+            owner_writes: false,
+        }
     }
 
     /// The name by which the two ends match it.
@@ -46,7 +51,12 @@ impl ComponentInfo {
 
     pub(super) fn wire(&self) -> WireComponent {
         WireComponent {
-            lanes: self.schema.lanes().iter().map(|lane| (lane.bits, lane.rare)).collect(),
+            lanes: self
+                .schema
+                .lanes()
+                .iter()
+                .map(|lane| (lane.bits, lane.rare))
+                .collect(),
             blobs: self.schema.blob_fields().len(),
             owner_writes: self.owner_writes,
         }
@@ -80,8 +90,20 @@ pub struct RpcInfo {
 
 impl RpcInfo {
     pub(super) fn new(spec: &RpcSpec, arguments: Schema) -> Self {
-        let RpcSpec { signature, kind, reliable, needs_owner } = *spec;
-        Self { id: rpc_id(signature), signature: signature.into(), arguments, kind, reliable, needs_owner }
+        let RpcSpec {
+            signature,
+            kind,
+            reliable,
+            needs_owner,
+        } = *spec;
+        Self {
+            id: rpc_id(signature),
+            signature: signature.into(),
+            arguments,
+            kind,
+            reliable,
+            needs_owner,
+        }
     }
 
     /// The number that calls carry.
@@ -164,42 +186,99 @@ impl Description {
             let (name, schema) = (read_text(input)?, Schema::decode(input)?);
             fields += schema.lanes().len() + schema.blob_fields().len();
             if fields > MAX_FIELDS {
-                return Err(DecodeError::new("the components have more than 262,144 fields"));
+                return Err(DecodeError::new(
+                    "the components have more than 262,144 fields",
+                ));
             }
-            Ok(ComponentInfo { name, schema, owner_only: input.flag(), owner_writes: input.flag() })
+            Ok(ComponentInfo {
+                name,
+                schema,
+                owner_only: input.flag(),
+                owner_writes: input.flag(),
+            })
         })?;
-        let messages = read_list(input, |input| Ok((read_text(input)?, Schema::decode(input)?)))?;
+        let messages = read_list(input, |input| {
+            Ok((read_text(input)?, Schema::decode(input)?))
+        })?;
         let rpcs = read_list(input, |input| {
             let (signature, arguments) = (read_text(input)?, Schema::decode(input)?);
-            let kind = *KINDS.get(input.get(2) as usize).ok_or(DecodeError::new("unknown RPC kind"))?;
+            let kind = *KINDS
+                .get(input.get(2) as usize)
+                .ok_or(DecodeError::new("unknown RPC kind"))?;
             let (id, reliable, needs_owner) = (rpc_id(&signature), input.flag(), input.flag());
-            Ok(RpcInfo { id, signature, arguments, kind, reliable, needs_owner })
+            Ok(RpcInfo {
+                id,
+                signature,
+                arguments,
+                kind,
+                reliable,
+                needs_owner,
+            })
         })?;
         let prefabs = read_list(input, read_text)?;
         if input.failed() {
             return Err(DecodeError::new("the description is cut short"));
         }
-        Ok(Self { components, messages, rpcs, prefabs })
+        Ok(Self {
+            components,
+            messages,
+            rpcs,
+            prefabs,
+        })
     }
 
     /// A `spectator` needs only its own components to match.
     pub fn difference(&self, server: &Self, spectator: bool) -> Option<String> {
         let on_server = |info: &&ComponentInfo| self.components.iter().any(|c| c.name == info.name);
-        let relevant: Vec<_> =
-            server.components.iter().filter(|info| !spectator || on_server(info)).cloned().collect();
-        let components = compare("component", &self.components, &relevant, |c| &c.name, |a, b| {
-            let permissions = (a.owner_only, a.owner_writes) != (b.owner_only, b.owner_writes);
-            a.schema.difference(&b.schema).or(permissions.then(|| "its permissions differ".into()))
-        });
+        let relevant: Vec<_> = server
+            .components
+            .iter()
+            .filter(|info| !spectator || on_server(info))
+            .cloned()
+            .collect();
+        let components = compare(
+            "component",
+            &self.components,
+            &relevant,
+            |c| &c.name,
+            |a, b| {
+                let permissions = (a.owner_only, a.owner_writes) != (b.owner_only, b.owner_writes);
+                a.schema
+                    .difference(&b.schema)
+                    .or(permissions.then(|| "its permissions differ".into()))
+            },
+        );
         if components.is_some() || spectator {
             return components;
         }
-        let rpcs = compare("RPC", &self.rpcs, &server.rpcs, |rpc| &rpc.signature, |a, b| {
-            a.arguments.difference(&b.arguments).or((a != b).then(|| "its attributes differ".into()))
-        });
-        compare("message", &self.messages, &server.messages, |m| &m.0, |a, b| a.1.difference(&b.1))
-            .or(rpcs)
-            .or_else(|| compare("prefab", &self.prefabs, &server.prefabs, |name| name, |_, _| None))
+        let rpcs = compare(
+            "RPC",
+            &self.rpcs,
+            &server.rpcs,
+            |rpc| &rpc.signature,
+            |a, b| {
+                a.arguments
+                    .difference(&b.arguments)
+                    .or((a != b).then(|| "its attributes differ".into()))
+            },
+        );
+        compare(
+            "message",
+            &self.messages,
+            &server.messages,
+            |m| &m.0,
+            |a, b| a.1.difference(&b.1),
+        )
+        .or(rpcs)
+        .or_else(|| {
+            compare(
+                "prefab",
+                &self.prefabs,
+                &server.prefabs,
+                |name| name,
+                |_, _| None,
+            )
+        })
     }
 }
 
@@ -212,12 +291,20 @@ fn compare<T>(
 ) -> Option<String> {
     let on_client = client.iter().find_map(|ours| {
         let Some(theirs) = server.iter().find(|theirs| name(theirs) == name(ours)) else {
-            return Some(format!("{what} `{}` is registered only on the client", name(ours)));
+            return Some(format!(
+                "{what} `{}` is registered only on the client",
+                name(ours)
+            ));
         };
         differ(ours, theirs).map(|how| format!("{what} `{}`: {how}", name(ours)))
     });
     on_client.or_else(|| {
-        let extra = server.iter().find(|theirs| client.iter().all(|ours| name(ours) != name(theirs)))?;
-        Some(format!("{what} `{}` is registered only on the server", name(extra)))
+        let extra = server
+            .iter()
+            .find(|theirs| client.iter().all(|ours| name(ours) != name(theirs)))?;
+        Some(format!(
+            "{what} `{}` is registered only on the server",
+            name(extra)
+        ))
     })
 }

@@ -15,7 +15,10 @@ pub struct Message {
 
 impl Message {
     pub(super) fn read<T: Replicate>(bytes: &[u8]) -> Result<Self, DecodeError> {
-        Ok(Self { name: T::NAME, value: Box::new(unpack::<T>(bytes)?) })
+        Ok(Self {
+            name: T::NAME,
+            value: Box::new(unpack::<T>(bytes)?),
+        })
     }
 
     /// The name of its type.
@@ -30,7 +33,13 @@ impl Message {
 
     /// Takes the message out if it is a `T`, or gives it back.
     pub fn take<T: Any>(self) -> Result<T, Self> {
-        self.value.downcast().map(|value| *value).map_err(|value| Self { name: self.name, value })
+        self.value
+            .downcast()
+            .map(|value| *value)
+            .map_err(|value| Self {
+                name: self.name,
+                value,
+            })
     }
 }
 

@@ -14,11 +14,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use builder::ProtocolBuilder;
-pub(crate) use column::{Rows, Scan, Shadow, TypedColumn};
-pub use component::ComponentSettings;
+pub(crate) use column::{Rows, Scan, Shadow};
 pub(crate) use component::Behaviour;
-pub(crate) use description::{Description, read_text, write_text};
+pub use component::ComponentSettings;
 pub use description::{ComponentInfo, RpcInfo};
+pub(crate) use description::{Description, read_text, write_text};
 pub use message::Message;
 pub use prefab::Prefab;
 
@@ -68,8 +68,18 @@ pub(crate) struct Registry {
 impl Registry {
     fn new(description: Description) -> Self {
         let bytes = description.to_bytes();
-        let wire = description.components.iter().map(ComponentInfo::wire).collect();
-        Self { hash: xxhash_rust::xxh64::xxh64(&bytes, 0), description, bytes, wire, ..Self::default() }
+        let wire = description
+            .components
+            .iter()
+            .map(ComponentInfo::wire)
+            .collect();
+        Self {
+            hash: xxhash_rust::xxh64::xxh64(&bytes, 0),
+            description,
+            bytes,
+            wire,
+            ..Self::default()
+        }
     }
 
     pub fn component<T: Any>(&self) -> Result<usize, Error> {
@@ -87,15 +97,25 @@ impl Registry {
         Ok((&self.description.rpcs[index], self.handlers.get(index)))
     }
 
-    pub fn run_rpc(&self, id: u32, invocation: Invocation<'_>, arguments: &[u8]) -> Result<(), Error> {
+    pub fn run_rpc(
+        &self,
+        id: u32,
+        invocation: Invocation<'_>,
+        arguments: &[u8],
+    ) -> Result<(), Error> {
         let (info, handler) = self.rpc(id)?;
         let handler = handler.filter(|handler| handler.applies_to(&invocation));
-        (handler.ok_or_else(|| Error::MissingComponent(info.name().into()))?.run)(invocation, arguments)
+        (handler
+            .ok_or_else(|| Error::MissingComponent(info.name().into()))?
+            .run)(invocation, arguments)
     }
 
     pub fn pack_message<T: Replicate>(&self, message: &T) -> Result<(u32, Vec<u8>), Error> {
         let index = self.message_by_type.get(&TypeId::of::<T>());
-        Ok((*index.ok_or(Error::NotRegistered(T::NAME))? as u32, pack(message)))
+        Ok((
+            *index.ok_or(Error::NotRegistered(T::NAME))? as u32,
+            pack(message),
+        ))
     }
 
     pub fn unpack_message(&self, index: u32, bytes: &[u8]) -> Result<Message, DecodeError> {
@@ -113,7 +133,9 @@ impl Protocol {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. The result has no Rust types behind it: a
     /// client that uses it reads components with [`Client::values`](crate::Client::values).
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, ProtocolError> {
-        Ok(Self(Arc::new(Registry::new(Description::from_bytes(bytes)?))))
+        Ok(Self(Arc::new(Registry::new(Description::from_bytes(
+            bytes,
+        )?))))
     }
 
     /// The names, field types, steps and RPC signatures, as data.
@@ -128,7 +150,10 @@ impl Protocol {
 
     /// The id of a registered component.
     pub fn component_id<T: Any>(&self) -> Option<ComponentId> {
-        self.0.component::<T>().ok().map(|index| ComponentId(index as u16))
+        self.0
+            .component::<T>()
+            .ok()
+            .map(|index| ComponentId(index as u16))
     }
 
     /// The RPCs, sorted by id: the table from id to name.

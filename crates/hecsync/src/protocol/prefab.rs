@@ -34,12 +34,19 @@ fn maker<B: DynamicBundle>(make: impl Fn() -> B + Send + Sync + 'static) -> Make
 impl Prefab {
     /// An empty template.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), server: Vec::new(), local: Vec::new() }
+        Self {
+            name: name.into(),
+            server: Vec::new(),
+            local: Vec::new(),
+        }
     }
 
     /// Adds components that the server's entity starts with. The registered ones replicate.
     #[must_use]
-    pub fn server<B: DynamicBundle>(mut self, make: impl Fn() -> B + Send + Sync + 'static) -> Self {
+    pub fn server<B: DynamicBundle>(
+        mut self,
+        make: impl Fn() -> B + Send + Sync + 'static,
+    ) -> Self {
         self.server.push(maker(make));
         self
     }

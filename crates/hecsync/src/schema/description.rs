@@ -241,6 +241,12 @@ impl Schema {
             || self.parts().iter().any(|(_, part)| part.has_ids())
     }
 
+    pub(crate) fn has_collection(&self) -> bool {
+        matches!(self, Self::List(_) | Self::Set(_) | Self::Map(_))
+            || self.item().is_some_and(Self::has_collection)
+            || self.parts().iter().any(|(_, part)| part.has_collection())
+    }
+
     /// Every id in a packed value, in order, up to the first fault in the bytes.
     pub(crate) fn packed_ids(&self, bytes: &[u8]) -> Vec<NetId> {
         let (mut ids, mut budget) = (Vec::new(), Budget::for_input(bytes.len()));

@@ -23,7 +23,6 @@ mod value;
 pub use blob::Blob;
 pub(crate) use blob::MAX_BLOB_BYTES;
 pub use codec::Codec;
-pub(crate) use description::Lane;
 pub use description::Schema;
 pub use error::DecodeError;
 pub use field::{Field, Plain, Replicate, With};

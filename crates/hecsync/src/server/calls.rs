@@ -22,7 +22,10 @@ const MAX_QUEUED_BYTES: usize = 256 << 20;
 
 enum Queued {
     Ready(Outgoing),
-    Rpc { call: OutgoingRpc, sender: Option<ConnectionId> },
+    Rpc {
+        call: OutgoingRpc,
+        sender: Option<ConnectionId>,
+    },
 }
 
 #[derive(Default)]
@@ -43,7 +46,9 @@ impl Calls {
     }
 
     fn make_room(&mut self, bytes: usize) -> Result<(), Error> {
-        if self.queued.len().max(self.local.len()) >= MAX_QUEUED || self.queued_bytes + bytes > MAX_QUEUED_BYTES {
+        if self.queued.len().max(self.local.len()) >= MAX_QUEUED
+            || self.queued_bytes + bytes > MAX_QUEUED_BYTES
+        {
             return Err(Error::QueueFull);
         }
         self.queued_bytes += bytes;
@@ -52,8 +57,10 @@ impl Calls {
 
     pub fn note_farewell(&mut self, entity: Entity, farewell: Farewell) {
         let farewell = Arc::new(farewell);
-        self.farewells.insert(entity, (self.queued.len(), farewell.clone()));
-        self.queued.push(Queued::Ready(Outgoing::Farewell(farewell)));
+        self.farewells
+            .insert(entity, (self.queued.len(), farewell.clone()));
+        self.queued
+            .push(Queued::Ready(Outgoing::Farewell(farewell)));
     }
 
     pub fn note_hidden(&mut self, id: NetId, from: Option<ConnectionId>) {
@@ -77,7 +84,11 @@ impl Server {
     }
 
     /// Sends a message that may be lost or overtaken. It must fit a datagram: about 1,100 bytes.
-    pub fn send_unreliable<T: Replicate>(&mut self, to: ConnectionId, message: &T) -> Result<(), Error> {
+    pub fn send_unreliable<T: Replicate>(
+        &mut self,
+        to: ConnectionId,
+        message: &T,
+    ) -> Result<(), Error> {
         self.send_message(Some(to), message, false)
     }
 
@@ -91,7 +102,12 @@ impl Server {
         self.send_message(None, message, false)
     }
 
-    fn send_message<T: Replicate>(&mut self, to: Option<ConnectionId>, message: &T, reliable: bool) -> Result<(), Error> {
+    fn send_message<T: Replicate>(
+        &mut self,
+        to: Option<ConnectionId>,
+        message: &T,
+        reliable: bool,
+    ) -> Result<(), Error> {
         self.listening()?;
         if let Some(to) = to
             && self.session(to)?.1.observer.spectator
@@ -100,16 +116,28 @@ impl Server {
         }
         let (index, bytes) = self.protocol.0.pack_message(message)?;
         check_size(bytes.len(), reliable)?;
-        let message = ToClient::User { index, bytes: Bytes(bytes) };
+        let message = ToClient::User {
+            index,
+            bytes: Bytes(bytes),
+        };
         let bytes = message.encode();
         debug_assert!(reliable || bytes.len() <= MAX_UNRELIABLE);
         if reliable && self.calls.has_outgoing() {
             self.calls.make_room(bytes.len())?;
-            self.calls.queued.push(Queued::Ready(Outgoing::Message { to, game: true, bytes }));
+            self.calls.queued.push(Queued::Ready(Outgoing::Message {
+                to,
+                game: true,
+                bytes,
+            }));
             return Ok(());
         }
-        let range = to.and_then(|to| self.index_of(to)).map_or(0..self.connections.len(), |index| index..index + 1);
-        for (link, session) in self.connections[range].iter_mut().filter_map(Connection::session) {
+        let range = to
+            .and_then(|to| self.index_of(to))
+            .map_or(0..self.connections.len(), |index| index..index + 1);
+        for (link, session) in self.connections[range]
+            .iter_mut()
+            .filter_map(Connection::session)
+        {
             match reliable {
                 _ if session.observer.spectator => {}
                 true => session.observer.send_in_order(link, &bytes),
@@ -123,9 +151,16 @@ impl Server {
     pub(super) fn send_in_order(&mut self, to: Option<ConnectionId>, message: &ToClient) {
         let bytes = message.encode();
         if self.calls.has_outgoing() {
-            return self.calls.queued.push(Queued::Ready(Outgoing::Message { to, game: false, bytes }));
+            return self.calls.queued.push(Queued::Ready(Outgoing::Message {
+                to,
+                game: false,
+                bytes,
+            }));
         }
-        let recipients = self.connections.iter_mut().filter(|c| to.is_none_or(|to| to == c.id));
+        let recipients = self
+            .connections
+            .iter_mut()
+            .filter(|c| to.is_none_or(|to| to == c.id));
         for (link, session) in recipients.filter_map(Connection::session) {
             session.observer.send_in_order(link, &bytes);
         }
@@ -134,7 +169,9 @@ impl Server {
     /// Sends a connection that is about to end the messages that wait for the next frame.
     pub(super) fn forward_messages_to(&mut self, index: usize) {
         let id = self.connections[index].id;
-        let Some((link, session)) = self.connections[index].session() else { return };
+        let Some((link, session)) = self.connections[index].session() else {
+            return;
+        };
         for queued in &self.calls.queued {
             if let Queued::Ready(Outgoing::Message { to, bytes, .. }) = queued
                 && to.is_none_or(|to| to == id)
@@ -148,15 +185,22 @@ impl Server {
     /// Turns handles into network ids, before capture forgets the entities that are gone.
     pub(super) fn resolve_calls(&mut self, world: &World) -> Vec<Outgoing> {
         let queued = std::mem::take(&mut self.calls.queued);
-        let by_id: FxHashMap<_, _> = self.calls.farewells.values().map(|entry| (entry.1.id, entry.clone())).collect();
+        let by_id: FxHashMap<_, _> = self
+            .calls
+            .farewells
+            .values()
+            .map(|entry| (entry.1.id, entry.clone()))
+            .collect();
         let mut outgoing = Vec::with_capacity(queued.len());
         for (position, queued) in queued.into_iter().enumerate() {
             match queued {
                 Queued::Ready(ready) => outgoing.push(ready),
-                Queued::Rpc { call, sender } => match self.resolve_rpc(world, call, sender, position, &by_id) {
-                    Ok(call) => outgoing.push(Outgoing::Rpc(Box::new(call))),
-                    Err(error) => self.report(sender, error),
-                },
+                Queued::Rpc { call, sender } => {
+                    match self.resolve_rpc(world, call, sender, position, &by_id) {
+                        Ok(call) => outgoing.push(Outgoing::Rpc(Box::new(call))),
+                        Err(error) => self.report(sender, error),
+                    }
+                }
             }
         }
         self.calls.queued_bytes = 0;
@@ -175,19 +219,35 @@ impl Server {
     ) -> Result<RpcCall, Error> {
         let id = match self.calls.farewells.get(&call.entity) {
             Some((queued, farewell)) if position < *queued => farewell.id,
-            Some(_) if !world.contains(call.entity) => return Err(Error::NotReplicated(call.entity)),
+            Some(_) if !world.contains(call.entity) => {
+                return Err(Error::NotReplicated(call.entity));
+            }
             _ => self.capture.adopt(world, call.entity).or_else(|error| {
-                self.capture.last_id(call.entity).filter(|id| !farewells.contains_key(id)).ok_or(error)
+                self.capture
+                    .last_id(call.entity)
+                    .filter(|id| !farewells.contains_key(id))
+                    .ok_or(error)
             })?,
         };
         let (capture, (info, _)) = (&self.capture, self.protocol.0.rpc(call.rpc)?);
         let subject = |id: NetId| Subject {
             id,
-            before: (capture.place(id))
-                .map(|place| (place, capture.blocks[place.block() as usize].pin(place.slot(), capture.frame))),
-            farewell: farewells.get(&id).filter(|(queued, _)| position < *queued).map(|entry| entry.1.clone()),
+            before: (capture.place(id)).map(|place| {
+                (
+                    place,
+                    capture.blocks[place.block() as usize].pin(place.slot(), capture.frame),
+                )
+            }),
+            farewell: farewells
+                .get(&id)
+                .filter(|(queued, _)| position < *queued)
+                .map(|entry| entry.1.clone()),
         };
-        let references = if info.arguments.has_ids() { info.arguments.packed_ids(&call.arguments) } else { Vec::new() };
+        let references = if info.arguments.has_ids() {
+            info.arguments.packed_ids(&call.arguments)
+        } else {
+            Vec::new()
+        };
         let hidden = self.calls.hidden.get(&id).into_iter().flatten();
         Ok(RpcCall {
             rpc: call.rpc,
@@ -197,7 +257,10 @@ impl Server {
             owner: capture.meta(id).owner,
             subject: subject(id),
             references: references.into_iter().take(MAX_LIST).map(subject).collect(),
-            hidden_from: hidden.filter(|(queued, _)| *queued <= position).map(|&(_, from)| from).collect(),
+            hidden_from: hidden
+                .filter(|(queued, _)| *queued <= position)
+                .map(|&(_, from)| from)
+                .collect(),
             arguments: call.arguments,
         })
     }
@@ -207,14 +270,21 @@ impl Server {
         let protocol = self.protocol.clone();
         for change in std::mem::take(&mut self.capture.variables.changes) {
             let invocation = stage.invocation(self, change.entity, None);
-            if let Err(error) = protocol.0.behaviours[change.component].changed(invocation, &change.old, &change.new) {
+            if let Err(error) = protocol.0.behaviours[change.component].changed(
+                invocation,
+                &change.old,
+                &change.new,
+            ) {
                 self.report(None, error);
             }
         }
         for call in std::mem::take(&mut self.calls.local) {
             let owner = self.owner(stage.world, call.entity);
             if self.running
-                && call.target.as_ref().is_some_and(|target| target.includes(None, None, owner))
+                && call
+                    .target
+                    .as_ref()
+                    .is_some_and(|target| target.includes(None, None, owner))
                 && let Err(error) = self.run_rpc(stage, &call, None)
             {
                 self.report(None, error);
@@ -222,9 +292,18 @@ impl Server {
         }
     }
 
-    pub(super) fn run_rpc(&mut self, stage: &mut Stage<'_>, call: &OutgoingRpc, sender: Option<ConnectionId>) -> Result<(), Error> {
+    pub(super) fn run_rpc(
+        &mut self,
+        stage: &mut Stage<'_>,
+        call: &OutgoingRpc,
+        sender: Option<ConnectionId>,
+    ) -> Result<(), Error> {
         let protocol = self.protocol.clone();
-        protocol.0.run_rpc(call.rpc, stage.invocation(self, call.entity, sender), &call.arguments)
+        protocol.0.run_rpc(
+            call.rpc,
+            stage.invocation(self, call.entity, sender),
+            &call.arguments,
+        )
     }
 }
 

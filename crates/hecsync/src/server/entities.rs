@@ -27,11 +27,16 @@ impl Server {
     }
 
     pub(super) fn traits(&self, world: &World, entity: Entity) -> Option<&Traits> {
-        let id = Replicated::id_of(world, entity).filter(|&id| self.capture.handle(id) == Some(entity))?;
+        let id = Replicated::id_of(world, entity)
+            .filter(|&id| self.capture.handle(id) == Some(entity))?;
         self.capture.traits(id)
     }
 
-    pub(super) fn traits_mut(&mut self, world: &World, entity: Entity) -> Result<&mut Traits, Error> {
+    pub(super) fn traits_mut(
+        &mut self,
+        world: &World,
+        entity: Entity,
+    ) -> Result<&mut Traits, Error> {
         let id = self.id(world, entity)?;
         self.edited = true;
         Ok(self.capture.traits_mut(id))
@@ -43,20 +48,32 @@ impl Server {
         if world.satisfies::<&Replicated>(entity) {
             return Err(Error::AlreadySpawned(entity));
         }
-        world.insert_one(entity, Replicated::new()).map_err(|_| Error::NotReplicated(entity))?;
+        world
+            .insert_one(entity, Replicated::new())
+            .map_err(|_| Error::NotReplicated(entity))?;
         self.edited = true;
         self.id(world, entity)
     }
 
     /// Spawns a prefab. `components` are added to the prefab's own, and replace those of their type.
-    pub fn spawn_prefab(&mut self, world: &mut World, prefab: &str, components: impl DynamicBundle) -> Result<Entity, Error> {
+    pub fn spawn_prefab(
+        &mut self,
+        world: &mut World,
+        prefab: &str,
+        components: impl DynamicBundle,
+    ) -> Result<Entity, Error> {
         self.listening()?;
         let prefabs = &self.protocol.0.prefabs;
         let index = prefabs.iter().position(|known| known.name == prefab);
         let index = index.ok_or_else(|| Error::UnknownPrefab(prefab.into()))?;
         let mut builder = EntityBuilder::new();
         prefabs[index].add_server_components(&mut builder);
-        let entity = world.spawn(builder.add_bundle(components).add(Replicated::new()).build());
+        let entity = world.spawn(
+            builder
+                .add_bundle(components)
+                .add(Replicated::new())
+                .build(),
+        );
         self.traits_mut(world, entity)?.meta.prefab = Some(index as u16);
         Ok(entity)
     }
@@ -72,13 +89,26 @@ impl Server {
             let connection_id = connection.id;
             if let Some((_, session)) = connection.session()
                 && session.observer.ready
-                && session.observer.would_see(&self.settings.interest, &self.capture, world, entity, id)
+                && session.observer.would_see(
+                    &self.settings.interest,
+                    &self.capture,
+                    world,
+                    entity,
+                    id,
+                )
             {
                 audience.push(connection_id);
             }
         }
         let state = self.capture.read_last(world, entity, id);
-        self.calls.note_farewell(entity, Farewell { id, state, audience });
+        self.calls.note_farewell(
+            entity,
+            Farewell {
+                id,
+                state,
+                audience,
+            },
+        );
         self.remove(world, entity, id);
         Ok(())
     }
@@ -88,7 +118,11 @@ impl Server {
         self.edited = true;
         self.forget_player(id);
         let hosted = self.session(ConnectionId::HOST).is_ok();
-        if let Some(marker) = world.query_one_mut::<&mut Replicated>(entity).ok().filter(|_| hosted) {
+        if let Some(marker) = world
+            .query_one_mut::<&mut Replicated>(entity)
+            .ok()
+            .filter(|_| hosted)
+        {
             marker.id = Replicated::LINGERING;
             self.lingering.insert(id, entity);
         } else {
@@ -97,10 +131,19 @@ impl Server {
     }
 
     /// Despawns the replicated entities whose traits match, with no last words.
-    pub(super) fn despawn_where(&mut self, world: &mut World, doomed: impl Fn(Option<&Traits>) -> bool) {
+    pub(super) fn despawn_where(
+        &mut self,
+        world: &mut World,
+        doomed: impl Fn(Option<&Traits>) -> bool,
+    ) {
         let mut query = world.query::<(Entity, &Replicated)>();
-        let live = query.iter().filter(|(_, marker)| marker.id != Replicated::LINGERING).map(|(entity, _)| entity);
-        let entities: Vec<_> = live.filter(|&entity| doomed(self.traits(world, entity))).collect();
+        let live = query
+            .iter()
+            .filter(|(_, marker)| marker.id != Replicated::LINGERING)
+            .map(|(entity, _)| entity);
+        let entities: Vec<_> = live
+            .filter(|&entity| doomed(self.traits(world, entity)))
+            .collect();
         drop(query);
         for entity in entities {
             if let Ok(id) = self.capture.adopt(world, entity) {
@@ -111,14 +154,21 @@ impl Server {
 
     /// The entity behind an id that the host's client is told of.
     pub(crate) fn hosted_entity(&self, id: NetId) -> Option<Entity> {
-        self.lingering.get(&id).copied().or_else(|| self.capture.handle(id))
+        self.lingering
+            .get(&id)
+            .copied()
+            .or_else(|| self.capture.handle(id))
     }
 
     /// Despawns the lingering entities whose end the host's client has handled.
     pub(crate) fn release_seen(&mut self, world: &mut World, is_held: impl Fn(NetId) -> bool) {
         self.lingering.retain(|&id, &mut entity| {
             let stays = self.capture.handle(id).is_some() || is_held(id);
-            if !stays && world.get::<&Replicated>(entity).is_ok_and(|marker| marker.id == Replicated::LINGERING) {
+            if !stays
+                && world
+                    .get::<&Replicated>(entity)
+                    .is_ok_and(|marker| marker.id == Replicated::LINGERING)
+            {
                 let _ = world.despawn(entity);
             }
             stays
@@ -127,7 +177,10 @@ impl Server {
 
     pub(super) fn release_lingering(&mut self, world: &mut World) {
         for (_, entity) in self.lingering.drain() {
-            if world.get::<&Replicated>(entity).is_ok_and(|marker| marker.id == Replicated::LINGERING) {
+            if world
+                .get::<&Replicated>(entity)
+                .is_ok_and(|marker| marker.id == Replicated::LINGERING)
+            {
                 let _ = world.despawn(entity);
             }
         }
@@ -164,7 +217,12 @@ impl Server {
     }
 
     /// Gives the entity to a connection, or with `None` to the server.
-    pub fn set_owner(&mut self, world: &World, entity: Entity, owner: Option<ConnectionId>) -> Result<(), Error> {
+    pub fn set_owner(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        owner: Option<ConnectionId>,
+    ) -> Result<(), Error> {
         if let Some(owner) = owner
             && self.session(owner)?.1.observer.spectator
         {
@@ -180,8 +238,14 @@ impl Server {
     }
 
     /// Whether the entity passes to the server when its owner disconnects, instead of despawning.
-    pub fn set_outlives_owner(&mut self, world: &World, entity: Entity, outlives: bool) -> Result<(), Error> {
-        self.traits_mut(world, entity).map(|traits| traits.outlives_owner = outlives)
+    pub fn set_outlives_owner(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        outlives: bool,
+    ) -> Result<(), Error> {
+        self.traits_mut(world, entity)
+            .map(|traits| traits.outlives_owner = outlives)
     }
 
     /// The entity's parent, if it has one that still exists.
@@ -190,17 +254,30 @@ impl Server {
     }
 
     /// Sets the entity's parent. The engine replicates the link, and gives it no meaning.
-    pub fn set_parent(&mut self, world: &World, entity: Entity, parent: Option<Entity>) -> Result<(), Error> {
+    pub fn set_parent(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        parent: Option<Entity>,
+    ) -> Result<(), Error> {
         let parent_id = parent.map(|parent| self.id(world, parent)).transpose()?;
-        if std::iter::successors(parent, |&ancestor| self.parent(world, ancestor)).any(|ancestor| ancestor == entity) {
+        if std::iter::successors(parent, |&ancestor| self.parent(world, ancestor))
+            .any(|ancestor| ancestor == entity)
+        {
             return Err(Error::ParentCycle);
         }
-        self.traits_mut(world, entity).map(|traits| traits.meta.parent = parent_id)
+        self.traits_mut(world, entity)
+            .map(|traits| traits.meta.parent = parent_id)
     }
 
     /// Shows (`Some(true)`) or hides the entity for all, whatever the policies say. `None` leaves
     /// it to them again.
-    pub fn set_visible(&mut self, world: &World, entity: Entity, visible: Option<bool>) -> Result<(), Error> {
+    pub fn set_visible(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        visible: Option<bool>,
+    ) -> Result<(), Error> {
         self.traits_mut(world, entity)?.shown = visible;
         if visible == Some(false) {
             let id = self.id(world, entity)?;
@@ -231,22 +308,39 @@ impl Server {
     }
 
     /// The connections that saw the entity at the last tick.
-    pub fn observers(&self, world: &World, entity: Entity) -> impl Iterator<Item = ConnectionId> + use<'_> {
+    pub fn observers(
+        &self,
+        world: &World,
+        entity: Entity,
+    ) -> impl Iterator<Item = ConnectionId> + use<'_> {
         let place = Replicated::id_of(world, entity).and_then(|id| self.capture.place(id));
         self.connections().filter(move |&connection| {
-            let observer = self.session(connection).map(|(_, session)| &session.observer);
-            place.is_some_and(|place| observer.is_ok_and(|observer| observer.ready && observer.sees(place)))
+            let observer = self
+                .session(connection)
+                .map(|(_, session)| &session.observer);
+            place.is_some_and(|place| {
+                observer.is_ok_and(|observer| observer.ready && observer.sees(place))
+            })
         })
     }
 
     /// Sets a value that belongs to the world, such as a score. Everyone sees it, and it outlasts
     /// scenes. It lives on an entity of its own, which is returned and raises no spawn event.
-    pub fn set_global<T: Component>(&mut self, world: &mut World, value: T) -> Result<Entity, Error> {
+    pub fn set_global<T: Component>(
+        &mut self,
+        world: &mut World,
+        value: T,
+    ) -> Result<Entity, Error> {
         self.listening()?;
         self.protocol.0.component::<T>()?;
-        let known = self.globals.get(&TypeId::of::<T>()).and_then(|&id| self.entity(world, id));
+        let known = self
+            .globals
+            .get(&TypeId::of::<T>())
+            .and_then(|&id| self.entity(world, id));
         let entity = known.unwrap_or_else(|| world.spawn((Replicated::new(),)));
-        world.insert_one(entity, value).map_err(|_| Error::NotReplicated(entity))?;
+        world
+            .insert_one(entity, value)
+            .map_err(|_| Error::NotReplicated(entity))?;
         self.mark::<T>(world, entity)?;
         let traits = self.traits_mut(world, entity)?;
         (traits.meta.global, traits.meta.persistent, traits.shown) = (true, true, Some(true));
@@ -257,19 +351,31 @@ impl Server {
 
     /// The value that [`set_global`](Self::set_global) set.
     pub fn global<'w, T: Component>(&self, world: &'w World) -> Option<hecs::Ref<'w, T>> {
-        world.get::<&T>(self.entity(world, *self.globals.get(&TypeId::of::<T>())?)?).ok()
+        world
+            .get::<&T>(self.entity(world, *self.globals.get(&TypeId::of::<T>())?)?)
+            .ok()
     }
 
     /// The entity's name for logs, such as `Player [connId=3]`. It stays on the server.
     pub fn name(&self, world: &World, entity: Entity) -> Option<&str> {
         let traits = self.traits(world, entity)?;
-        let prefab = traits.meta.prefab.map(|index| self.protocol.0.prefabs[usize::from(index)].name.as_str());
+        let prefab = traits
+            .meta
+            .prefab
+            .map(|index| self.protocol.0.prefabs[usize::from(index)].name.as_str());
         traits.name.as_deref().or(prefab)
     }
 
     fn forget_player(&mut self, id: NetId) {
-        let owner = self.capture.meta(id).owner.and_then(|owner| self.connection_mut(owner));
-        if let Some((_, session)) = owner.and_then(Connection::session).filter(|(_, s)| s.player == Some(id)) {
+        let owner = self
+            .capture
+            .meta(id)
+            .owner
+            .and_then(|owner| self.connection_mut(owner));
+        if let Some((_, session)) = owner
+            .and_then(Connection::session)
+            .filter(|(_, s)| s.player == Some(id))
+        {
             (session.player, session.observer.player) = (None, None);
         }
     }

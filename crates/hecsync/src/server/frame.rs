@@ -28,13 +28,21 @@ pub(super) enum Occasion {
     Flush,
 }
 
-fn for_each_session(connections: &mut [Connection], parallel: bool, run: impl Fn(&mut Link, &mut Session) + Sync) {
+fn for_each_session(
+    connections: &mut [Connection],
+    parallel: bool,
+    run: impl Fn(&mut Link, &mut Session) + Sync,
+) {
     let run = |connection: &mut Connection| {
         if let Some((link, session)) = connection.session() {
             run(link, session);
         }
     };
-    if parallel { connections.par_iter_mut().for_each(run) } else { connections.iter_mut().for_each(run) }
+    if parallel {
+        connections.par_iter_mut().for_each(run)
+    } else {
+        connections.iter_mut().for_each(run)
+    }
 }
 
 impl Server {
@@ -42,9 +50,14 @@ impl Server {
     pub(super) fn keep_going(&mut self, world: &World) {
         self.last_tick.get_or_insert(self.now);
         let period = Duration::from_secs_f64(1.0 / self.pace.tick_rate);
-        let since = |then: Option<Duration>| then.map_or(Duration::MAX, |then| self.now.saturating_sub(then));
+        let since = |then: Option<Duration>| {
+            then.map_or(Duration::MAX, |then| self.now.saturating_sub(then))
+        };
         let ticking = !self.pace.paused && since(self.last_tick) < period * 2;
-        if !self.running || ticking || since(self.last_frame) < period.clamp(MIN_IDLE_INTERVAL, MAX_IDLE_INTERVAL) {
+        if !self.running
+            || ticking
+            || since(self.last_frame) < period.clamp(MIN_IDLE_INTERVAL, MAX_IDLE_INTERVAL)
+        {
             return;
         }
         let (tick, mut observed, mut has_work) = (self.tick, false, self.calls.has_outgoing());
@@ -62,9 +75,17 @@ impl Server {
         let views: usize = (self.connections.iter_mut().filter_map(Connection::session))
             .map(|(_, session)| session.observer.view_count())
             .sum();
-        let large = (self.capture.len() >= PARALLEL_ENTITIES, views >= PARALLEL_VIEWS);
+        let large = (
+            self.capture.len() >= PARALLEL_ENTITIES,
+            views >= PARALLEL_VIEWS,
+        );
         let pool = self.settings.thread_pool.clone();
-        let threads = || pool.as_ref().map_or_else(rayon::current_num_threads, |pool| pool.current_num_threads());
+        let threads = || {
+            pool.as_ref()
+                .map_or_else(rayon::current_num_threads, |pool| {
+                    pool.current_num_threads()
+                })
+        };
         if large == (false, false) || threads() == 1 {
             return self.run_stages(world, occasion, (false, false));
         }
@@ -77,12 +98,20 @@ impl Server {
         }
     }
 
-    fn run_stages(&mut self, world: &World, occasion: Occasion, (large_world, many_views): (bool, bool)) {
+    fn run_stages(
+        &mut self,
+        world: &World,
+        occasion: Occasion,
+        (large_world, many_views): (bool, bool),
+    ) {
         let stopwatch = self.settings.stopwatch;
         let clock = || stopwatch.map_or(Duration::ZERO, |elapsed| elapsed());
         let (now, start) = (self.now, clock());
         self.last_frame = Some(now);
-        let reads = occasion != Occasion::Idle || self.edited || self.pace.paused || self.calls.has_outgoing();
+        let reads = occasion != Occasion::Idle
+            || self.edited
+            || self.pace.paused
+            || self.calls.has_outgoing();
         let outgoing = self.resolve_calls(world);
         let (number, loading) = (self.capture.frame + 1, self.scenes.loading > 0);
         // Baselines move first, so that capture can reuse the versions that they free.
@@ -118,11 +147,15 @@ impl Server {
             count_components: self.settings.component_stats,
         };
         tracing::debug_span!("interest").in_scope(|| {
-            for_each_session(&mut self.connections, many_views, |_, session| session.observer.look(&frame));
+            for_each_session(&mut self.connections, many_views, |_, session| {
+                session.observer.look(&frame)
+            });
         });
         let looked = clock();
         tracing::debug_span!("pack").in_scope(|| {
-            for_each_session(&mut self.connections, many_views, |link, session| session.observer.pack(&frame, link));
+            for_each_session(&mut self.connections, many_views, |link, session| {
+                session.observer.pack(&frame, link)
+            });
         });
         self.stats.capture_time = captured.saturating_sub(settled);
         self.stats.interest_time = looked.saturating_sub(captured);
@@ -131,9 +164,13 @@ impl Server {
 
     fn limit_history(&mut self) {
         let frame = self.capture.frame;
-        if frame.is_multiple_of(HISTORY_INTERVAL) && self.capture.history_bytes() > self.settings.max_history_bytes {
+        if frame.is_multiple_of(HISTORY_INTERVAL)
+            && self.capture.history_bytes() > self.settings.max_history_bytes
+        {
             for (_, session) in self.connections.iter_mut().filter_map(Connection::session) {
-                session.observer.forget_before(&self.capture, frame - HISTORY_INTERVAL / 2);
+                session
+                    .observer
+                    .forget_before(&self.capture, frame - HISTORY_INTERVAL / 2);
             }
         }
     }

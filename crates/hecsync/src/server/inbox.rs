@@ -34,7 +34,10 @@ impl Server {
     }
 
     fn next_message(&mut self, index: usize) -> Option<Arrival> {
-        let (connection, rate) = (&mut self.connections[index], f64::from(self.settings.max_message_rate));
+        let (connection, rate) = (
+            &mut self.connections[index],
+            f64::from(self.settings.max_message_rate),
+        );
         match connection.status {
             Status::Ending { .. } => while connection.link.pop_message().is_some() {},
             Status::Accepted(_) if self.scenes.loading > 0 => return None,
@@ -45,18 +48,29 @@ impl Server {
         let earned = self.now.saturating_sub(counted).as_secs_f64() * rate;
         connection.allowance = ((allowance + earned).min(rate * RATE_WINDOW) - 1.0, self.now);
         if connection.allowance.0 < 0.0 && connection.id != ConnectionId::HOST {
-            self.end(index, DisconnectReason::LimitExceeded(Limit::MessageRate), false);
+            self.end(
+                index,
+                DisconnectReason::LimitExceeded(Limit::MessageRate),
+                false,
+            );
             return None;
         }
         Some(arrival)
     }
 
-    fn handle_message(&mut self, stage: &mut Stage<'_>, index: usize, arrival: &Arrival) -> Result<(), Error> {
+    fn handle_message(
+        &mut self,
+        stage: &mut Stage<'_>,
+        index: usize,
+        arrival: &Arrival,
+    ) -> Result<(), Error> {
         let message = ToServer::decode(&arrival.bytes)?;
         let connection = &mut self.connections[index];
         let from = connection.id;
         let session = match (&mut connection.status, &message) {
-            (Status::Greeting, ToServer::Hello { version, hello }) => return self.greet(index, *version, &hello.0),
+            (Status::Greeting, ToServer::Hello { version, hello }) => {
+                return self.greet(index, *version, &hello.0);
+            }
             (_, ToServer::Hello { .. }) => return Err(DecodeError::new("a second greeting").into()),
             (Status::Accepted(session), _) => session,
             _ => return Ok(()),
@@ -66,7 +80,9 @@ impl Server {
             ToServer::Hello { .. } => {}
             ToServer::Loaded => session.loads = session.loads.saturating_sub(1),
             ToServer::View(view) => self.request_view(from, view),
-            ToServer::Ready { scene } if scene == self.scenes.counter || spectator => self.make_ready(from),
+            ToServer::Ready { scene } if scene == self.scenes.counter || spectator => {
+                self.make_ready(from)
+            }
             ToServer::Ready { .. } => {}
             _ if spectator => return Err(Error::Spectator),
             ToServer::AddPlayer { scene } if scene == self.scenes.counter && ready => {
@@ -78,23 +94,55 @@ impl Server {
                 self.events.push(ServerEvent::Message(from, message));
             }
             ToServer::Rpc { .. } if !ready => return Err(Error::NotReady),
-            ToServer::Rpc { id, rpc, target, arguments } => {
+            ToServer::Rpc {
+                id,
+                rpc,
+                target,
+                arguments,
+            } => {
                 self.protocol.0.rpc(rpc.0)?;
-                let entity = self.capture.entity(stage.world, id).ok_or(Error::UnknownEntity(id))?;
-                let call = OutgoingRpc { rpc: rpc.0, entity, target, arguments: arguments.0 };
+                let entity = self
+                    .capture
+                    .entity(stage.world, id)
+                    .ok_or(Error::UnknownEntity(id))?;
+                let call = OutgoingRpc {
+                    rpc: rpc.0,
+                    entity,
+                    target,
+                    arguments: arguments.0,
+                };
                 return self.handle_rpc(stage, from, id, call);
             }
-            ToServer::Write { id, component, assignment, state } => {
-                return self.handle_write(stage, from, (id, component as usize), assignment, &state);
+            ToServer::Write {
+                id,
+                component,
+                assignment,
+                state,
+            } => {
+                return self.handle_write(
+                    stage,
+                    from,
+                    (id, component as usize),
+                    assignment,
+                    &state,
+                );
             }
         }
         Ok(())
     }
 
-    fn handle_rpc(&mut self, stage: &mut Stage<'_>, from: ConnectionId, id: NetId, call: OutgoingRpc) -> Result<(), Error> {
+    fn handle_rpc(
+        &mut self,
+        stage: &mut Stage<'_>,
+        from: ConnectionId,
+        id: NetId,
+        call: OutgoingRpc,
+    ) -> Result<(), Error> {
         let protocol = self.protocol.clone();
         let (info, handler) = protocol.0.rpc(call.rpc)?;
-        if info.kind == RpcKind::Client || call.target.is_some() != (info.kind == RpcKind::Universal) {
+        if info.kind == RpcKind::Client
+            || call.target.is_some() != (info.kind == RpcKind::Universal)
+        {
             return Err(Error::WrongSide(info.name().into()));
         }
         let owner = self.capture.meta(id).owner;
@@ -109,7 +157,11 @@ impl Server {
             handler.map_or(Ok(()), |handler| (handler.check)(&call.arguments))?;
             self.calls.relay(call.clone(), Some(from))?;
         }
-        if target.includes(None, Some(from), owner) { self.run_rpc(stage, &call, Some(from)) } else { Ok(()) }
+        if target.includes(None, Some(from), owner) {
+            self.run_rpc(stage, &call, Some(from))
+        } else {
+            Ok(())
+        }
     }
 
     fn handle_write(
@@ -121,15 +173,29 @@ impl Server {
         new: &State,
     ) -> Result<(), Error> {
         let protocol = self.protocol.clone();
-        let behaviour = protocol.0.behaviours.get(component).filter(|_| protocol.0.wire[component].fits(new));
+        let behaviour = protocol
+            .0
+            .behaviours
+            .get(component)
+            .filter(|_| protocol.0.wire[component].fits(new));
         let behaviour = behaviour.ok_or(DecodeError::new("a write fits no component"))?;
         let name = || protocol.0.component_name(component);
-        let entity = self.capture.entity(stage.world, id).ok_or(Error::UnknownEntity(id))?;
+        let entity = self
+            .capture
+            .entity(stage.world, id)
+            .ok_or(Error::UnknownEntity(id))?;
         if !protocol.0.wire[component].owner_writes || self.capture.meta(id).owner != Some(from) {
             return Err(Error::NotOwner(name()));
         }
-        let old = behaviour.column.state(stage.world, entity).ok_or_else(|| Error::MissingComponent(name()))?;
-        if !self.capture.variables.is_assignment(id, component, assignment) {
+        let old = behaviour
+            .column
+            .state(stage.world, entity)
+            .ok_or_else(|| Error::MissingComponent(name()))?;
+        if !self
+            .capture
+            .variables
+            .is_assignment(id, component, assignment)
+        {
             return Ok(());
         }
         self.edited = true;

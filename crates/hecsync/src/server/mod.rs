@@ -101,7 +101,12 @@ impl Server {
     pub fn new(protocol: Protocol, settings: ServerSettings) -> Self {
         let locator = settings.interest.locator.clone();
         Self {
-            capture: Capture::new(protocol.clone(), locator, settings.node, settings.first_number),
+            capture: Capture::new(
+                protocol.clone(),
+                locator,
+                settings.node,
+                settings.first_number,
+            ),
             connections: Vec::new(),
             next_connection: 1,
             closed: VecDeque::new(),
@@ -111,7 +116,10 @@ impl Server {
             starts: StartPositions::new(settings.seed),
             globals: FxHashMap::default(),
             lingering: FxHashMap::default(),
-            pace: Pace { tick_rate: settings.tick_rate, paused: false },
+            pace: Pace {
+                tick_rate: settings.tick_rate,
+                paused: false,
+            },
             running: true,
             tick: settings.first_number,
             now: Duration::ZERO,
@@ -136,7 +144,9 @@ impl Server {
 
     /// Takes in a datagram that arrived at `now`. Bad ones are dropped and counted.
     pub fn handle_datagram(&mut self, now: Duration, connection: ConnectionId, bytes: &[u8]) {
-        let snapshot = self.connection_mut(connection).map(|c| c.link.handle(now, bytes).is_some());
+        let snapshot = self
+            .connection_mut(connection)
+            .map(|c| c.link.handle(now, bytes).is_some());
         self.stats.datagrams_dropped += u64::from(snapshot != Some(false));
     }
 
@@ -147,7 +157,12 @@ impl Server {
     }
 
     /// Like [`receive`](Self::receive), with the game state that handlers and hooks are given.
-    pub fn receive_with<G: Any>(&mut self, now: Duration, world: &mut World, game: &mut G) -> Vec<ServerEvent> {
+    pub fn receive_with<G: Any>(
+        &mut self,
+        now: Duration,
+        world: &mut World,
+        game: &mut G,
+    ) -> Vec<ServerEvent> {
         self.now = now;
         let mut stage = Stage { world, game };
         self.run_local_handlers(&mut stage);
@@ -174,17 +189,29 @@ impl Server {
 
     /// Hands over every datagram that is due.
     pub fn transmit(&mut self, now: Duration, mut send: impl FnMut(ConnectionId, Datagram<'_>)) {
-        let remote = self.connections.iter_mut().filter(|c| c.id != ConnectionId::HOST);
-        remote.for_each(|connection| connection.link.transmit(now, |datagram| send(connection.id, datagram)));
+        let remote = self
+            .connections
+            .iter_mut()
+            .filter(|c| c.id != ConnectionId::HOST);
+        remote.for_each(|connection| {
+            connection
+                .link
+                .transmit(now, |datagram| send(connection.id, datagram))
+        });
         self.drop_closed();
     }
 
     /// Announces another tick rate.
     pub fn set_tick_rate(&mut self, ticks_per_second: f64) -> Result<(), Error> {
         if !settings::is_tick_rate(ticks_per_second) {
-            return Err(Error::InvalidSetting("a tick rate is between 0.001 and 1,000,000"));
+            return Err(Error::InvalidSetting(
+                "a tick rate is between 0.001 and 1,000,000",
+            ));
         }
-        self.set_pace(Pace { tick_rate: ticks_per_second, ..self.pace });
+        self.set_pace(Pace {
+            tick_rate: ticks_per_second,
+            ..self.pace
+        });
         Ok(())
     }
 
@@ -196,7 +223,10 @@ impl Server {
     /// Announces that ticks stop, or go on. In a pause [`receive`](Self::receive) replicates any
     /// writes under the last tick's number.
     pub fn set_paused(&mut self, paused: bool) {
-        self.set_pace(Pace { paused, ..self.pace });
+        self.set_pace(Pace {
+            paused,
+            ..self.pace
+        });
     }
 
     /// Whether a pause is announced.
@@ -236,7 +266,9 @@ impl Server {
 
     /// Whether every remote connection has ended and has had its last datagram.
     pub fn is_drained(&self) -> bool {
-        self.connections.iter().all(|c| c.id == ConnectionId::HOST || c.link.is_closed())
+        self.connections
+            .iter()
+            .all(|c| c.id == ConnectionId::HOST || c.link.is_closed())
     }
 
     fn listening(&self) -> Result<(), Error> {
@@ -261,6 +293,9 @@ impl Net<'_> {
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Server");
-        fields.field("tick", &self.tick).field("connections", &self.connections.len()).finish_non_exhaustive()
+        fields
+            .field("tick", &self.tick)
+            .field("connections", &self.connections.len())
+            .finish_non_exhaustive()
     }
 }

@@ -32,7 +32,12 @@ pub(super) struct StartPositions {
 
 impl StartPositions {
     pub fn new(seed: u64) -> Self {
-        Self { starts: Vec::new(), cursor: 0, seed, draws: 0 }
+        Self {
+            starts: Vec::new(),
+            cursor: 0,
+            seed,
+            draws: 0,
+        }
     }
 
     pub fn clear(&mut self) {
@@ -44,7 +49,9 @@ impl StartPositions {
         let count = std::num::NonZero::new(self.starts.len())?;
         let index = match order {
             StartOrder::RoundRobin => self.cursor,
-            StartOrder::Random => xxhash_rust::xxh64::xxh64(&self.draws.to_le_bytes(), self.seed) as usize,
+            StartOrder::Random => {
+                xxhash_rust::xxh64::xxh64(&self.draws.to_le_bytes(), self.seed) as usize
+            }
         } % count;
         (self.cursor, self.draws) = (index + 1, self.draws + 1);
         self.starts.get(index)
@@ -54,7 +61,10 @@ impl StartPositions {
 impl Server {
     /// Adds a start position: components, such as a position and a rotation, that replace the
     /// player prefab's own. A normal scene change clears them.
-    pub fn add_start_position<B: DynamicBundle + Clone + Send + Sync + 'static>(&mut self, components: B) {
+    pub fn add_start_position<B: DynamicBundle + Clone + Send + Sync + 'static>(
+        &mut self,
+        components: B,
+    ) {
         self.starts.starts.push(Box::new(move |builder| {
             builder.add_bundle(components.clone());
         }));
@@ -76,7 +86,12 @@ impl Server {
 
     /// Makes an entity the connection's player, replicating it if it is not yet, and makes the
     /// connection ready.
-    pub fn add_player(&mut self, world: &mut World, connection: ConnectionId, entity: Entity) -> Result<(), Error> {
+    pub fn add_player(
+        &mut self,
+        world: &mut World,
+        connection: ConnectionId,
+        entity: Entity,
+    ) -> Result<(), Error> {
         if self.player(world, connection).is_some() {
             return Err(Error::HasPlayer);
         }
@@ -94,17 +109,31 @@ impl Server {
         if self.session(connection)?.1.observer.spectator {
             return Err(Error::Spectator);
         }
-        if let Some(other) = self.owner(world, entity).filter(|&owner| owner != connection) {
+        if let Some(other) = self
+            .owner(world, entity)
+            .filter(|&owner| owner != connection)
+        {
             return Err(Error::OwnedByOther(other));
         }
-        let id = if world.satisfies::<&Replicated>(entity) { self.id(world, entity)? } else { self.spawn(world, entity)? };
+        let id = if world.satisfies::<&Replicated>(entity) {
+            self.id(world, entity)?
+        } else {
+            self.spawn(world, entity)?
+        };
         match self.player(world, connection) {
             Some(current) if current == entity => return Ok(()),
             Some(_) => self.remove_player(world, connection, old)?,
             None => {}
         }
-        let prefab = self.capture.meta(id).prefab.map(|index| &self.protocol.0.prefabs[usize::from(index)]);
-        let name = format!("{} [connId={connection}]", prefab.map_or("Player", |prefab| &prefab.name));
+        let prefab = self
+            .capture
+            .meta(id)
+            .prefab
+            .map(|index| &self.protocol.0.prefabs[usize::from(index)]);
+        let name = format!(
+            "{} [connId={connection}]",
+            prefab.map_or("Player", |prefab| &prefab.name)
+        );
         self.capture.set_owner(id, Some(connection));
         let traits = self.traits_mut(world, entity)?;
         (traits.meta.player, traits.name) = (true, Some(name));
@@ -114,12 +143,18 @@ impl Server {
             self.send_in_order(Some(connection), &ToClient::Readied);
             self.make_ready(connection);
         }
-        self.events.push(ServerEvent::PlayerAdded(connection, entity));
+        self.events
+            .push(ServerEvent::PlayerAdded(connection, entity));
         Ok(())
     }
 
     /// Leaves the connection without a player. It stays ready, and may ask for another.
-    pub fn remove_player(&mut self, world: &mut World, connection: ConnectionId, old: OldPlayer) -> Result<(), Error> {
+    pub fn remove_player(
+        &mut self,
+        world: &mut World,
+        connection: ConnectionId,
+        old: OldPlayer,
+    ) -> Result<(), Error> {
         self.session(connection)?;
         let entity = self.player(world, connection).ok_or(Error::NoPlayer)?;
         let (_, session) = self.session_mut(connection)?;
@@ -142,7 +177,11 @@ impl Server {
         }
     }
 
-    pub(super) fn request_player(&mut self, world: &mut World, connection: ConnectionId) -> Result<(), Error> {
+    pub(super) fn request_player(
+        &mut self,
+        world: &mut World,
+        connection: ConnectionId,
+    ) -> Result<(), Error> {
         if self.player(world, connection).is_some() {
             return Ok(());
         }
@@ -160,7 +199,11 @@ impl Server {
     /// Forgets the players that the game despawned by itself.
     pub(super) fn check_players(&mut self) {
         for (_, session) in self.connections.iter_mut().filter_map(Connection::session) {
-            if session.player.take_if(|id| self.capture.handle(*id).is_none()).is_some() {
+            if session
+                .player
+                .take_if(|id| self.capture.handle(*id).is_none())
+                .is_some()
+            {
                 session.observer.player = None;
             }
         }

@@ -27,11 +27,21 @@ impl Scenes {
             return (SceneOperation::Nothing, 0);
         }
         let additive = self.additive.iter().map(|name| name.to_string()).collect();
-        (SceneOperation::Change { frame: 0, main: self.main.clone(), additive }, 1)
+        (
+            SceneOperation::Change {
+                frame: 0,
+                main: self.main.clone(),
+                additive,
+            },
+            1,
+        )
     }
 
     fn find(&self, name: &str) -> Result<usize, Error> {
-        self.additive.iter().position(|loaded| **loaded == *name).ok_or_else(|| Error::UnknownScene(name.into()))
+        self.additive
+            .iter()
+            .position(|loaded| **loaded == *name)
+            .ok_or_else(|| Error::UnknownScene(name.into()))
     }
 }
 
@@ -41,17 +51,28 @@ impl Server {
     ///
     /// Spawn the scene's entities and add its start positions, then call
     /// [`scene_loaded`](Self::scene_loaded). Clients' messages wait until then.
-    pub fn change_scene(&mut self, world: &mut World, name: impl Into<String>) -> Result<(), Error> {
+    pub fn change_scene(
+        &mut self,
+        world: &mut World,
+        name: impl Into<String>,
+    ) -> Result<(), Error> {
         self.listening()?;
         self.run_frame(world, Occasion::Flush);
-        self.despawn_where(world, |traits| !traits.is_some_and(|traits| traits.meta.persistent));
+        self.despawn_where(world, |traits| {
+            !traits.is_some_and(|traits| traits.meta.persistent)
+        });
         self.leave_scenes(world, |_| true);
         let name = name.into();
-        (self.scenes.main, self.scenes.counter) = (Some(name.clone()), self.scenes.counter.wrapping_add(1));
+        (self.scenes.main, self.scenes.counter) =
+            (Some(name.clone()), self.scenes.counter.wrapping_add(1));
         self.scenes.additive.clear();
         self.scenes.loading += 1;
         self.starts.clear();
-        self.announce(SceneOperation::Change { frame: self.capture.frame + 1, main: Some(name), additive: Vec::new() });
+        self.announce(SceneOperation::Change {
+            frame: self.capture.frame + 1,
+            main: Some(name),
+            additive: Vec::new(),
+        });
         Ok(())
     }
 
@@ -79,7 +100,9 @@ impl Server {
         let index = self.scenes.find(name)?;
         self.run_frame(world, Occasion::Flush);
         self.scenes.additive.remove(index);
-        self.despawn_where(world, |t| t.is_some_and(|t| t.scene.as_deref() == Some(name) && !t.meta.persistent));
+        self.despawn_where(world, |t| {
+            t.is_some_and(|t| t.scene.as_deref() == Some(name) && !t.meta.persistent)
+        });
         self.leave_scenes(world, |scene| scene == name);
         self.announce(SceneOperation::Unload(name.into()));
         Ok(())
@@ -88,31 +111,59 @@ impl Server {
     /// Says that the game has finished a [`change_scene`](Self::change_scene) or a
     /// [`load_scene`](Self::load_scene) on the server.
     pub fn scene_loaded(&mut self) -> Result<(), Error> {
-        self.scenes.loading = self.scenes.loading.checked_sub(1).ok_or(Error::NotLoading)?;
+        self.scenes.loading = self
+            .scenes
+            .loading
+            .checked_sub(1)
+            .ok_or(Error::NotLoading)?;
         self.edited = true;
         Ok(())
     }
 
     /// The main scene, then the additive ones in the order of their loading.
     pub fn scenes(&self) -> impl Iterator<Item = &str> {
-        self.scenes.main.as_deref().into_iter().chain(self.scenes.additive.iter().map(|name| &**name))
+        self.scenes
+            .main
+            .as_deref()
+            .into_iter()
+            .chain(self.scenes.additive.iter().map(|name| &**name))
     }
 
     /// Puts an entity into a loaded scene. Entities start in the main one.
     pub fn set_scene(&mut self, world: &World, entity: Entity, name: &str) -> Result<(), Error> {
         let is_main = self.scenes.main.as_deref() == Some(name);
-        let scene = if is_main { None } else { Some(self.scenes.additive[self.scenes.find(name)?].clone()) };
-        self.traits_mut(world, entity).map(|traits| traits.scene = scene)
+        let scene = if is_main {
+            None
+        } else {
+            Some(self.scenes.additive[self.scenes.find(name)?].clone())
+        };
+        self.traits_mut(world, entity)
+            .map(|traits| traits.scene = scene)
     }
 
     /// Whether the entity outlasts its scene, keeping its id and owner. It then joins the main one.
-    pub fn set_persistent(&mut self, world: &World, entity: Entity, persistent: bool) -> Result<(), Error> {
-        self.traits_mut(world, entity).map(|traits| traits.meta.persistent = persistent)
+    pub fn set_persistent(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        persistent: bool,
+    ) -> Result<(), Error> {
+        self.traits_mut(world, entity)
+            .map(|traits| traits.meta.persistent = persistent)
     }
 
     fn leave_scenes(&mut self, world: &World, is_gone: impl Fn(&str) -> bool) {
-        let stranded = |entity: &Entity| self.traits(world, *entity).and_then(|t| t.scene.as_deref()).is_some_and(&is_gone);
-        for entity in world.iter().map(|entity| entity.entity()).filter(stranded).collect::<Vec<_>>() {
+        let stranded = |entity: &Entity| {
+            self.traits(world, *entity)
+                .and_then(|t| t.scene.as_deref())
+                .is_some_and(&is_gone)
+        };
+        for entity in world
+            .iter()
+            .map(|entity| entity.entity())
+            .filter(stranded)
+            .collect::<Vec<_>>()
+        {
             if let Ok(traits) = self.traits_mut(world, entity) {
                 traits.scene = None;
             }
@@ -121,7 +172,11 @@ impl Server {
 
     fn announce(&mut self, operation: SceneOperation) {
         let is_change = matches!(operation, SceneOperation::Change { .. });
-        let bytes = ToClient::Scene { scene: self.scenes.counter, operation }.encode();
+        let bytes = ToClient::Scene {
+            scene: self.scenes.counter,
+            operation,
+        }
+        .encode();
         for (link, session) in self.connections.iter_mut().filter_map(Connection::session) {
             if !session.observer.spectator {
                 session.observer.send_in_order(link, &bytes);

@@ -129,7 +129,10 @@ impl ServerSettings {
     ///
     /// If it is not between 0.001 and 1,000,000.
     pub fn tick_rate(mut self, ticks_per_second: f64) -> Self {
-        assert!(is_tick_rate(ticks_per_second), "{ticks_per_second} is not a tick rate");
+        assert!(
+            is_tick_rate(ticks_per_second),
+            "{ticks_per_second} is not a tick rate"
+        );
         self.tick_rate = ticks_per_second;
         self
     }
@@ -165,7 +168,10 @@ impl ServerSettings {
     ///
     /// If it is under 1,600, which one full datagram needs.
     pub fn budget(mut self, bytes_per_second: u32) -> Self {
-        assert!(bytes_per_second >= MIN_BUDGET, "a budget must be {MIN_BUDGET} bytes a second or more");
+        assert!(
+            bytes_per_second >= MIN_BUDGET,
+            "a budget must be {MIN_BUDGET} bytes a second or more"
+        );
         self.budget = Some(bytes_per_second);
         self
     }
@@ -183,7 +189,10 @@ impl ServerSettings {
     }
 
     /// Decides on each client whose protocol matches. Without one, all are accepted.
-    pub fn approver(mut self, approver: impl Fn(&ConnectionRequest) -> Approval + Send + Sync + 'static) -> Self {
+    pub fn approver(
+        mut self,
+        approver: impl Fn(&ConnectionRequest) -> Approval + Send + Sync + 'static,
+    ) -> Self {
         self.approver = Some(Arc::new(approver));
         self
     }
@@ -274,6 +283,8 @@ impl ServerSettings {
 
 impl fmt::Debug for ServerSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ServerSettings").field("tick_rate", &self.tick_rate).finish_non_exhaustive()
+        f.debug_struct("ServerSettings")
+            .field("tick_rate", &self.tick_rate)
+            .finish_non_exhaustive()
     }
 }

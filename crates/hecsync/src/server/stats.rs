@@ -49,9 +49,17 @@ pub struct ConnectionStats {
 impl Server {
     /// The server's own figures.
     pub fn stats(&self) -> ServerStats {
-        let dropped: u64 = self.connections.iter().map(|c| c.link.counters.datagrams_dropped).sum();
+        let dropped: u64 = self
+            .connections
+            .iter()
+            .map(|c| c.link.counters.datagrams_dropped)
+            .sum();
         let datagrams_dropped = self.stats.datagrams_dropped + dropped;
-        ServerStats { entities: self.capture.len(), datagrams_dropped, ..self.stats.clone() }
+        ServerStats {
+            entities: self.capture.len(),
+            datagrams_dropped,
+            ..self.stats.clone()
+        }
     }
 
     /// The figures of an accepted connection. Linear in what it sees.

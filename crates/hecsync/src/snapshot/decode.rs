@@ -60,19 +60,33 @@ pub(crate) struct BitCosts {
 
 impl BitCosts {
     pub fn new(components: &[WireComponent]) -> Self {
-        let fields = components.iter().map(|c| vec![0; c.lanes.len() + c.blobs]).collect();
-        Self { fields, layouts: FxHashMap::default(), kinds: Vec::new() }
+        let fields = components
+            .iter()
+            .map(|c| vec![0; c.lanes.len() + c.blobs])
+            .collect();
+        Self {
+            fields,
+            layouts: FxHashMap::default(),
+            kinds: Vec::new(),
+        }
     }
 
     #[inline(always)]
     fn add(&mut self, part: &Part, field: usize, bits: usize) {
-        let total = part.kind.component().and_then(|index| self.fields[index].get_mut(field));
+        let total = part
+            .kind
+            .component()
+            .and_then(|index| self.fields[index].get_mut(field));
         if let Some(total) = total {
             *total += bits as u64;
         }
     }
 
-    fn read_layout(&mut self, input: &mut BitReader<'_>, components: &[WireComponent]) -> Arc<Storage> {
+    fn read_layout(
+        &mut self,
+        input: &mut BitReader<'_>,
+        components: &[WireComponent],
+    ) -> Arc<Storage> {
         Storage::read_kinds(input, components, &mut self.kinds);
         if let Some(storage) = self.layouts.get(&self.kinds) {
             return storage.clone();
@@ -110,8 +124,17 @@ pub(crate) fn decode_chunk(
         out.version.blobs.clone_from(&base.version.blobs);
         out.span = frame - base.version.frame;
         let regrouped = input.flag();
-        kept = base.mask & !if regrouped { subset::get(input, base.mask) } else { 0 };
-        arrived = if regrouped { subset::get_arrivals(input, !kept) } else { 0 };
+        kept = base.mask
+            & !if regrouped {
+                subset::get(input, base.mask)
+            } else {
+                0
+            };
+        arrived = if regrouped {
+            subset::get_arrivals(input, !kept)
+        } else {
+            0
+        };
     } else {
         out.storage = costs.read_layout(input, components);
         // Each lane and blob of a new entity takes a bit at least.
@@ -127,7 +150,10 @@ pub(crate) fn decode_chunk(
     out.has_velocity.clear();
     out.has_velocity.resize(out.storage.lanes, false);
     for column in &mut out.version.blobs {
-        column.resize((u64::BITS - out.mask.leading_zeros()) as usize, Blob::default());
+        column.resize(
+            (u64::BITS - out.mask.leading_zeros()) as usize,
+            Blob::default(),
+        );
     }
     if let Some(base) = base.filter(|_| kept != 0) {
         get_changes(input, base, kept, costs, out);
@@ -179,12 +205,23 @@ fn get_changes(
             }
             out.has_velocity[lane] = true;
             out.moving |= differing(now, then);
-            costs.add(part, lane - part.lanes.start, input.position().saturating_sub(start));
+            costs.add(
+                part,
+                lane - part.lanes.start,
+                input.position().saturating_sub(start),
+            );
         }
         for blob in part.blobs.clone() {
             let changed = subset::get(input, active);
             out.moving |= changed;
-            get_blobs(input, changed, Some(&base.version), (part, blob), costs, &mut out.version);
+            get_blobs(
+                input,
+                changed,
+                Some(&base.version),
+                (part, blob),
+                costs,
+                &mut out.version,
+            );
         }
     }
 }
@@ -199,7 +236,13 @@ fn get_arrivals(
 ) {
     let reference = residual::reference_slot(&out.version.lanes[0], kept);
     let get_lane = |input: &mut BitReader<'_>, lane: &mut Column, bits: u32| {
-        residual::get_values(input, lane, arrived, reference.map_or(0, |slot| lane[slot]), bits);
+        residual::get_values(
+            input,
+            lane,
+            arrived,
+            reference.map_or(0, |slot| lane[slot]),
+            bits,
+        );
     };
     for lane in &mut out.version.lanes[..2] {
         get_lane(input, lane, 32);
@@ -207,7 +250,11 @@ fn get_arrivals(
     for part in &out.storage.parts {
         for (field, &(bits, _)) in part.widths.iter().enumerate() {
             let start = input.position();
-            get_lane(input, &mut out.version.lanes[part.lanes.start + field], bits);
+            get_lane(
+                input,
+                &mut out.version.lanes[part.lanes.start + field],
+                bits,
+            );
             costs.add(part, field, input.position().saturating_sub(start));
         }
         for blob in part.blobs.clone() {
@@ -232,5 +279,9 @@ fn get_blobs(
         }
     }
     let lanes = part.lanes.len() - usize::from(matches!(part.kind, PartKind::Assigned(_)));
-    costs.add(part, lanes + blob - part.blobs.start, input.position() - start);
+    costs.add(
+        part,
+        lanes + blob - part.blobs.start,
+        input.position() - start,
+    );
 }

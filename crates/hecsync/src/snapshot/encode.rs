@@ -66,7 +66,8 @@ impl Encoder {
                 self.moving |= self.lane_changes[lane];
             }
             for blob in part.blobs.clone() {
-                let changed = ones(kept).filter(|&s| !now.blobs[blob][s].same(&then.blobs[blob][s]));
+                let changed =
+                    ones(kept).filter(|&s| !now.blobs[blob][s].same(&then.blobs[blob][s]));
                 self.blob_changes[blob] = changed.fold(0, |mask, slot| mask | 1 << slot);
                 self.moving |= self.blob_changes[blob];
             }
@@ -76,7 +77,11 @@ impl Encoder {
     /// Says which slots get residuals: those that moved last time, all, or an exact set.
     #[inline(always)]
     fn put_active(&self, out: &mut BitWriter, moved: u64, kept: u64) -> u64 {
-        let lanes = self.lane_changes.iter().filter(|&&changes| changes != 0).count() as u32;
+        let lanes = self
+            .lane_changes
+            .iter()
+            .filter(|&&changes| changes != 0)
+            .count() as u32;
         let idle_cost = |slots: u64| (slots & !self.moving).count_ones() * (2 * lanes + 1);
         let exact_cost = 2 + subset::cost((self.moving ^ moved).count_ones(), kept.count_ones());
         if self.moving & !moved == 0 && idle_cost(moved) < exact_cost {
@@ -93,14 +98,24 @@ impl Encoder {
     }
 
     #[inline(always)]
-    fn put_changes(&mut self, out: &mut BitWriter, chunk: &Chunk<'_>, base: &Baseline<'_>, kept: u64) {
+    fn put_changes(
+        &mut self,
+        out: &mut BitWriter,
+        chunk: &Chunk<'_>,
+        base: &Baseline<'_>,
+        kept: u64,
+    ) {
         self.lane_changes.clear();
         self.compare(chunk, base, kept);
         let active = self.put_active(out, base.moving & kept, kept);
         if active == 0 {
             return;
         }
-        let slots = Slots { active, selected: spread(active), moved: spread(base.moving & active) };
+        let slots = Slots {
+            active,
+            selected: spread(active),
+            moved: spread(base.moving & active),
+        };
         for (index, part) in chunk.shape.parts.iter().enumerate() {
             let start = out.len();
             self.put_part(out, chunk, base, part, &slots);
@@ -117,7 +132,10 @@ impl Encoder {
         part: &Part,
         slots: &Slots,
     ) {
-        let (lanes, blobs) = (&self.lane_changes[part.lanes.clone()], &self.blob_changes[part.blobs.clone()]);
+        let (lanes, blobs) = (
+            &self.lane_changes[part.lanes.clone()],
+            &self.blob_changes[part.blobs.clone()],
+        );
         if lanes.len() + blobs.len() == 0 {
             return;
         }
@@ -126,7 +144,10 @@ impl Encoder {
         if !changed {
             return;
         }
-        let rare_changed = lanes.iter().zip(&part.widths).any(|(&c, &(_, rare))| rare && c != 0);
+        let rare_changed = lanes
+            .iter()
+            .zip(&part.widths)
+            .any(|(&c, &(_, rare))| rare && c != 0);
         let (has_rare, alone) = part_traits(part);
         if has_rare {
             out.flag(rare_changed);
@@ -178,7 +199,10 @@ struct Slots {
 #[inline(always)]
 pub(super) fn part_traits(part: &Part) -> (bool, bool) {
     let has_rare = part.widths.iter().any(|&(_, rare)| rare);
-    (has_rare, part.widths.len() == 1 && part.blobs.is_empty() && !has_rare)
+    (
+        has_rare,
+        part.widths.len() == 1 && part.blobs.is_empty() && !has_rare,
+    )
 }
 
 #[inline(always)]
@@ -205,7 +229,10 @@ fn put_lane(
     let mut errors = [0; SLOTS];
     let mut best = (magnitude(&deltas), &mut deltas);
     if let Some((before, span)) = base.before.filter(|_| base.moving & slots.active != 0) {
-        let (before, ratio) = (&before.lanes[lane], residual::ratio(chunk.frame - base.frame, span));
+        let (before, ratio) = (
+            &before.lanes[lane],
+            residual::ratio(chunk.frame - base.frame, span),
+        );
         for i in 0..SLOTS {
             let velocity = difference(then[i], before[i], bits) & slots.moved[i] as i32;
             let predicted = extrapolate(then[i], velocity, ratio);
@@ -249,6 +276,8 @@ fn encode(encoder: &mut Encoder, chunk: &Chunk<'_>, out: &mut BitWriter) {
     if chunk.mask != kept {
         encoder.put_arrivals(out, chunk, chunk.mask & !kept, kept);
     }
-    let same_slots = chunk.baseline.is_some_and(|base| base.mask == kept && chunk.mask == kept);
+    let same_slots = chunk
+        .baseline
+        .is_some_and(|base| base.mask == kept && chunk.mask == kept);
     encoder.differs = encoder.moving != 0 || !same_slots;
 }

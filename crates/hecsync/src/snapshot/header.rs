@@ -50,9 +50,16 @@ impl Stamp {
         if frame == 0 || frame > MAX_COUNT {
             input.fail();
         }
-        let tick_offset = input.flag().then(|| input.number()).map(|n| (n >> 1) ^ (n & 1).wrapping_neg());
+        let tick_offset = input
+            .flag()
+            .then(|| input.number())
+            .map(|n| (n >> 1) ^ (n & 1).wrapping_neg());
         let fence = input.flag().then(|| frame.saturating_sub(input.number()));
-        Self { frame, tick_offset, fence }
+        Self {
+            frame,
+            tick_offset,
+            fence,
+        }
     }
 }
 
@@ -95,14 +102,21 @@ impl Header {
         input.skip(1);
         let (sequence, frame) = if input.flag() {
             let sequence = expand(input.get(SEQUENCE_BITS), SEQUENCE_BITS, near_sequence);
-            (sequence, expand(input.get(FRAME_BITS), FRAME_BITS, near_frame))
+            (
+                sequence,
+                expand(input.get(FRAME_BITS), FRAME_BITS, near_frame),
+            )
         } else {
             (input.number(), input.number())
         };
         if sequence > MAX_COUNT {
             input.fail();
         }
-        Self { sequence, stamp: Stamp::read_options(input, frame), completes: input.number() }
+        Self {
+            sequence,
+            stamp: Stamp::read_options(input, frame),
+            completes: input.number(),
+        }
     }
 }
 
@@ -126,7 +140,10 @@ pub(crate) struct Addressing {
 
 impl Default for Addressing {
     fn default() -> Self {
-        Self { next_block: 0, age: 1 }
+        Self {
+            next_block: 0,
+            age: 1,
+        }
     }
 }
 
@@ -147,7 +164,10 @@ impl Addressing {
         if age != self.age {
             out.number(age);
         }
-        *self = Self { next_block: block.wrapping_add(1), age };
+        *self = Self {
+            next_block: block.wrapping_add(1),
+            age,
+        };
     }
 
     #[inline]
@@ -156,8 +176,15 @@ impl Addressing {
             JUMP => input.number() as u32,
             code => self.next_block.wrapping_add(code - u32::from(code > JUMP)),
         };
-        let age = if input.flag() { input.number() } else { self.age };
-        *self = Self { next_block: block.wrapping_add(1), age };
+        let age = if input.flag() {
+            input.number()
+        } else {
+            self.age
+        };
+        *self = Self {
+            next_block: block.wrapping_add(1),
+            age,
+        };
         (block, age)
     }
 }

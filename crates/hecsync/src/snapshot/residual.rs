@@ -35,7 +35,9 @@ pub(super) fn ratio(age: u64, span: u64) -> i32 {
 
 #[inline(always)]
 pub(super) fn extrapolate(base: u32, velocity: i32, ratio: i32) -> u32 {
-    let scaled = velocity.wrapping_mul(ratio).wrapping_add(1 << (FRACTION_BITS - 1));
+    let scaled = velocity
+        .wrapping_mul(ratio)
+        .wrapping_add(1 << (FRACTION_BITS - 1));
     base.wrapping_add((scaled >> FRACTION_BITS) as u32)
 }
 
@@ -43,7 +45,9 @@ pub(super) fn extrapolate(base: u32, velocity: i32, ratio: i32) -> u32 {
 #[inline(always)]
 pub(super) fn magnitude(values: &Column) -> u32 {
     let log = |value: u32| ((value.min(1 << 30) as i32 + 1) as f32).to_bits() - 1f32.to_bits();
-    values.iter().fold(0, |sum, &value| sum.wrapping_add(log(value) >> (23 - FRACTION_BITS)))
+    values.iter().fold(0, |sum, &value| {
+        sum.wrapping_add(log(value) >> (23 - FRACTION_BITS))
+    })
 }
 
 /// The best Rice parameter for the `count` values in `values` (the rest being zero), and its cost.
@@ -66,13 +70,19 @@ fn put_rice(out: &mut BitWriter, values: &Column, slots: u64, k: u32) {
         let value = values[slot];
         let quotient = value >> k;
         if quotient >= ESCAPE {
-            out.put(std::mem::take(&mut pending), std::mem::take(&mut pending_len) + ESCAPE);
+            out.put(
+                std::mem::take(&mut pending),
+                std::mem::take(&mut pending_len) + ESCAPE,
+            );
             out.number(u64::from(value) - (u64::from(ESCAPE) << k));
             continue;
         }
         let len = quotient + 1 + k;
         if pending_len + len > 56 {
-            out.put(std::mem::take(&mut pending), std::mem::take(&mut pending_len));
+            out.put(
+                std::mem::take(&mut pending),
+                std::mem::take(&mut pending_len),
+            );
         }
         let remainder = u64::from(value ^ (quotient << k));
         pending |= (remainder << 1 | 1) << (quotient + pending_len);
@@ -90,7 +100,9 @@ pub(super) fn put_changes(out: &mut BitWriter, values: &mut Column, magnitude: u
     }
     let (k, dense_cost) = choose_parameter(values, magnitude, count);
     if count >= MIN_SPARSE {
-        let nonzero = values.iter().fold(0u32, |sum, &v| sum.wrapping_add(u32::from(v != 0)));
+        let nonzero = values
+            .iter()
+            .fold(0u32, |sum, &v| sum.wrapping_add(u32::from(v != 0)));
         let sparse = nonzero * 2 <= count
             && subset::cost(nonzero, count) + (magnitude >> FRACTION_BITS) + nonzero < dense_cost;
         out.flag(sparse);
@@ -98,7 +110,9 @@ pub(super) fn put_changes(out: &mut BitWriter, values: &mut Column, magnitude: u
             let nonzero_slots = differing(values, &[0; SLOTS]);
             subset::put(out, nonzero_slots, slots);
             if nonzero > 0 {
-                values.iter_mut().for_each(|value| *value = value.saturating_sub(1));
+                values
+                    .iter_mut()
+                    .for_each(|value| *value = value.saturating_sub(1));
                 let (k, _) = choose_parameter(values, self::magnitude(values), nonzero);
                 put_rice(out, values, nonzero_slots, k);
             }
@@ -153,20 +167,30 @@ pub(super) fn add_changes(input: &mut BitReader<'_>, lane: &mut Column, mut slot
 #[inline(always)]
 pub(super) fn predict(lane: &mut Column, velocity: &Column, slots: &Column, ratio: i32, bits: u32) {
     for i in 0..SLOTS {
-        lane[i] = truncate(extrapolate(lane[i], (velocity[i] & slots[i]) as i32, ratio), bits);
+        lane[i] = truncate(
+            extrapolate(lane[i], (velocity[i] & slots[i]) as i32, ratio),
+            bits,
+        );
     }
 }
 
 /// Writes new entities' values as offsets from their least, itself relative to `reference`.
 #[inline(always)]
-pub(super) fn put_values(out: &mut BitWriter, lane: &Column, slots: u64, reference: u32, bits: u32) {
+pub(super) fn put_values(
+    out: &mut BitWriter,
+    lane: &Column,
+    slots: u64,
+    reference: u32,
+    bits: u32,
+) {
     let single = slots.is_power_of_two();
     if single && bits <= MAX_VERBATIM_BITS {
         return out.put(lane[slots.trailing_zeros() as usize & 63].into(), bits);
     }
     let offset = |slot: usize| difference(lane[slot], reference, bits);
-    let (least, most) = ones(slots)
-        .fold((i32::MAX, i32::MIN), |(least, most), s| (least.min(offset(s)), most.max(offset(s))));
+    let (least, most) = ones(slots).fold((i32::MAX, i32::MIN), |(least, most), s| {
+        (least.min(offset(s)), most.max(offset(s)))
+    });
     out.number(zigzag(least).into());
     if single {
         return;

@@ -20,7 +20,11 @@ impl WireComponent {
     /// Whether a state from a peer has this component's lanes and blobs, each within its width.
     pub fn fits(&self, state: &State) -> bool {
         (state.lanes.len(), state.blobs.len()) == (self.lanes.len(), self.blobs)
-            && state.lanes.iter().zip(&self.lanes).all(|(&lane, &(bits, _))| u64::from(lane) >> bits == 0)
+            && state
+                .lanes
+                .iter()
+                .zip(&self.lanes)
+                .all(|(&lane, &(bits, _))| u64::from(lane) >> bits == 0)
     }
 }
 
@@ -36,7 +40,13 @@ pub(crate) struct Meta {
 }
 
 impl Meta {
-    pub const LANES: [(u32, bool); 5] = [(32, false), (32, false), (32, true), (17, false), (3, false)];
+    pub const LANES: [(u32, bool); 5] = [
+        (32, false),
+        (32, false),
+        (32, true),
+        (17, false),
+        (3, false),
+    ];
 
     pub fn to_state(self) -> State {
         let parent = self.parent.map_or(0, |id| id.0);
@@ -47,7 +57,10 @@ impl Meta {
             self.prefab.map_or(0, |prefab| u32::from(prefab) + 1),
             u32::from(self.player) | u32::from(self.persistent) << 1 | u32::from(self.global) << 2,
         ];
-        State { lanes, blobs: Vec::new() }
+        State {
+            lanes,
+            blobs: Vec::new(),
+        }
     }
 
     fn from_lanes(lane: impl Fn(usize) -> u32) -> Self {
@@ -81,7 +94,7 @@ impl PartKind {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Part {
     pub kind: PartKind,
     /// The part's place among those of its version.
@@ -94,12 +107,30 @@ pub(crate) struct Part {
 
 impl Part {
     pub fn state(&self, version: &Version, slot: usize) -> State {
-        version.state(self.lanes.clone(), self.blobs.clone(), slot)
+        let mut state = State::default();
+        self.read_state(version, slot, &mut state);
+        state
+    }
+
+    /// Like [`state`](Self::state), reusing the memory of `out`.
+    pub fn read_state(&self, version: &Version, slot: usize, out: &mut State) {
+        out.lanes.clear();
+        out.lanes.extend(
+            version.lanes[self.lanes.clone()]
+                .iter()
+                .map(|lane| lane[slot]),
+        );
+        out.blobs.clear();
+        out.blobs.extend(
+            version.blobs[self.blobs.clone()]
+                .iter()
+                .map(|column| column[slot].clone()),
+        );
     }
 }
 
 /// Parts laid out one after another, behind the two id lanes.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Storage {
     pub parts: Vec<Part>,
     pub lanes: usize,
@@ -108,7 +139,11 @@ pub(crate) struct Storage {
 
 impl Storage {
     pub fn new(kinds: impl IntoIterator<Item = PartKind>, components: &[WireComponent]) -> Self {
-        let mut storage = Self { parts: Vec::new(), lanes: 2, blobs: 0 };
+        let mut storage = Self {
+            parts: Vec::new(),
+            lanes: 2,
+            blobs: 0,
+        };
         for (index, kind) in kinds.into_iter().enumerate() {
             let (mut widths, blobs) = match kind.component() {
                 None => (Meta::LANES.to_vec(), 0),
@@ -120,7 +155,13 @@ impl Storage {
             let lanes = storage.lanes..storage.lanes + widths.len();
             let blobs = storage.blobs..storage.blobs + blobs;
             (storage.lanes, storage.blobs) = (lanes.end, blobs.end);
-            storage.parts.push(Part { kind, index, lanes, blobs, widths });
+            storage.parts.push(Part {
+                kind,
+                index,
+                lanes,
+                blobs,
+                widths,
+            });
         }
         storage
     }
@@ -145,9 +186,15 @@ impl Storage {
         let mut next = 0usize;
         for _ in 0..input.small() {
             let index = next.saturating_add(input.small() as usize);
-            let Some(component) = components.get(index) else { return input.fail() };
+            let Some(component) = components.get(index) else {
+                return input.fail();
+            };
             let assigned = component.owner_writes && input.flag();
-            kinds.push(if assigned { PartKind::Assigned(index) } else { PartKind::Component(index) });
+            kinds.push(if assigned {
+                PartKind::Assigned(index)
+            } else {
+                PartKind::Component(index)
+            });
             next = index + 1;
         }
     }
@@ -168,12 +215,16 @@ impl Shape {
         number: impl Fn(usize) -> usize,
     ) -> Self {
         let mut description = BitWriter::default();
-        let has_meta = parts.first().is_some_and(|part| part.kind == PartKind::Meta);
+        let has_meta = parts
+            .first()
+            .is_some_and(|part| part.kind == PartKind::Meta);
         description.flag(has_meta);
         description.small((parts.len() - usize::from(has_meta)) as u32);
         let mut next = 0;
         for part in &parts {
-            let Some(index) = part.kind.component() else { continue };
+            let Some(index) = part.kind.component() else {
+                continue;
+            };
             description.small((number(index) - next) as u32);
             if components[index].owner_writes {
                 description.flag(part.kind == PartKind::Assigned(index));

@@ -75,7 +75,9 @@ pub(super) fn get(input: &mut BitReader<'_>, universe: u64) -> u64 {
         BITMAP => input.get(size),
         code => get_gaps(input, (code - COUNT_BIAS).min(64), size),
     };
-    ones(universe).enumerate().fold(0, |subset, (rank, slot)| subset | (bitmap >> rank & 1) << slot)
+    ones(universe).enumerate().fold(0, |subset, (rank, slot)| {
+        subset | (bitmap >> rank & 1) << slot
+    })
 }
 
 fn get_gaps(input: &mut BitReader<'_>, count: u32, size: u32) -> u64 {
@@ -98,7 +100,9 @@ fn get_gaps(input: &mut BitReader<'_>, count: u32, size: u32) -> u64 {
 /// The lowest `count` slots of `universe`.
 #[inline(always)]
 fn lowest(count: u32, universe: u64) -> u64 {
-    ones(universe).take(count as usize).fold(0, |subset, slot| subset | 1 << slot)
+    ones(universe)
+        .take(count as usize)
+        .fold(0, |subset, slot| subset | 1 << slot)
 }
 
 /// Like [`put`], but shorter for the lowest slots, which new entities are given first.
@@ -107,10 +111,18 @@ pub(super) fn put_arrivals(out: &mut BitWriter, arrived: u64, vacant: u64) {
     let below_last = u64::MAX.checked_shr(arrived.leading_zeros()).unwrap_or(0);
     let in_order = arrived == vacant & below_last;
     out.flag(in_order);
-    if in_order { out.small(arrived.count_ones()) } else { put(out, arrived, vacant) }
+    if in_order {
+        out.small(arrived.count_ones())
+    } else {
+        put(out, arrived, vacant)
+    }
 }
 
 #[inline(always)]
 pub(super) fn get_arrivals(input: &mut BitReader<'_>, vacant: u64) -> u64 {
-    if input.flag() { lowest(input.small(), vacant) } else { get(input, vacant) }
+    if input.flag() {
+        lowest(input.small(), vacant)
+    } else {
+        get(input, vacant)
+    }
 }

@@ -1,7 +1,5 @@
 //! The values of one block at one frame, as columns.
 
-use std::ops::Range;
-
 use crate::schema::{Blob, NetId};
 
 /// Entities to a block: one bit each in a `u64` mask.
@@ -36,7 +34,11 @@ impl PartialEq for State {
 impl Version {
     pub fn new(lanes: usize, blobs: usize, slots: usize) -> Self {
         let blobs = vec![vec![Blob::default(); slots]; blobs];
-        Self { frame: 0, lanes: vec![[0; SLOTS]; lanes], blobs }
+        Self {
+            frame: 0,
+            lanes: vec![[0; SLOTS]; lanes],
+            blobs,
+        }
     }
 
     #[inline]
@@ -46,13 +48,6 @@ impl Version {
 
     pub fn set_id(&mut self, slot: usize, id: NetId) {
         (self.lanes[0][slot], self.lanes[1][slot]) = (id.0 as u32, (id.0 >> 32) as u32);
-    }
-
-    pub fn state(&self, lanes: Range<usize>, blobs: Range<usize>, slot: usize) -> State {
-        State {
-            lanes: self.lanes[lanes].iter().map(|lane| lane[slot]).collect(),
-            blobs: self.blobs[blobs].iter().map(|column| column[slot].clone()).collect(),
-        }
     }
 
     pub fn set_state(&mut self, first_lane: usize, first_blob: usize, slot: usize, state: &State) {
@@ -65,7 +60,11 @@ impl Version {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let blobs = self.blobs.iter().flatten().map(|blob| size_of::<Blob>() + blob.len());
+        let blobs = self
+            .blobs
+            .iter()
+            .flatten()
+            .map(|blob| size_of::<Blob>() + blob.len());
         self.lanes.len() * size_of::<Column>() + blobs.sum::<usize>()
     }
 }
@@ -75,7 +74,13 @@ impl Version {
 pub(crate) fn differing(a: &Column, b: &Column) -> u64 {
     // In halves, so that the bits stay in 32-bit vector lanes.
     let half = |start: usize| {
-        (0..32).fold(0, |mask, i| mask | if a[start + i] == b[start + i] { 0 } else { 1u32 << i })
+        (0..32).fold(0, |mask, i| {
+            mask | if a[start + i] == b[start + i] {
+                0
+            } else {
+                1u32 << i
+            }
+        })
     };
     u64::from(half(0)) | u64::from(half(32)) << 32
 }
@@ -84,7 +89,10 @@ pub(crate) fn differing(a: &Column, b: &Column) -> u64 {
 #[inline(always)]
 pub(super) fn spread(mask: u64) -> Column {
     let mut column = [0; SLOTS];
-    for (half, bits) in column.chunks_exact_mut(32).zip([mask as u32, (mask >> 32) as u32]) {
+    for (half, bits) in column
+        .chunks_exact_mut(32)
+        .zip([mask as u32, (mask >> 32) as u32])
+    {
         for (i, value) in half.iter_mut().enumerate() {
             *value = if bits & 1 << i == 0 { 0 } else { u32::MAX };
         }
