@@ -46,6 +46,7 @@ pub use server::{
     ServerStats, StartOrder,
 };
 pub use stats::LinkStats;
+pub use udp::{UdpClient, UdpServer};
 
 /// What the macros expand to. Not part of the stable interface.
 #[doc(hidden)]

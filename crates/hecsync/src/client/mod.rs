@@ -57,7 +57,7 @@ pub(crate) struct Site<'a> {
 
 /// Keeps a copy of what it may see of a server's world, over any datagram transport.
 ///
-/// Most programs use [`UdpClient`](crate::udp), which dereferences to this. See
+/// Most programs use [`UdpClient`](crate::UdpClient), which dereferences to this. See
 /// [`Server`](crate::Server) for an example with a transport of your own. A client connects once;
 /// to reconnect, make another.
 pub struct Client {

@@ -128,7 +128,7 @@ impl ClientSettings {
         self
     }
 
-    /// What a transport of your own provides. [`UdpClient`](crate::udp) sets this itself.
+    /// What a transport of your own provides. [`UdpClient`](crate::UdpClient) sets this itself.
     pub fn transport(mut self, transport: TransportTraits) -> Self {
         self.transport = transport;
         self

@@ -43,7 +43,7 @@ const MAX_WAITING_REPORTS: usize = 65_536;
 
 /// Replicates a world to its connections, over any datagram transport.
 ///
-/// Most programs use [`UdpServer`](crate::udp), which dereferences to this. With a transport of
+/// Most programs use [`UdpServer`](crate::UdpServer), which dereferences to this. With a transport of
 /// your own, call [`accept`](Self::accept) for each new peer and
 /// [`handle_datagram`](Self::handle_datagram) for what it sends, then [`receive`](Self::receive),
 /// [`tick`](Self::tick) and [`transmit`](Self::transmit). Times count from any start.

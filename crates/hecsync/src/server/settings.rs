@@ -65,8 +65,8 @@ type Approver = Arc<dyn Fn(&ConnectionRequest) -> Approval + Send + Sync>;
 #[must_use]
 pub struct ServerSettings {
     pub(super) tick_rate: f64,
-    pub(super) max_connections: usize,
-    pub(super) timeout: Duration,
+    pub(crate) max_connections: usize,
+    pub(crate) timeout: Duration,
     pub(super) handshake_timeout: Duration,
     pub(super) ack_timeout: Duration,
     pub(super) budget: Option<u32>,
@@ -248,14 +248,14 @@ impl ServerSettings {
         self
     }
 
-    /// What a transport of your own provides. [`UdpServer`](crate::udp) sets this itself.
+    /// What a transport of your own provides. [`UdpServer`](crate::UdpServer) sets this itself.
     pub fn transport(mut self, transport: TransportTraits) -> Self {
         self.transport = transport;
         self
     }
 
     /// A clock for the stage times in [`ServerStats`](crate::ServerStats), which affects nothing
-    /// else. [`UdpServer`](crate::udp) sets one itself.
+    /// else. [`UdpServer`](crate::UdpServer) sets one itself.
     pub fn stopwatch(mut self, elapsed: fn() -> Duration) -> Self {
         self.stopwatch = Some(elapsed);
         self

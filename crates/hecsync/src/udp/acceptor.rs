@@ -10,8 +10,8 @@ use super::ServerKey;
 use super::cipher::Cipher;
 use super::cookie::Cookies;
 use super::format::{
-    self, CLIENT_HEADER, Control, Cookie, Ephemeral, Handshake, Kind, PathToken, SERVER_HEADER,
-    SessionId, TAG, Terms, WELCOME_BODY,
+    self, CLIENT_HEADER, Control, Cookie, Ephemeral, Handshake, Kind, Parting, PathToken,
+    SERVER_HEADER, SessionId, TAG, Terms, WELCOME_BODY,
 };
 use super::noise::Entropy;
 use super::session::{Accepted, AnyPort, End, Notice, PeerId, PeerInfo, Sessions};
@@ -247,7 +247,7 @@ impl Acceptor {
             });
         }
         match Control::parse(&plain[..opened.len]) {
-            Some(Control::Close) => self.end(id, End::Remote, port),
+            Some(Control::Close(parting)) => self.end(id, End::told(parting), port),
             Some(Control::Response(token)) => {
                 if session
                     .probe
@@ -273,7 +273,7 @@ impl Acceptor {
         let addr = session.addr;
         if full {
             port.stats.dropped.over_limit += 1;
-            port.send_close(&mut session.cipher, addr);
+            port.send_close(&mut session.cipher, addr, Parting::Full);
             self.remove(id);
         } else {
             session.pending = None;
@@ -374,7 +374,7 @@ impl Sessions for Acceptor {
 
     fn close(&mut self, peer: PeerId, end: End, port: &mut AnyPort<'_>) {
         if let Some(session) = self.session_of(peer) {
-            port.send_close(&mut session.cipher, session.addr);
+            port.send_close(&mut session.cipher, session.addr, end.parting());
             self.end(session_id(peer), end, port);
         }
     }

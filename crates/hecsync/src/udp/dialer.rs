@@ -166,7 +166,7 @@ impl Sessions for Dialer {
             });
         }
         match Control::parse(&plain[..len]) {
-            Some(Control::Close) => self.end(End::Remote, port),
+            Some(Control::Close(parting)) => self.end(End::told(parting), port),
             Some(Control::Challenge(token)) => {
                 port.send_sealed(
                     cipher,
@@ -209,7 +209,7 @@ impl Sessions for Dialer {
 
     fn close(&mut self, _: PeerId, end: End, port: &mut AnyPort<'_>) {
         if let State::Open(cipher) = &mut self.state {
-            port.send_close(cipher, self.server);
+            port.send_close(cipher, self.server, end.parting());
             self.end(end, port);
         }
     }

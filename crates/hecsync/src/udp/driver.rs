@@ -130,10 +130,6 @@ impl Driver {
         self.peers.get(&peer).map(|peer| *lock(&peer.gauge.addr))
     }
 
-    pub fn has_peers(&self) -> bool {
-        !self.peers.is_empty()
-    }
-
     pub fn push_datagram(&mut self, peer: PeerId, bytes: &[u8], reliable: bool) {
         if let Some(outgoing) = &mut self.outgoing {
             outgoing.batch.bytes.extend_from_slice(bytes);

@@ -74,6 +74,9 @@ pub enum UdpError {
     /// The network thread panicked, with this message.
     #[error("the network thread died: {0}")]
     ThreadDied(String),
+    /// The transport failed earlier, in this way, and carries nothing any more.
+    #[error("the transport is down: {0}")]
+    Down(String),
 }
 
 impl UdpError {

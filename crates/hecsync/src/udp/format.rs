@@ -163,8 +163,17 @@ impl Terms {
     }
 }
 
+/// Why the sender of a close has dropped its keys.
+#[derive(Clone, Copy)]
+pub(super) enum Parting {
+    Done,
+    TimedOut,
+    Backlog,
+    Full,
+}
+
 pub(super) enum Control {
-    Close,
+    Close(Parting),
     Challenge(PathToken),
     Response(PathToken),
 }
@@ -172,7 +181,11 @@ pub(super) enum Control {
 impl Control {
     pub fn parse(plain: &[u8]) -> Option<Self> {
         match plain {
-            [0] => Some(Self::Close),
+            [0] => Some(Self::Close(Parting::Done)),
+            [0, 1] => Some(Self::Close(Parting::TimedOut)),
+            [0, 2] => Some(Self::Close(Parting::Backlog)),
+            [0, 3] => Some(Self::Close(Parting::Full)),
+
             [1, token @ ..] => token.try_into().ok().map(Self::Challenge),
             [2, token @ ..] => token.try_into().ok().map(Self::Response),
             _ => None,
@@ -181,7 +194,8 @@ impl Control {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         match self {
-            Self::Close => vec![0],
+            Self::Close(Parting::Done) => vec![0],
+            Self::Close(parting) => vec![0, *parting as u8],
             Self::Challenge(token) => [&[1], &token[..]].concat(),
             Self::Response(token) => [&[2], &token[..]].concat(),
         }

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::cipher::Cipher;
-use super::format::{Control, Kind, MAX_DATAGRAM};
+use super::format::{Control, Kind, MAX_DATAGRAM, Parting};
 use super::{PublicKey, UdpError, UdpStats};
+use crate::DisconnectReason;
 
 /// Nothing acknowledges a close, so it goes this many times.
 const CLOSE_COPIES: usize = 3;
@@ -42,12 +43,44 @@ pub enum End {
     Local,
     /// The peer closed it.
     Remote,
-    /// The peer fell silent.
+    /// One end heard nothing from the other.
     TimedOut,
-    /// The peer left too much of laminar's reliable stream unacknowledged.
+    /// One end left too much of laminar's reliable stream unacknowledged.
     Backlog,
     /// A client's handshake failed.
     Failed(Box<UdpError>),
+}
+
+impl End {
+    pub(super) fn parting(&self) -> Parting {
+        match self {
+            Self::TimedOut => Parting::TimedOut,
+            Self::Backlog => Parting::Backlog,
+            Self::Local | Self::Remote | Self::Failed(_) => Parting::Done,
+        }
+    }
+
+    pub(super) fn told(parting: Parting) -> Self {
+        match parting {
+            Parting::Done => Self::Remote,
+            Parting::TimedOut => Self::TimedOut,
+            Parting::Backlog => Self::Backlog,
+            Parting::Full => Self::Failed(Box::new(UdpError::ServerFull)),
+        }
+    }
+
+    /// `closed` is what a plain close means on this end.
+    pub(super) fn into_reason(self, closed: DisconnectReason) -> DisconnectReason {
+        match self {
+            Self::Local | Self::Remote => closed,
+            Self::TimedOut => DisconnectReason::TimedOut,
+            Self::Backlog => DisconnectReason::TooSlow,
+            Self::Failed(error) if matches!(*error, UdpError::ServerFull) => {
+                DisconnectReason::ServerFull
+            }
+            Self::Failed(error) => DisconnectReason::Transport(error.to_string()),
+        }
+    }
 }
 
 pub(super) enum Notice {
@@ -82,9 +115,14 @@ impl AnyPort<'_> {
         }
     }
 
-    pub fn send_close(&mut self, cipher: &mut Cipher, to: SocketAddr) {
+    pub fn send_close(&mut self, cipher: &mut Cipher, to: SocketAddr, parting: Parting) {
         for _ in 0..CLOSE_COPIES {
-            self.send_sealed(cipher, to, Kind::Control, &Control::Close.to_bytes());
+            self.send_sealed(
+                cipher,
+                to,
+                Kind::Control,
+                &Control::Close(parting).to_bytes(),
+            );
         }
     }
 }

@@ -1,0 +1,329 @@
+//! A [`Server`] joined to a socket and a clock.
+
+use std::any::Any;
+use std::fmt;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use hecs::World;
+use rustc_hash::FxHashMap;
+
+use super::acceptor::Acceptor;
+use super::driver::{Driver, Event};
+use super::format::{LAMINAR_PLAIN, SERVER_HEADER, TAG};
+use super::noise::Entropy;
+use super::queue::Outgoing;
+use super::session::PeerId;
+use super::settings::{MIN_TIMEOUT, resolve};
+use super::socket::UdpWire;
+use super::{PublicKey, SHUTDOWN_POLL, ServerKey, UdpError, UdpSettings, UdpStats};
+use crate::{
+    ConnectionId, DisconnectReason, Protocol, Server, ServerEvent, ServerSettings, TransportTraits,
+};
+
+const OVERHEAD: usize = SERVER_HEADER + LAMINAR_PLAIN.len() + TAG;
+/// Sessions beyond the cap on connections, for those that are being told why they end.
+const SPARE_PEERS: usize = 64;
+
+/// A [`Server`] on a UDP port, with a thread that encrypts, sends and keeps connections alive.
+///
+/// It dereferences to the server, and supplies the time to the calls that need it. Dropping it
+/// tells the clients, ends the thread and frees the port; [`shutdown`](Self::shutdown) first gets
+/// their reliable data through.
+///
+/// ```
+/// use hecsync::{Protocol, Replicated, UdpClient, UdpServer, hecs::World};
+/// use std::time::Duration;
+///
+/// let protocol = Protocol::builder().build()?;
+/// let mut server = UdpServer::bind("127.0.0.1:0", protocol.clone())?;
+/// let mut client = UdpClient::connect(server.local_addr(), protocol)?;
+/// let (mut world, mut copy) = (World::new(), World::new());
+/// world.spawn((Replicated::new(),));
+///
+/// while copy.is_empty() {
+///     server.receive(&mut world)?;
+///     server.tick(&mut world);
+///     client.wait(Duration::from_millis(33));
+///     client.receive(&mut copy);
+/// #   assert!(client.now() < Duration::from_secs(30));
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct UdpServer {
+    server: Server,
+    driver: Driver,
+    public_key: PublicKey,
+    connections: FxHashMap<PeerId, ConnectionId>,
+    peers: FxHashMap<ConnectionId, PeerId>,
+    /// Whether the server has been given datagrams since the last `receive`.
+    unread: bool,
+    health: Health,
+}
+
+enum Health {
+    Working,
+    Failed(UdpError),
+    Reported(String),
+}
+
+impl UdpServer {
+    /// Listens on `addr` with the default settings. Port 0 picks a free port, and `[::]` takes
+    /// both IPv4 and IPv6 where the system allows.
+    pub fn bind(addr: impl ToSocketAddrs, protocol: Protocol) -> Result<Self, UdpError> {
+        Self::bind_with(
+            addr,
+            protocol,
+            ServerSettings::default(),
+            UdpSettings::default(),
+        )
+    }
+
+    /// Like [`bind`](Self::bind), with settings. Of a name's addresses it takes the first that
+    /// this machine has.
+    pub fn bind_with(
+        addr: impl ToSocketAddrs,
+        protocol: Protocol,
+        mut settings: ServerSettings,
+        udp: UdpSettings,
+    ) -> Result<Self, UdpError> {
+        let addrs = resolve(addr)?;
+        let mut wire = UdpWire::bind(addrs[0], udp.socket_buffer_bytes);
+        for &addr in &addrs[1..] {
+            // A port in use stays an error, or two servers would split the name between them.
+            if matches!(&wire, Err(UdpError::Bind { cause, .. }) if cause.kind() != std::io::ErrorKind::AddrInUse)
+            {
+                wire = UdpWire::bind(addr, udp.socket_buffer_bytes);
+            }
+        }
+        let key = udp.key.map_or_else(ServerKey::generate, Ok)?;
+        let public_key = key.public_key();
+        let max_peers = settings.max_connections.saturating_add(SPARE_PEERS);
+        let acceptor = Acceptor::new(key, max_peers, udp.laminar_reliable, Entropy::System)
+            .map_err(UdpError::crypto)?;
+        let driver = Driver::spawn(wire?, acceptor, settings.timeout.max(MIN_TIMEOUT))?;
+
+        settings.stopwatch.get_or_insert(stopwatch);
+        let traits = TransportTraits::default()
+            .authenticated(true)
+            .resending(udp.laminar_reliable)
+            .overhead_bytes(OVERHEAD as u16);
+        Ok(Self {
+            server: Server::new(protocol, settings.transport(traits)),
+            driver,
+            public_key,
+            connections: FxHashMap::default(),
+            peers: FxHashMap::default(),
+            unread: false,
+            health: Health::Working,
+        })
+    }
+
+    /// Handles what clients sent, answers them, and returns what happened. See [`Server::receive`].
+    ///
+    /// # Errors
+    ///
+    /// If the socket or the network thread has failed, which ends every connection. The next call
+    /// returns their events, and later ones fail again.
+    pub fn receive(&mut self, world: &mut World) -> Result<Vec<ServerEvent>, UdpError> {
+        self.receive_with(world, &mut ())
+    }
+
+    /// Like [`receive`](Self::receive), with the game state that handlers and hooks are given.
+    pub fn receive_with<G: Any>(
+        &mut self,
+        world: &mut World,
+        game: &mut G,
+    ) -> Result<Vec<ServerEvent>, UdpError> {
+        self.feed();
+        self.unread = false;
+        self.take_failure()?;
+        let events = self.server.receive_with(self.driver.now(), world, game);
+        self.flush();
+        match &self.health {
+            Health::Reported(cause) if events.is_empty() => Err(UdpError::Down(cause.clone())),
+            _ => Ok(events),
+        }
+    }
+
+    /// Captures the world as the next tick, and sends it. See [`Server::tick`].
+    pub fn tick(&mut self, world: &mut World) {
+        self.feed();
+        self.server.tick(self.driver.now(), world);
+        self.flush();
+    }
+
+    /// Like [`tick`](Self::tick), for a game that numbers its ticks itself.
+    pub fn tick_at(&mut self, world: &mut World, tick: u64) {
+        self.feed();
+        self.server.tick_at(self.driver.now(), world, tick);
+        self.flush();
+    }
+
+    /// Sends the datagrams that are due. The calls above end with this.
+    pub fn flush(&mut self) {
+        self.server
+            .transmit(self.driver.now(), |connection, datagram| {
+                if let Some(&peer) = self.peers.get(&connection) {
+                    self.driver
+                        .push_datagram(peer, datagram.bytes, datagram.reliable);
+                }
+            });
+        while let Some(connection) = self.server.poll_closed() {
+            if let Some(peer) = self.peers.remove(&connection) {
+                self.connections.remove(&peer);
+                self.driver.push(Outgoing::Close(peer));
+            }
+        }
+        self.driver.flush();
+    }
+
+    /// Blocks until something has arrived for [`receive`](Self::receive), or for `timeout` at
+    /// most. Returns whether something has.
+    pub fn wait(&mut self, timeout: Duration) -> bool {
+        self.unread || self.driver.wait(timeout)
+    }
+
+    /// Starts to stop the server without blocking. See [`Server::stop`].
+    pub fn stop(&mut self, world: &mut World) {
+        self.feed();
+        self.server.stop(self.driver.now(), world);
+        self.flush();
+    }
+
+    /// [Stops](Server::stop) the server, and blocks until every client has had its reliable data
+    /// and been told, or for `deadline` at most. Returns whether no connection was left by then.
+    pub fn shutdown(&mut self, world: &mut World, deadline: Duration) -> Result<bool, UdpError> {
+        let start = self.now();
+        self.stop(world);
+        loop {
+            self.take_failure()?;
+            let drained = self.server.is_drained();
+            let left = deadline.saturating_sub(self.now() - start);
+            if drained || left.is_zero() {
+                return Ok(drained);
+            }
+            self.driver.wait(left.min(SHUTDOWN_POLL));
+            self.feed();
+            self.flush();
+        }
+    }
+
+    /// The time since it was bound: the `now` that the server is given.
+    pub fn now(&self) -> Duration {
+        self.driver.now()
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.driver.local_addr()
+    }
+
+    /// The key that clients can [pin](UdpSettings::pin).
+    pub fn public_key(&self) -> PublicKey {
+        self.public_key
+    }
+
+    /// The latest address that a connection has proved.
+    pub fn peer_addr(&self, connection: ConnectionId) -> Option<SocketAddr> {
+        self.driver.peer_addr(*self.peers.get(&connection)?)
+    }
+
+    /// What the transport has sent, received and dropped.
+    pub fn transport_stats(&self) -> UdpStats {
+        self.driver.stats()
+    }
+
+    /// Makes the network thread fail.
+    #[cfg(feature = "fuzzing")]
+    #[doc(hidden)]
+    pub fn inject_fault(&mut self, fault: super::testing::Fault) {
+        self.driver.push(Outgoing::Fault(fault));
+        self.driver.flush();
+    }
+
+    /// Gives the server all that has arrived, so that a blocked game thread times nobody out.
+    fn feed(&mut self) {
+        let now = self.driver.now();
+        let drained = self.driver.drain(|peer, event| {
+            self.unread |= !matches!(event, Event::Datagram(_, []));
+            match (event, self.connections.get(&peer).copied()) {
+                (Event::Opened(_), _) => {
+                    let connection = self.server.accept(now);
+                    self.connections.insert(peer, connection);
+                    self.peers.insert(connection, peer);
+                }
+                (Event::Datagram(at, bytes), Some(connection)) => {
+                    self.server.handle_datagram(at, connection, bytes)
+                }
+                (Event::Ended(end), Some(connection)) => {
+                    self.connections.remove(&peer);
+                    self.peers.remove(&connection);
+                    self.server
+                        .transport_closed(connection, end.into_reason(DisconnectReason::Left));
+                }
+                (_, None) => {}
+            }
+        });
+        if let Err(error) = drained {
+            self.connections.clear();
+            for (connection, _) in self.peers.drain() {
+                self.server
+                    .transport_closed(connection, DisconnectReason::Transport(error.to_string()));
+            }
+            (self.health, self.unread) = (Health::Failed(error), true);
+        }
+    }
+
+    fn take_failure(&mut self) -> Result<(), UdpError> {
+        match std::mem::replace(&mut self.health, Health::Working) {
+            Health::Failed(error) => {
+                self.health = Health::Reported(error.to_string());
+                Err(error)
+            }
+            health => {
+                self.health = health;
+                Ok(())
+            }
+        }
+    }
+}
+
+fn stopwatch() -> Duration {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed()
+}
+
+impl Deref for UdpServer {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}
+
+impl DerefMut for UdpServer {
+    fn deref_mut(&mut self) -> &mut Server {
+        &mut self.server
+    }
+}
+
+impl Drop for UdpServer {
+    fn drop(&mut self) {
+        // A kick's reason gets its chance before the driver closes every session.
+        if !std::thread::panicking() {
+            self.flush();
+        }
+    }
+}
+
+impl fmt::Debug for UdpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UdpServer")
+            .field("local_addr", &self.local_addr())
+            .field("server", &self.server)
+            .finish_non_exhaustive()
+    }
+}
