@@ -55,7 +55,8 @@ impl Entry {
             (Some(a), Some(b)) => a.equals(&**b),
             _ => a.is_none() && b.is_none(),
         };
-        (self.owner, &self.seen_by) == (other.owner, &other.seen_by) && self.values.iter().zip(&other.values).all(same)
+        (self.owner, &self.seen_by) == (other.owner, &other.seen_by)
+            && self.values.iter().zip(&other.values).all(same)
     }
 }
 
@@ -110,21 +111,36 @@ impl Checker {
     }
 
     /// Checks a quantised component. `close` is given the server's value, then the client's.
-    pub fn within<T: Component + Clone + PartialEq + Debug>(mut self, close: impl Fn(&T, &T) -> bool + 'static) -> Self {
+    pub fn within<T: Component + Clone + PartialEq + Debug>(
+        mut self,
+        close: impl Fn(&T, &T) -> bool + 'static,
+    ) -> Self {
         self.tracked.push(Tracked {
             name: type_name::<T>(),
             read: |world, entity| Some(Box::new(T::clone(&*world.get::<&T>(entity).ok()?))),
-            matches: Box::new(move |a, b| a.downcast_ref().zip(b.downcast_ref()).is_some_and(|(a, b)| close(a, b))),
+            matches: Box::new(move |a, b| {
+                a.downcast_ref()
+                    .zip(b.downcast_ref())
+                    .is_some_and(|(a, b)| close(a, b))
+            }),
             permissions: |server| {
-                let info = server.protocol().component_id::<T>().map(|id| &server.protocol().components()[id.index()]);
-                info.map_or((false, false), |info| (info.is_owner_only(), info.is_owner_written()))
+                let info = server
+                    .protocol()
+                    .component_id::<T>()
+                    .map(|id| &server.protocol().components()[id.index()]);
+                info.map_or((false, false), |info| {
+                    (info.is_owner_only(), info.is_owner_written())
+                })
             },
         });
         self
     }
 
     /// Says by brute force which entities a connection may see. By default it is all of them.
-    pub fn visibility(mut self, sees: impl Fn(&Server, &World, ConnectionId, Entity) -> bool + 'static) -> Self {
+    pub fn visibility(
+        mut self,
+        sees: impl Fn(&Server, &World, ConnectionId, Entity) -> bool + 'static,
+    ) -> Self {
         self.sees = Box::new(sees);
         self
     }
@@ -132,28 +148,47 @@ impl Checker {
     fn entry(&self, server: &Server, world: &World, entity: Entity, tick: u64) -> Entry {
         Entry {
             tick,
-            values: self.tracked.iter().map(|tracked| (tracked.read)(world, entity)).collect(),
+            values: self
+                .tracked
+                .iter()
+                .map(|tracked| (tracked.read)(world, entity))
+                .collect(),
             owner: server.owner(world, entity),
-            seen_by: server.connections().filter(|&connection| (self.sees)(server, world, connection, entity)).collect(),
+            seen_by: server
+                .connections()
+                .filter(|&connection| (self.sees)(server, world, connection, entity))
+                .collect(),
         }
     }
 
     /// Records the world as the server's current tick. Call it right after each tick.
     pub fn record(&mut self, server: &Server, world: &World) {
         self.tick = server.current_tick();
-        self.permissions = self.tracked.iter().map(|tracked| (tracked.permissions)(server)).collect();
+        self.permissions = self
+            .tracked
+            .iter()
+            .map(|tracked| (tracked.permissions)(server))
+            .collect();
         let mut query = world.query::<(Entity, &Replicated)>();
         let mut alive: HashMap<_, _> = (query.iter())
-            .filter_map(|(entity, marker)| Some((marker.id()?, self.entry(server, world, entity, self.tick))))
+            .filter_map(|(entity, marker)| {
+                Some((marker.id()?, self.entry(server, world, entity, self.tick)))
+            })
             .collect();
         for (id, timeline) in &mut self.timelines {
-            let gone = || Entry { tick: self.tick, values: Vec::new(), owner: None, seen_by: Vec::new() };
+            let gone = || Entry {
+                tick: self.tick,
+                values: Vec::new(),
+                owner: None,
+                seen_by: Vec::new(),
+            };
             let entry = alive.remove(id).unwrap_or_else(gone);
             if !timeline.last().is_some_and(|last| last.same(&entry)) {
                 timeline.push(entry);
             }
         }
-        self.timelines.extend(alive.into_iter().map(|(id, entry)| (id, vec![entry])));
+        self.timelines
+            .extend(alive.into_iter().map(|(id, entry)| (id, vec![entry])));
     }
 
     /// Records an entity that is about to be given to [`Server::despawn`], whose last values
@@ -167,95 +202,180 @@ impl Checker {
     fn during(&self, id: NetId, tick: u64) -> &[Entry] {
         let timeline = self.timelines.get(&id).map_or(&[][..], Vec::as_slice);
         let end = timeline.partition_point(|entry| entry.tick <= tick);
-        &timeline[timeline.partition_point(|entry| entry.tick < tick).min(end.saturating_sub(1))..end]
+        &timeline[timeline
+            .partition_point(|entry| entry.tick < tick)
+            .min(end.saturating_sub(1))..end]
     }
 
     fn is_visible(&self, id: NetId, connection: ConnectionId, tick: u64) -> bool {
-        self.during(id, tick).last().is_some_and(|entry| entry.seen_by.contains(&connection))
+        self.during(id, tick)
+            .last()
+            .is_some_and(|entry| entry.seen_by.contains(&connection))
     }
 
     /// What is wrong with a replica, given the server's entry. Own writes count once `settled`.
-    fn compare(&self, entry: &Entry, world: &World, entity: Entity, connection: ConnectionId, settled: bool) -> Option<(&'static str, String)> {
+    fn compare(
+        &self,
+        entry: &Entry,
+        world: &World,
+        entity: Entity,
+        connection: ConnectionId,
+        settled: bool,
+    ) -> Option<(&'static str, String)> {
         let owns = entry.owner == Some(connection);
-        let mut fields = self.tracked.iter().zip(&entry.values).zip(&self.permissions);
+        let mut fields = self
+            .tracked
+            .iter()
+            .zip(&entry.values)
+            .zip(&self.permissions);
         fields.find_map(|((tracked, theirs), &(owner_only, owner_writes))| {
             let ours = (tracked.read)(world, entity);
             let wrong = match (theirs, &ours) {
-                _ if owner_only && !owns => return ours.map(|ours| ("G4", format!("it holds the private {ours:?}"))),
+                _ if owner_only && !owns => {
+                    return ours.map(|ours| ("G4", format!("it holds the private {ours:?}")));
+                }
                 (Some(_), Some(_)) if owner_writes && owns && !settled => false,
                 (Some(theirs), Some(ours)) => !(tracked.matches)(&**theirs, &**ours),
                 _ => theirs.is_some() != ours.is_some(),
             };
-            wrong.then(|| ("G2", format!("{} is {ours:?}, and on the server {theirs:?}", tracked.name)))
+            wrong.then(|| {
+                (
+                    "G2",
+                    format!("{} is {ours:?}, and on the server {theirs:?}", tracked.name),
+                )
+            })
         })
     }
 
     /// Checks a client after a `receive` call that returned `events`: each entity is whole at
     /// its tick and never goes back (G2, G3), was visible then (G4), does not vanish while it is
     /// visible, and a tick that is said to be whole is (G9).
-    pub fn check(&mut self, client: &Client, world: &World, events: &[ClientEvent]) -> Result<(), Violation> {
-        let Some(connection) = client.connection() else { return Ok(()) };
-        let broken = |guarantee, detail| Err(Violation { guarantee, connection, detail });
+    pub fn check(
+        &mut self,
+        client: &Client,
+        world: &World,
+        events: &[ClientEvent],
+    ) -> Result<(), Violation> {
+        let Some(connection) = client.connection() else {
+            return Ok(());
+        };
+        let broken = |guarantee, detail| {
+            Err(Violation {
+                guarantee,
+                connection,
+                detail,
+            })
+        };
         for event in events {
-            let ClientEvent::Despawned(_, remains) = event else { continue };
-            let (id, since) = (remains.id(), self.held.get(&(connection, remains.id())).copied());
+            let ClientEvent::Despawned(_, remains) = event else {
+                continue;
+            };
+            let (id, since) = (
+                remains.id(),
+                self.held.get(&(connection, remains.id())).copied(),
+            );
             let timeline = self.timelines.get(&id).into_iter().flatten();
             let mut later = timeline.filter(|entry| since.is_none_or(|since| entry.tick >= since));
-            if since.is_some() && client.is_ready() && later.all(|entry| entry.seen_by.contains(&connection)) {
-                return broken("G1", format!("entity {id} was despawned although it stayed in view"));
+            if since.is_some()
+                && client.is_ready()
+                && later.all(|entry| entry.seen_by.contains(&connection))
+            {
+                return broken(
+                    "G1",
+                    format!("entity {id} was despawned although it stayed in view"),
+                );
             }
         }
         let mut count = 0;
         for (entity, marker) in world.query::<(Entity, &Replicated)>().iter() {
             let Some((id, tick)) = marker.id().zip(client.entity_tick(entity)) else {
-                return broken("G1", format!("{entity:?} is in the world, and unknown to the client"));
+                return broken(
+                    "G1",
+                    format!("{entity:?} is in the world, and unknown to the client"),
+                );
             };
             count += 1;
-            if let Some(before) = self.held.insert((connection, id), tick).filter(|&before| before > tick) {
-                return broken("G2", format!("entity {id} went back from tick {before} to {tick}"));
+            if let Some(before) = self
+                .held
+                .insert((connection, id), tick)
+                .filter(|&before| before > tick)
+            {
+                return broken(
+                    "G2",
+                    format!("entity {id} went back from tick {before} to {tick}"),
+                );
             }
             let entries = self.during(id, tick);
             // An RPC's entity is delivered as it was in the tick in which it left view.
-            let was_seen = entries.iter().any(|entry| entry.seen_by.contains(&connection))
-                || client.whole_tick() != Some(tick) && self.is_visible(id, connection, tick.saturating_sub(1));
+            let was_seen = entries
+                .iter()
+                .any(|entry| entry.seen_by.contains(&connection))
+                || client.whole_tick() != Some(tick)
+                    && self.is_visible(id, connection, tick.saturating_sub(1));
             if !was_seen {
-                return broken("G4", format!("entity {id} is held at tick {tick}, when it was not visible"));
+                return broken(
+                    "G4",
+                    format!("entity {id} is held at tick {tick}, when it was not visible"),
+                );
             }
-            let existing = entries.iter().filter(|entry| entry.values.len() == self.tracked.len());
-            let faults: Option<Vec<_>> = existing.map(|entry| self.compare(entry, world, entity, connection, false)).collect();
+            let existing = entries
+                .iter()
+                .filter(|entry| entry.values.len() == self.tracked.len());
+            let faults: Option<Vec<_>> = existing
+                .map(|entry| self.compare(entry, world, entity, connection, false))
+                .collect();
             if let Some((guarantee, detail)) = faults.and_then(|mut faults| faults.pop()) {
                 return broken(guarantee, format!("entity {id} at tick {tick}: {detail}"));
             }
         }
-        match client.whole_tick().map(|tick| (tick, self.visible_at(connection, tick).count())) {
-            Some((tick, expected)) if expected != count => {
-                broken("G9", format!("tick {tick} is said to be whole with {count} of {expected} entities"))
-            }
+        match client
+            .whole_tick()
+            .map(|tick| (tick, self.visible_at(connection, tick).count()))
+        {
+            Some((tick, expected)) if expected != count => broken(
+                "G9",
+                format!("tick {tick} is said to be whole with {count} of {expected} entities"),
+            ),
             _ => Ok(()),
         }
     }
 
     fn visible_at(&self, connection: ConnectionId, tick: u64) -> impl Iterator<Item = NetId> {
-        self.timelines.keys().copied().filter(move |&id| self.is_visible(id, connection, tick))
+        self.timelines
+            .keys()
+            .copied()
+            .filter(move |&id| self.is_visible(id, connection, tick))
     }
 
     /// Checks that a client holds exactly what it may see of the last recorded tick (G1).
     pub fn check_converged(&self, client: &Client, world: &World) -> Result<(), Violation> {
-        let Some(connection) = client.connection() else { return Ok(()) };
-        let broken = |detail| Err(Violation { guarantee: "G1", connection, detail });
+        let Some(connection) = client.connection() else {
+            return Ok(());
+        };
+        let broken = |detail| {
+            Err(Violation {
+                guarantee: "G1",
+                connection,
+                detail,
+            })
+        };
         let mut expected = 0;
         for id in self.visible_at(connection, self.tick) {
             let Some(entity) = client.entity(id).filter(|&entity| world.contains(entity)) else {
                 return broken(format!("entity {id} is missing"));
             };
             let entry = self.during(id, self.tick).last();
-            if let Some((_, detail)) = entry.and_then(|entry| self.compare(entry, world, entity, connection, true)) {
+            if let Some((_, detail)) =
+                entry.and_then(|entry| self.compare(entry, world, entity, connection, true))
+            {
                 return broken(format!("entity {id} is stale: {detail}"));
             }
             expected += 1;
         }
         match world.query::<&Replicated>().iter().count() {
-            count if count != expected => broken(format!("it has {count} entities, and should have {expected}")),
+            count if count != expected => broken(format!(
+                "it has {count} entities, and should have {expected}"
+            )),
             _ => Ok(()),
         }
     }
@@ -263,6 +383,8 @@ impl Checker {
 
 impl Debug for Checker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Checker").field("tick", &self.tick).finish_non_exhaustive()
+        f.debug_struct("Checker")
+            .field("tick", &self.tick)
+            .finish_non_exhaustive()
     }
 }

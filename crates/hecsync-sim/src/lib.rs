@@ -1,3 +1,11 @@
 //! A seeded network on virtual time, and a checker of the guarantees.
 
 pub mod workload;
+
+mod checker;
+mod network;
+mod simulation;
+
+pub use checker::{Checker, Violation};
+pub use network::{Conditions, Pipe};
+pub use simulation::{Peer, Simulation, Unsettled};

@@ -27,7 +27,9 @@ pub struct Conditions {
 impl Conditions {
     /// 20% loss, 5% duplication, and 30 to 110 ms of delay, which reorders datagrams across ticks.
     pub fn rough() -> Self {
-        let link = Self::default().delay(Duration::from_millis(30)).jitter(Duration::from_millis(80));
+        let link = Self::default()
+            .delay(Duration::from_millis(30))
+            .jitter(Duration::from_millis(80));
         link.loss(0.2).duplication(0.05)
     }
 
@@ -121,14 +123,16 @@ impl Pipe {
             if self.queueing_delay(now) > queue {
                 return;
             }
-            self.busy_until = self.busy_until.max(now) + Duration::from_secs_f64(bytes.len() as f64 / rate);
+            self.busy_until =
+                self.busy_until.max(now) + Duration::from_secs_f64(bytes.len() as f64 / rate);
             leaves = self.busy_until;
         }
         if self.loses() {
             return;
         }
         for _ in 0..1 + usize::from(self.random.f64() < self.conditions.duplication) {
-            let arrives = leaves + self.conditions.delay + self.conditions.jitter.mul_f64(self.random.f64());
+            let arrives =
+                leaves + self.conditions.delay + self.conditions.jitter.mul_f64(self.random.f64());
             self.count += 1;
             self.under_way.insert((arrives, self.count), bytes.to_vec());
         }
@@ -136,7 +140,11 @@ impl Pipe {
 
     /// The next datagram that has arrived by `now`, and when it did.
     pub fn receive(&mut self, now: Duration) -> Option<(Duration, Vec<u8>)> {
-        let ((arrived, _), bytes) = self.under_way.first_entry().filter(|next| next.key().0 <= now)?.remove_entry();
+        let ((arrived, _), bytes) = self
+            .under_way
+            .first_entry()
+            .filter(|next| next.key().0 <= now)?
+            .remove_entry();
         self.bytes_delivered += bytes.len() as u64;
         Some((arrived, bytes))
     }

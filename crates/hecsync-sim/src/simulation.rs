@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use hecsync::hecs::{Entity, World};
 use hecsync::{
-    Client, ClientEvent, ClientSettings, ConnectionId, Error, HostClient, Protocol, Server, ServerEvent, ServerSettings,
+    Client, ClientEvent, ClientSettings, ConnectionId, Delivery, Error, HostClient, Protocol,
+    Server, ServerEvent, ServerSettings,
 };
 
 use crate::checker::{Checker, Violation};
@@ -15,7 +16,6 @@ use crate::network::{Conditions, Pipe};
 const POLLS_PER_TICK: u32 = 2;
 
 /// A client of a [`Simulation`], with its world and both directions of its link.
-#[derive(Debug)]
 #[non_exhaustive]
 pub struct Peer<G = ()> {
     /// The client.
@@ -127,7 +127,12 @@ impl<G: Any + Default> Simulation<G> {
     }
 
     /// Like [`connect`](Self::connect), for a client with a protocol of its own.
-    pub fn connect_with(&mut self, protocol: Protocol, settings: ClientSettings, conditions: Conditions) -> usize {
+    pub fn connect_with(
+        &mut self,
+        protocol: Protocol,
+        settings: ClientSettings,
+        conditions: Conditions,
+    ) -> usize {
         self.peers.push(Peer {
             client: Client::new(protocol, settings),
             connection: self.server.accept(self.now),
@@ -159,7 +164,9 @@ impl<G: Any + Default> Simulation<G> {
 
     /// A peer's replica of one of the server's entities.
     pub fn replica(&self, peer: usize, entity: Entity) -> Option<Entity> {
-        self.peers[peer].client.entity(self.world.get::<&hecsync::Replicated>(entity).ok()?.id()?)
+        self.peers[peer]
+            .client
+            .entity(self.world.get::<&hecsync::Replicated>(entity).ok()?.id()?)
     }
 
     /// Ticks the server, and lets one tick's time pass.
@@ -192,16 +199,24 @@ impl<G: Any + Default> Simulation<G> {
             self.poll_clients();
             for peer in &mut self.peers {
                 while let Some((arrived, bytes)) = peer.up.receive(self.now) {
-                    self.server.handle_datagram(arrived, peer.connection, &bytes);
+                    self.server
+                        .handle_datagram(arrived, peer.connection, &bytes);
                 }
             }
-            self.events.extend(self.server.receive_with(self.now, &mut self.world, &mut self.game));
+            self.events.extend(
+                self.server
+                    .receive_with(self.now, &mut self.world, &mut self.game),
+            );
         }
     }
 
     fn transmit(&mut self) {
         self.server.transmit(self.now, |connection, datagram| {
-            if let Some(peer) = self.peers.iter_mut().find(|peer| peer.connection == connection) {
+            if let Some(peer) = self
+                .peers
+                .iter_mut()
+                .find(|peer| peer.connection == connection)
+            {
                 peer.down.send(self.now, datagram.bytes);
             }
         });
@@ -210,18 +225,28 @@ impl<G: Any + Default> Simulation<G> {
 
     fn poll_clients(&mut self) {
         if let Some(host) = &mut self.host {
-            self.host_events.extend(host.receive_with(&mut self.server, &mut self.world, &mut self.game));
+            self.host_events.extend(host.receive_with(
+                &mut self.server,
+                &mut self.world,
+                &mut self.game,
+            ));
         }
         for peer in self.peers.iter_mut().filter(|peer| !peer.stalled) {
             while let Some((arrived, bytes)) = peer.down.receive(self.now) {
                 peer.client.handle_datagram(arrived, &bytes);
             }
             loop {
-                let events = peer.client.receive_tick_with(self.now, &mut peer.world, &mut peer.game);
+                let events =
+                    peer.client
+                        .receive_tick_with(self.now, &mut peer.world, &mut peer.game);
                 if let Some(checker) = self.checker.as_mut().filter(|_| peer.checked)
                     && let Err(violation) = checker.check(&peer.client, &peer.world, &events)
                 {
-                    panic!("seed {}, tick {}: {violation}", self.seed, self.server.current_tick());
+                    panic!(
+                        "seed {}, tick {}: {violation}",
+                        self.seed,
+                        self.server.current_tick()
+                    );
                 }
                 let more = matches!(events.last(), Some(ClientEvent::Tick(_)));
                 peer.events.extend(events);
@@ -229,7 +254,8 @@ impl<G: Any + Default> Simulation<G> {
                     break;
                 }
             }
-            peer.client.transmit(self.now, |datagram| peer.up.send(self.now, datagram.bytes));
+            peer.client
+                .transmit(self.now, |datagram| peer.up.send(self.now, datagram.bytes));
         }
     }
 
@@ -245,14 +271,22 @@ impl<G: Any + Default> Simulation<G> {
         while calm < 3 {
             self.step();
             calm = match self.peers.iter().find(|peer| !self.is_calm(peer)) {
-                Some(peer) if self.now > deadline => return Err(Unsettled::Stuck(self.seed, peer.connection)),
+                Some(peer) if self.now > deadline => {
+                    return Err(Unsettled::Stuck(self.seed, peer.connection));
+                }
                 Some(_) => 0,
                 None => calm + 1,
             };
         }
-        let Some(checker) = &self.checker else { return Ok(()) };
-        let mut observers = self.peers.iter().filter(|peer| peer.checked && !peer.stalled && peer.client.is_ready());
-        let converged = observers.try_for_each(|peer| checker.check_converged(&peer.client, &peer.world));
+        let Some(checker) = &self.checker else {
+            return Ok(());
+        };
+        let mut observers = self
+            .peers
+            .iter()
+            .filter(|peer| peer.checked && !peer.stalled && peer.client.is_ready());
+        let converged =
+            observers.try_for_each(|peer| checker.check_converged(&peer.client, &peer.world));
         converged.map_err(|violation| Unsettled::Diverged(self.seed, violation))
     }
 
@@ -261,13 +295,25 @@ impl<G: Any + Default> Simulation<G> {
             return peer.stalled || peer.client.is_disconnected();
         };
         let holds = stats.at_rest || !self.server.is_ready(peer.connection);
-        let delivered = stats.link.backlog_bytes == 0 && peer.client.stats().backlog_bytes == 0;
+        // Whole ticks never stop coming, and `at_rest` covers what is sent with them.
+        let streaming = peer.client.delivery() != Delivery::Latest && peer.client.is_ready();
+        let delivered =
+            (streaming || stats.link.backlog_bytes == 0) && peer.client.stats().backlog_bytes == 0;
         peer.stalled || holds && delivered && peer.client.connection().is_some()
     }
 }
 
 impl<G> std::fmt::Debug for Simulation<G> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Simulation").field("seed", &self.seed).field("now", &self.now).finish_non_exhaustive()
+        f.debug_struct("Simulation")
+            .field("seed", &self.seed)
+            .field("now", &self.now)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<G> std::fmt::Debug for Peer<G> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.client.fmt(f)
     }
 }

@@ -23,6 +23,7 @@ pub use queries::FieldBits;
 pub use settings::ClientSettings;
 
 use crate::capture::Change;
+use crate::delivery::Delivery;
 use crate::error::{DisconnectReason, Error, Limit};
 use crate::ids::ConnectionId;
 use crate::link::{Datagram, Link, LinkSettings};
@@ -158,6 +159,11 @@ impl Client {
     /// Its protocol, or with [`any_protocol`](ClientSettings::any_protocol) the server's.
     pub fn protocol(&self) -> &Protocol {
         &self.protocol
+    }
+
+    /// How it takes its snapshots.
+    pub fn delivery(&self) -> Delivery {
+        self.settings.delivery
     }
 
     /// Its id on the server, while it is connected.

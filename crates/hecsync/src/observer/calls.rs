@@ -93,6 +93,9 @@ impl Observer {
     pub fn send_in_order(&mut self, link: &mut Link, bytes: &[u8]) {
         if self.deferred.is_empty() {
             link.send(Channel::Control, bytes);
+            if self.delivery != Delivery::Latest {
+                self.flights.await_next_frame();
+            }
         } else {
             self.defer(bytes.to_vec());
         }

@@ -51,6 +51,7 @@ pub(super) struct Flights {
     pub offset: (u64, u64),
     /// The client holds a whole tick, and nothing was sent since.
     pub at_rest: bool,
+    /// The last frame with something to say; for whole frames, its tick.
     pub last_content: u64,
     /// When the last datagram or whole frame went, and with which tick.
     pub last_sent: Option<(Duration, u64)>,
@@ -127,12 +128,21 @@ impl Flights {
         self.settle_frames(link);
     }
 
-    pub fn settle_frames(&mut self, link: &Link) {
+    /// Says that the stream holds something that only a later whole frame will vouch for.
+    pub fn await_next_frame(&mut self) {
+        (self.at_rest, self.last_content) = (
+            false,
+            self.last_sent.map_or(0, |(_, tick)| tick.wrapping_add(1)),
+        );
+    }
+
+    fn settle_frames(&mut self, link: &Link) {
         while let Some((_, tick)) = self
             .frames
             .pop_front_if(|(end, _)| link.has_delivered(Channel::Control, *end))
         {
             self.acknowledged_tick = Some(tick);
+            self.at_rest |= tick >= self.last_content;
             self.whole_tick = Some(tick).filter(|_| self.frames.is_empty());
         }
     }

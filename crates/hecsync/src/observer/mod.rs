@@ -156,10 +156,14 @@ impl Observer {
         self.flights.whole_tick == Some(tick) && self.views.pending.is_empty()
     }
 
+    /// Whether it is known to have every change.
+    pub fn is_at_rest(&self) -> bool {
+        self.flights.at_rest && self.views.pending.is_empty() && self.deferred.is_empty()
+    }
+
     /// How many ticks its newest acknowledged snapshot is behind `tick`.
     pub fn lag(&self, tick: u64) -> u64 {
-        let at_rest = self.flights.at_rest && self.views.pending.is_empty();
-        if at_rest {
+        if self.delivery == Delivery::Latest && self.is_at_rest() {
             0
         } else {
             self.flights

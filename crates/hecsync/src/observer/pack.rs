@@ -99,7 +99,7 @@ impl Observer {
             fence,
         }
         .write(out);
-        let mut addressing = Addressing::default();
+        let (mut addressing, header_bits) = (Addressing::default(), out.len());
         let mut pending = std::mem::take(&mut self.views.pending);
         pending.sort_unstable();
         for (block, index) in pending.drain(..) {
@@ -126,6 +126,9 @@ impl Observer {
             self.views.free_if_done(index);
         }
         self.views.pending = pending;
+        if out.len() > header_bits || fence.is_some() {
+            (self.flights.at_rest, self.flights.last_content) = (false, frame.tick);
+        }
         finish(out);
         let mut end = link.send(
             Channel::Control,

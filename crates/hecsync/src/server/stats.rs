@@ -33,6 +33,8 @@ pub struct ConnectionStats {
     pub lag_ticks: u64,
     /// Whether it is known to hold the whole of the last tick.
     pub settled: bool,
+    /// Whether it is known to have every change, although perhaps not the last tick's number.
+    pub at_rest: bool,
     /// The entities that it sees.
     pub visible_entities: usize,
     /// The ticks for which its longest-waiting change has been held back.
@@ -71,6 +73,7 @@ impl Server {
             link: LinkStats::of(link),
             lag_ticks: observer.lag(self.tick),
             settled: observer.holds(self.tick),
+            at_rest: observer.is_at_rest(),
             visible_entities: observer.visible_entities(),
             staleness_ticks,
             worst_staleness_ticks: observer.tally.worst_staleness.max(staleness_ticks),
