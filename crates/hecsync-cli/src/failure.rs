@@ -22,6 +22,6 @@ pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {
     if io_error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {error:#}");
+    log!("error: {error:#}");
     ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
 }

@@ -3,4 +3,5 @@
 //! This is not a stable API. The library is the `hecsync` crate.
 #![doc(hidden)]
 
+pub mod proxy;
 pub mod trace;

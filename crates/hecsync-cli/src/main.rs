@@ -1,28 +1,74 @@
 //! The `hecsync` program.
 
-mod commands;
-mod failure;
+/// Writes a line to standard error. Unlike `eprintln!`, it survives a reader that has gone.
+macro_rules! log {
+    ($($message:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), $($message)*);
+    }};
+}
 
-use std::process::ExitCode;
+mod audit;
+mod commands;
+mod dump;
+mod failure;
+mod feed;
+mod interrupt;
+mod observer;
+mod scene;
+mod source;
+mod values;
+
+use std::{alloc::System, process::ExitCode};
 
 use clap::{Parser, Subcommand};
+use hecsync_cli::trace;
+use hecsync_sim::bench::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
-/// Replicates a hecs world to many observers over UDP.
+/// Lets `bench` report the server's heap.
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// Replicates a hecs world to many observers over UDP. With no command, it does `run`.
 #[derive(Parser)]
-#[command(name = "hecsync", version)]
+#[command(
+    name = "hecsync",
+    version,
+    propagate_version = true,
+    args_conflicts_with_subcommands = true
+)]
+#[command(after_help = "Examples:
+  hecsync
+  hecsync run --trace walkers.csv --loss 0.2
+  hecsync serve --wait-for 1
+  hecsync watch 127.0.0.1:7777 --dump copy.csv
+  hecsync bench hot crowd
+
+Exit codes: 0 for success, 1 for a failed run, 2 for bad usage or input.")]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    run: commands::run::Args,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Run(commands::run::Args),
+    Serve(commands::serve::Args),
+    Watch(commands::watch::Args),
+    Bench(commands::bench::Args),
     Clean(commands::clean::Args),
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Clean(args) => commands::clean::run(args),
+    let cli = Cli::parse();
+    let result = match cli.command.unwrap_or(Command::Run(cli.run)) {
+        Command::Run(args) => commands::run::run(&args),
+        Command::Serve(args) => commands::serve::run(&args),
+        Command::Watch(args) => commands::watch::run(&args),
+        Command::Bench(args) => commands::bench::run(&args),
+        Command::Clean(args) => commands::clean::run(&args),
     };
     failure::exit_code(result)
 }

@@ -1,5 +1,6 @@
 //! A seeded network on virtual time, and a checker of the guarantees.
 
+pub mod bench;
 pub mod workload;
 
 mod checker;

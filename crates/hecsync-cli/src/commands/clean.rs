@@ -19,9 +19,9 @@ pub struct Args {
     columns: Option<ColumnNames>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut options = trace::Options::default();
-    options.columns = args.columns.unwrap_or_default();
+    options.columns = args.columns.clone().unwrap_or_default();
     let trace = trace::read(&args.file, &options).map_err(bad_input)?;
     let mut writer = trace::Writer::new(io::stdout().lock(), None)?;
     for rows in trace.rows().chunks(4096) {

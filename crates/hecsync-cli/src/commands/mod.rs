@@ -1,3 +1,7 @@
 //! One module for each subcommand.
 
+pub mod bench;
 pub mod clean;
+pub mod run;
+pub mod serve;
+pub mod watch;

@@ -1,0 +1,68 @@
+//! `--dump`: an observer's world as a clean trace.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow};
+use hecsync::hecs::World;
+
+use crate::{failure::bad_input, scene, trace::Writer};
+
+pub struct Dump {
+    path: PathBuf,
+    writer: Writer<Box<dyn Write>>,
+}
+
+fn is_standard_output(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Prints a command's result: on standard output, unless the dump goes there.
+pub fn report(dump: Option<&Path>, text: &str) -> io::Result<()> {
+    if dump.is_some_and(is_standard_output) {
+        writeln!(io::stderr(), "{text}")
+    } else {
+        writeln!(io::stdout(), "{text}")
+    }
+}
+
+impl Dump {
+    /// Creates the file, unless that would overwrite `input`.
+    pub fn create(path: &Path, input: Option<&Path>) -> anyhow::Result<Self> {
+        let real = |path| fs::canonicalize(path).ok();
+        if input
+            .and_then(real)
+            .is_some_and(|input| Some(input) == real(path))
+        {
+            return Err(bad_input(anyhow!(
+                "--dump would overwrite the input, {}",
+                path.display()
+            )));
+        }
+        let out: Box<dyn Write> = if is_standard_output(path) {
+            Box::new(io::stdout())
+        } else {
+            let file =
+                File::create(path).with_context(|| format!("cannot create {}", path.display()));
+            Box::new(file.map_err(bad_input)?)
+        };
+        let mut writer = Writer::new(out, None)?;
+        writer.flush()?;
+        Ok(Self {
+            path: path.into(),
+            writer,
+        })
+    }
+
+    /// Writes one tick and flushes it, so that the file always ends with a whole tick.
+    pub fn write(&mut self, world: &World, tick: u64, step: f64) -> anyhow::Result<()> {
+        self.writer.set_step(step);
+        let written = self.writer.write(&scene::rows(world, tick, step));
+        written
+            .and_then(|()| self.writer.flush())
+            .with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}

@@ -1,0 +1,112 @@
+//! What the program's sources replicate.
+
+use std::f64::consts::TAU;
+
+use hecsync::{Protocol, Replicate, Replicated, hecs::World};
+
+use crate::trace::Row;
+
+const DIRECTIONS: f64 = 1024.0;
+
+/// Where an entity truly is. It stays on the server.
+#[derive(Clone, Copy)]
+pub struct Metres(pub [f64; 3]);
+
+impl Metres {
+    /// What every entity of a source starts with. The source fills in the position.
+    pub fn bundle(self, id: SourceId) -> (Replicated, SourceId, Position, Self) {
+        (Replicated::new(), id, Position::default(), self)
+    }
+}
+
+/// Whole multiples of [`SourceInfo::step`], which is chosen at run time.
+#[derive(Replicate, Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Position {
+    pub x: i64,
+    pub y: i64,
+    pub z: i64,
+}
+
+impl Position {
+    /// Beyond this, an `f64` cannot count steps.
+    pub const MAX_STEPS: f64 = (1u64 << 53) as f64;
+
+    pub fn nearest(metres: Metres, step: f64) -> Self {
+        let [x, y, z] = metres.0.map(|axis| (axis / step + 0.5).floor() as i64);
+        Self { x, y, z }
+    }
+
+    pub fn metres(self, step: f64) -> [f64; 3] {
+        [self.x, self.y, self.z].map(|steps| steps as f64 * step)
+    }
+}
+
+/// The source's own number for an entity.
+#[derive(Replicate, Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SourceId(pub i64);
+
+/// Radians.
+#[derive(Replicate, Clone, Copy, Debug)]
+pub struct Heading(#[replicate(angle, bits = 10)] f32);
+
+impl Heading {
+    /// Rounds here, so that the server and its observers agree on [`Self::direction`].
+    pub fn new(radians: f64) -> Self {
+        let direction = (radians / TAU * DIRECTIONS).round().rem_euclid(DIRECTIONS);
+        Self((direction / DIRECTIONS * TAU) as f32)
+    }
+
+    pub fn direction(self) -> u16 {
+        (f64::from(self.0) / TAU * DIRECTIONS).round() as u16
+    }
+}
+
+#[derive(Replicate, Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Health(pub u16);
+
+#[derive(Replicate, Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Kind(pub u8);
+
+/// The world-level value that tells an observer how to read the rest.
+#[derive(Replicate, Clone, Copy, Debug, PartialEq)]
+pub struct SourceInfo {
+    /// Metres.
+    pub step: f64,
+    /// Set from the source's last tick on. Later ticks only repeat it for those who missed it.
+    pub last_tick: Option<u64>,
+}
+
+impl SourceInfo {
+    pub fn of(world: &World) -> Option<Self> {
+        world.query::<&Self>().iter().next().copied()
+    }
+}
+
+/// The one protocol of all sources, so that `watch` need not know which it will meet.
+pub fn protocol() -> Protocol {
+    Protocol::builder()
+        .component::<Position>()
+        .component::<SourceId>()
+        .component::<Heading>()
+        .component::<Health>()
+        .component::<Kind>()
+        .component::<SourceInfo>()
+        .build()
+        .expect("these components are distinct")
+}
+
+/// A world as the rows of a trace, sorted by id.
+pub fn rows(world: &World, tick: u64, step: f64) -> Vec<Row> {
+    let row = |(id, position): (&SourceId, &Position)| Row {
+        tick,
+        id: id.0,
+        position: position.metres(step),
+    };
+    let mut rows: Vec<_> = world
+        .query::<(&SourceId, &Position)>()
+        .iter()
+        .map(row)
+        .collect();
+    rows.sort_unstable_by_key(|row| row.id);
+    rows
+}

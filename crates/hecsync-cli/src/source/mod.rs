@@ -1,0 +1,147 @@
+//! The worlds that the program can serve.
+
+mod flock;
+mod replay;
+mod synthetic;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use hecsync::hecs::{Entity, World};
+use hecsync_sim::workload::Workload;
+
+use crate::{
+    failure::bad_input,
+    scene::{Metres, Position},
+    trace::{self, ColumnNames, Trace},
+    values,
+};
+
+/// Moves entities by writing their [`Metres`].
+trait Simulation {
+    /// Brings the world to the next tick, and returns that tick's number.
+    fn advance(&mut self, world: &mut World) -> u64;
+
+    /// How many ticks it has in all.
+    fn length(&self) -> u64 {
+        u64::MAX
+    }
+
+    /// The entity that an observer looks from and how far it sees, where the source has views.
+    fn viewer(&self, _observer: usize) -> Option<(Entity, f64)> {
+        None
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Source (a flock of 10,000 boids by default)")]
+pub struct SourceArgs {
+    /// A benchmark workload
+    #[arg(long, value_name = "NAME", value_parser = values::workload(), conflicts_with = "trace")]
+    workload: Option<Workload>,
+    /// A recorded trace, with a row for each tick and entity
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// The trace's names for tick, id, x, y and z, such as tick=Frame_Number,x=Local_X
+    #[arg(long, value_name = "NAMES", requires = "trace")]
+    columns: Option<ColumnNames>,
+    /// The position step in metres
+    #[arg(long, value_name = "M", default_value_t = 0.01, value_parser = values::step)]
+    step: f64,
+    /// Stop after N ticks
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub ticks: Option<u64>,
+}
+
+impl SourceArgs {
+    pub fn open(&self) -> anyhow::Result<Source> {
+        let simulation: Box<dyn Simulation> = match (&self.workload, &self.trace) {
+            (Some(workload), _) => Box::new(synthetic::Synthetic::new(workload)),
+            (_, Some(path)) => Box::new(replay::Replay::new(read_trace(
+                path,
+                self.columns.as_ref(),
+                self.step,
+            )?)),
+            _ => Box::new(flock::Flock::default()),
+        };
+        let mut source = Source::new(simulation, self.step);
+        source.end_after(self.ticks.unwrap_or(u64::MAX));
+        Ok(source)
+    }
+}
+
+/// Reads a trace whose coordinates all fit the step.
+pub fn read_trace(path: &Path, columns: Option<&ColumnNames>, step: f64) -> anyhow::Result<Trace> {
+    let mut options = trace::Options::default();
+    options.columns = columns.cloned().unwrap_or_default();
+    let trace = trace::read(path, &options).map_err(bad_input)?;
+    let is_too_far = |metres: &f64| metres.abs() / step > Position::MAX_STEPS;
+    match trace
+        .rows()
+        .iter()
+        .find(|row| row.position.iter().any(is_too_far))
+    {
+        Some(row) => Err(bad_input(anyhow!(
+            "{}: id {} at tick {} is more than 2^53 steps from the origin; use a larger --step",
+            path.display(),
+            row.id,
+            row.tick
+        ))),
+        None => Ok(trace),
+    }
+}
+
+/// A simulation, quantised and cut to length.
+pub struct Source {
+    simulation: Box<dyn Simulation>,
+    step: f64,
+    ticks_left: u64,
+}
+
+impl Source {
+    fn new(simulation: Box<dyn Simulation>, step: f64) -> Self {
+        Self {
+            ticks_left: simulation.length(),
+            simulation,
+            step,
+        }
+    }
+
+    pub fn replay(trace: Trace, step: f64) -> Self {
+        Self::new(Box::new(replay::Replay::new(trace)), step)
+    }
+
+    /// Brings the world to the next tick, and returns the source's own number for it.
+    pub fn advance(&mut self, world: &mut World) -> u64 {
+        let tick = self.simulation.advance(world);
+        for (metres, position) in world.query_mut::<(&Metres, &mut Position)>() {
+            *position = Position::nearest(*metres, self.step);
+        }
+        self.ticks_left = self.ticks_left.saturating_sub(1);
+        tick
+    }
+
+    /// Whether the tick just played was the last.
+    pub fn has_ended(&self) -> bool {
+        self.ticks_left == 0
+    }
+
+    /// Leaves at most this many ticks to play.
+    pub fn end_after(&mut self, ticks: u64) {
+        self.ticks_left = self.ticks_left.min(ticks);
+    }
+
+    pub fn ticks_left(&self) -> u64 {
+        self.ticks_left
+    }
+
+    pub fn step(&self) -> f64 {
+        self.step
+    }
+
+    /// The entity that an observer looks from and how far it sees, where the source has views.
+    /// It is known from the first tick on.
+    pub fn viewer(&self, observer: usize) -> Option<(Entity, f64)> {
+        self.simulation.viewer(observer)
+    }
+}

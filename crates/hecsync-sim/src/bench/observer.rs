@@ -1,0 +1,65 @@
+//! One observer of a benchmark, and its link.
+
+use std::{collections::VecDeque, time::Duration};
+
+use hecsync::{
+    Client, ClientEvent, ConnectionId,
+    hecs::{Entity, World},
+};
+
+/// A datagram and the tick just before which it arrives.
+pub(super) type Upstream = (u64, Vec<u8>);
+
+pub(super) struct Observer {
+    pub connection: ConnectionId,
+    pub viewer: Option<Entity>,
+    pub end: End,
+    pub snapshot_bits: u64,
+}
+
+pub(super) enum End {
+    Real(Box<Replica>),
+    /// Is sent the same bytes as the observer with this number, and so answers the same.
+    Twin(usize),
+}
+
+pub(super) struct Replica {
+    pub client: Client,
+    pub world: World,
+    pub ack_delay: u64,
+    pub upstream: VecDeque<Upstream>,
+    pub rng: fastrand::Rng,
+}
+
+impl Replica {
+    /// Decodes and applies what survives the link, and returns the time that took.
+    pub fn receive<'a>(
+        &mut self,
+        now: Duration,
+        loss: f64,
+        datagrams: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<Duration, String> {
+        let start = std::time::Instant::now();
+        for bytes in datagrams.filter(|_| self.rng.f64() >= loss) {
+            self.client.handle_datagram(now, bytes);
+        }
+        let events = self.client.receive(now, &mut self.world);
+        let time = start.elapsed();
+        for event in events {
+            if let ClientEvent::Disconnected(reason) = event {
+                return Err(format!("was disconnected: {reason}"));
+            }
+        }
+        Ok(time)
+    }
+
+    /// Sends whatever the client has to say after `tick`.
+    pub fn answer(&mut self, now: Duration, loss: f64, tick: u64) {
+        self.client.transmit(now, |datagram| {
+            if self.rng.f64() >= loss {
+                self.upstream
+                    .push_back((tick + self.ack_delay, datagram.bytes.to_vec()));
+            }
+        });
+    }
+}
