@@ -1,0 +1,1 @@
+//! Compiles and runs the Rust blocks of the manual as doctests.
