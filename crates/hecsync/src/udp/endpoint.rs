@@ -10,7 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::UdpStats;
 use super::format::{Kind, MAX_DATAGRAM, MAX_PAYLOAD};
-use super::framing::{self, LightConnection, SecureSocket, TIMER_INTERVAL, address_of, peer_at};
+use super::framing::{
+    self, KEEP_ALIVE_AFTER, LightConnection, SecureSocket, TIMER_INTERVAL, address_of, peer_at,
+};
 use super::ordered::{BEAT, OrderedStream};
 use super::session::{End, Notice, PeerId, PeerInfo, Port, Sessions, Wire};
 
@@ -63,6 +65,7 @@ impl<W: Wire> Endpoint<W> {
                 wire,
             },
             now: Duration::ZERO,
+            last_sent: Duration::ZERO,
             budget: 0,
             ordered_frames: Vec::new(),
             failure: None,
@@ -150,8 +153,12 @@ impl<W: Wire> Endpoint<W> {
             None if opened || socket.budget == 0 || !socket.port.notices.is_empty() => {
                 Ok(Duration::ZERO)
             }
-            None if self.streams.is_empty() => Ok(TIMER_INTERVAL),
-            None => Ok(BEAT),
+            None if !self.streams.is_empty() => Ok(BEAT),
+            // With one peer, as on a client, it is known when the next keep-alive is due.
+            None if self.peers.len() == 1 => Ok((socket.last_sent + KEEP_ALIVE_AFTER)
+                .saturating_sub(now)
+                .max(TIMER_INTERVAL)),
+            None => Ok(TIMER_INTERVAL),
         }
     }
 

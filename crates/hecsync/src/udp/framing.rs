@@ -15,10 +15,10 @@ use laminar::{
 use super::format::{Kind, LAMINAR_PLAIN, MAX_DATAGRAM, MAX_PAYLOAD};
 use super::session::{Accepted, PeerId, Port, Sessions, Wire};
 
-/// The longest that the endpoint goes between polls.
+/// How often an endpoint with several peers runs its timers.
 pub(super) const TIMER_INTERVAL: Duration = Duration::from_millis(50);
 /// With the timer's lag, a peer hears from us at least every 250 ms.
-const KEEP_ALIVE_AFTER: Duration = Duration::from_millis(200);
+pub(super) const KEEP_ALIVE_AFTER: Duration = Duration::from_millis(200);
 
 pub(super) fn address_of(peer: PeerId) -> SocketAddr {
     (Ipv6Addr::from_bits(peer.0.into()), 0).into()
@@ -41,6 +41,8 @@ pub(super) struct SecureSocket<W> {
     pub sessions: Box<dyn Sessions>,
     pub port: Port<W>,
     pub now: Duration,
+    /// When laminar last sent to any peer.
+    pub last_sent: Duration,
     /// Datagrams that this poll may still read. laminar would read until the socket is dry.
     pub budget: usize,
     /// Frames for the reliable streams, which run beside the manager.
@@ -94,6 +96,7 @@ impl<W: Wire> SecureSocket<W> {
 
 impl<W: Wire> DatagramSocket for SecureSocket<W> {
     fn send_packet(&mut self, address: &SocketAddr, packet: &[u8]) -> io::Result<usize> {
+        self.last_sent = self.now;
         self.send(peer_at(*address), Kind::Plain, packet);
         Ok(packet.len())
     }

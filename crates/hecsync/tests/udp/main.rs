@@ -1,9 +1,19 @@
 //! The UDP transport: its session layer on virtual time, then whole ends on loopback.
 
+mod connecting;
+mod endings;
 mod golden;
 mod handshake;
 mod keys;
+mod loopback;
 mod migration;
+mod misbehaviour;
 mod ordered;
+mod process;
+mod puppet;
+mod reliable;
+mod scale;
 mod sealing;
+mod stack;
+mod staying;
 mod virtual_net;

@@ -1,0 +1,44 @@
+//! Measures of the whole process, which mean something only in a test that runs alone.
+
+use std::alloc::System;
+use std::process::Command;
+use std::{env, thread};
+
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+const ALONE: &str = "HECSYNC_TEST_ALONE";
+
+/// Runs the calling test again in a process of its own, where `body` runs.
+pub fn alone(body: impl FnOnce()) {
+    if env::var_os(ALONE).is_some() {
+        return body();
+    }
+    let name = thread::current()
+        .name()
+        .expect("a test's thread has its name")
+        .to_owned();
+    let mut command = Command::new(env::current_exe().unwrap());
+    let output = command
+        .args([&name, "--exact", "--nocapture"])
+        .env(ALONE, "1")
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    print!("{text}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success() && text.contains("1 passed"));
+}
+
+pub fn heap_bytes() -> isize {
+    let stats = ALLOCATOR.stats();
+    stats.bytes_allocated as isize - stats.bytes_deallocated as isize
+}
+
+#[cfg(target_os = "linux")]
+pub fn network_threads() -> usize {
+    let tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+    let names = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("comm")).ok());
+    names.filter(|name| name.trim() == "hecsync-udp").count()
+}
