@@ -62,6 +62,14 @@ pub enum Error {
         /// The most that is allowed.
         limit: usize,
     },
+    /// An entity's strings and collections are too large. It is not replicated until they shrink.
+    #[error("entity {entity:?} holds {size} bytes, and at most 16 MiB can be replicated")]
+    EntityTooLarge {
+        /// The entity.
+        entity: Entity,
+        /// The size of its variable-length fields.
+        size: usize,
+    },
     /// Too much is waiting to be sent.
     #[error("too many messages are waiting to be sent")]
     QueueFull,

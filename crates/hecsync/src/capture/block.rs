@@ -7,7 +7,7 @@ use super::curve::{FIRST_KEY, Key};
 use super::layout::Layout;
 use super::zone::Bounds;
 use crate::bits::BitWriter;
-use crate::schema::{Blob, NetId};
+use crate::schema::{Blob, MAX_BLOB_BYTES, NetId};
 use crate::snapshot::{SLOTS, Version};
 
 /// Beyond this many old versions, unused ones are freed instead of kept for reuse.
@@ -137,7 +137,8 @@ impl Block {
     }
 
     pub(super) fn is_outgrown(&self, blob_bytes: usize) -> bool {
-        !self.layout.has_collection && self.layout.capacity(blob_bytes) < self.capacity
+        blob_bytes > MAX_BLOB_BYTES
+            || !self.layout.has_collection && self.layout.capacity(blob_bytes) < self.capacity
     }
 
     pub(super) fn point_to(&mut self, slot: usize, table: u32, row: u32) {

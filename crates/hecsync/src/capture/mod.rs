@@ -111,6 +111,8 @@ pub(crate) struct Capture {
     /// The blocks that changed in this frame.
     changed: Vec<u32>,
     pub variables: Variables,
+    /// What the last capture could not replicate.
+    pub faults: Vec<Error>,
     pub frame: u64,
     pub blocks: Vec<Block>,
     pub zones: Slab<ZoneKey, Zone>,
@@ -139,6 +141,7 @@ impl Capture {
             marks: Vec::new(),
             changed: Vec::new(),
             variables: Variables::default(),
+            faults: Vec::new(),
             frame,
             blocks: Vec::new(),
             zones: Slab::default(),

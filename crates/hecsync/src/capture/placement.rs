@@ -11,10 +11,11 @@ use super::block::Block;
 use super::curve::{self, FIRST_KEY, Key};
 use super::layout::Layout;
 use super::zone::{Zone, ZoneKey};
-use super::{Capture, Place};
+use super::{Capture, Place, Record};
 use crate::bits::ones;
+use crate::error::Error;
 use crate::ids::ConnectionId;
-use crate::schema::NetId;
+use crate::schema::{MAX_BLOB_BYTES, NetId};
 use crate::snapshot::Meta;
 
 /// Each block is checked for strays once in this many frames. A move costs its observers a
@@ -111,6 +112,9 @@ impl Capture {
             capacity: 0,
         };
         let blob_bytes = table.blob_bytes(record.row as usize);
+        if blob_bytes > MAX_BLOB_BYTES {
+            return self.withhold(id, record, blob_bytes);
+        }
         if let Some(place) = record.place.known() {
             let block = &self.blocks[place.block() as usize];
             let unchanged = *self.groups.key(block.group)
@@ -141,6 +145,25 @@ impl Capture {
         }
         self.homeless
             .push((group, self.key(group, id, record.table, record.row)));
+    }
+
+    /// Keeps an entity that no client would accept out of every block, until it shrinks.
+    fn withhold(&mut self, id: NetId, record: Record, size: usize) {
+        if let Some(place) = record.place.known() {
+            self.vacate(place);
+        }
+        self.records.insert(
+            id,
+            Record {
+                place: Place::NONE,
+                ..record
+            },
+        );
+        self.tables[record.table as usize].places[record.row as usize] = Place::NONE;
+        self.faults.push(Error::EntityTooLarge {
+            entity: record.entity,
+            size,
+        });
     }
 
     fn add_group(&mut self, key: GroupKey, layout: Arc<Layout>) -> u32 {

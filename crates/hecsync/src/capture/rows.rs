@@ -162,6 +162,7 @@ impl Capture {
                 for bit in ones(self.tables[index].dirty.as_raw_slice()[group]) {
                     let (table, row) = (&self.tables[index], group * 64 + bit);
                     let Some(place) = table.places[row].known() else {
+                        self.unsettled.extend(may_grow.then_some(table.ids[row]));
                         continue;
                     };
                     if may_grow

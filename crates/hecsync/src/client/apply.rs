@@ -79,6 +79,7 @@ impl Client {
                 self.replicas.absences.push_back(Absence {
                     id,
                     frame: moment.frame,
+                    seen: old_moment.frame,
                     fence,
                 });
             }
@@ -416,7 +417,8 @@ impl Client {
                 continue;
             };
             let seen = source.moment.frame;
-            if seen < absence.frame && self.replicas.note(absence.id).moved_at <= seen {
+            // If it has been in another block since, that block has the last word.
+            if seen == absence.seen && self.replicas.note(absence.id).moved_at <= seen {
                 // It may be in view again in this very frame, in another block.
                 self.replicas.note_removal(absence.id, absence.frame - 1);
                 self.despawn_replica(site, absence.id);

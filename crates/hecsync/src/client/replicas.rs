@@ -81,6 +81,8 @@ pub(super) struct Note {
 pub(super) struct Absence {
     pub id: NetId,
     pub frame: u64,
+    /// The last frame at which it was there.
+    pub seen: u64,
     pub fence: u64,
 }
 

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::ids::ConnectionId;
 use crate::observer::Farewell;
 use crate::replicated::Replicated;
-use crate::schema::NetId;
+use crate::schema::{MAX_BLOB_BYTES, NetId};
 
 impl Server {
     /// The network id of a replicated entity, which it is given now if it has none yet. Ids are
@@ -101,6 +101,15 @@ impl Server {
             }
         }
         let state = self.capture.read_last(world, entity, id);
+        if state
+            .version
+            .blobs
+            .iter()
+            .flatten()
+            .any(|blob| blob.len() > MAX_BLOB_BYTES)
+        {
+            audience.clear();
+        }
         self.calls.note_farewell(
             entity,
             Farewell {

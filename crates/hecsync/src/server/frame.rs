@@ -128,6 +128,9 @@ impl Server {
                 self.capture.read(world, large_world);
                 self.edited = false;
                 self.check_players();
+                while let Some(fault) = self.capture.faults.pop() {
+                    self.report(None, fault);
+                }
             }
         });
         self.limit_history();
