@@ -5,15 +5,18 @@ extern crate self as hecsync;
 mod bits;
 mod capture;
 mod client;
+mod clock;
 mod collections;
 mod delivery;
 mod error;
 mod host;
 mod ids;
 mod interest;
+mod interpolation;
 mod link;
 mod observer;
 mod protocol;
+mod recording;
 mod replicated;
 mod rpc;
 mod schema;
@@ -21,10 +24,12 @@ mod scope;
 mod server;
 mod snapshot;
 mod stats;
+mod ticker;
 pub mod udp;
 mod wire;
 
 pub use client::{Client, ClientEvent, ClientSettings, FieldBits, Remains, SceneChange};
+pub use clock::{Clock, ClockSettings};
 pub use collections::{ListChange, MapChange, SetChange, SyncList, SyncMap, SyncSet};
 pub use delivery::Delivery;
 pub use error::{DisconnectReason, Error, Limit, ProtocolError};
@@ -33,10 +38,12 @@ pub use hecsync_macros::{Replicate, rpcs};
 pub use host::HostClient;
 pub use ids::{ComponentId, ConnectionId};
 pub use interest::{Interest, Policy, Viewer, Viewpoint};
+pub use interpolation::{Drawn, Interpolate, Interpolator, lerp_angle, slerp};
 pub use link::{Datagram, TransportTraits};
 pub use protocol::{
     ComponentInfo, ComponentSettings, Message, Prefab, Protocol, ProtocolBuilder, RpcInfo,
 };
+pub use recording::{Playback, PlaybackSettings, Recorder, RecordingError};
 pub use replicated::Replicated;
 pub use rpc::{Net, RpcContext, RpcSender, Rpcs, Target, rpc_id};
 pub use schema::{Codec, DecodeError, NetId, Replicate, Scalar, Schema, Value};
@@ -46,6 +53,7 @@ pub use server::{
     ServerStats, StartOrder,
 };
 pub use stats::LinkStats;
+pub use ticker::Ticker;
 pub use udp::{UdpClient, UdpServer};
 
 /// What the macros expand to. Not part of the stable interface.

@@ -4,6 +4,7 @@ mod apply;
 mod event;
 mod inbox;
 mod queries;
+mod replay;
 mod replicas;
 mod scenes;
 mod settings;

@@ -89,6 +89,50 @@ impl Client {
         self.connection.is_some() && self.owner(entity) == self.connection
     }
 
+    /// Whether this client is the one that writes a replica's component.
+    pub(crate) fn writes(&self, entity: Entity, component: ComponentId) -> bool {
+        !self.owned.is_empty()
+            && self
+                .id(entity)
+                .is_some_and(|id| self.owned.contains_key(&(id, component.index())))
+    }
+
+    /// Reads numeric fields of one component from every replica that has them, without its Rust
+    /// type and far faster than [`values`](Self::values). Paths are those of [`Value::field`],
+    /// through structs and arrays. Nothing is visited if one of them does not name a number.
+    pub fn for_each_numbers(
+        &self,
+        component: ComponentId,
+        paths: &[&str],
+        mut visit: impl FnMut(NetId, &[f64]),
+    ) {
+        let Some(info) = self.protocol.components().get(component.index()) else {
+            return;
+        };
+        let fields = paths.iter().map(|path| info.schema().number_at(path));
+        let Some(fields) = fields.collect::<Option<Vec<_>>>() else {
+            return;
+        };
+        let mut numbers = Vec::new();
+        for (chunk, slots) in self.seated_chunks() {
+            let mut parts = chunk.storage.parts.iter();
+            let Some(part) = parts.find(|part| part.kind.component() == Some(component.index()))
+            else {
+                continue;
+            };
+            let columns = &chunk.version.lanes[part.lanes.clone()];
+            for slot in crate::bits::ones(slots) {
+                numbers.clear();
+                numbers.extend(fields.iter().filter_map(|&(scalar, lane)| {
+                    scalar.number(|index| columns[lane + index][slot])
+                }));
+                if numbers.len() == fields.len() {
+                    visit(chunk.version.id(slot), &numbers);
+                }
+            }
+        }
+    }
+
     /// A replica's parent, if it has one that is in view.
     pub fn parent(&self, entity: Entity) -> Option<Entity> {
         self.entity(self.source(entity)?.meta().parent?)

@@ -156,6 +156,15 @@ impl Protocol {
             .map(|index| ComponentId(index as u16))
     }
 
+    /// The id of the component with this name, for tools that lack its Rust type.
+    pub fn component_named(&self, name: &str) -> Option<ComponentId> {
+        let index = self
+            .components()
+            .iter()
+            .position(|info| info.name() == name)?;
+        Some(ComponentId(index as u16))
+    }
+
     /// The RPCs, sorted by id: the table from id to name.
     pub fn rpcs(&self) -> &[RpcInfo] {
         &self.0.description.rpcs

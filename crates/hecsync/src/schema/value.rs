@@ -128,6 +128,16 @@ impl fmt::Display for Value {
 }
 
 impl Scalar {
+    /// The number whose lanes `lane` gives.
+    pub(crate) fn number(self, lane: impl Fn(usize) -> u32) -> Option<f64> {
+        let lanes = &mut [0; MAX_SCALAR_LANES][..self.lane_count()];
+        lanes
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, value)| *value = lane(index));
+        self.value(lanes).ok()?.as_f64()
+    }
+
     fn value(self, lanes: &[u32]) -> Result<Value, DecodeError> {
         Ok(match self {
             Self::Bool => Value::Bool(<_ as Field>::read(lanes, &[])?),
@@ -183,6 +193,27 @@ impl<'a> Row<'a> {
 }
 
 impl Schema {
+    /// The scalar at a dotted path through structs and arrays, and its first lane.
+    pub(crate) fn number_at(&self, path: &str) -> Option<(Scalar, usize)> {
+        let mut names = path.split('.').filter(|name| !name.is_empty());
+        let found = names.try_fold((self, 0), |(schema, lane), name| match schema {
+            Self::Struct(_, fields) => {
+                let index = fields.iter().position(|field| field.0 == name)?;
+                let before: usize = fields[..index].iter().map(|field| field.1.counts().0).sum();
+                Some((&fields[index].1, lane + before))
+            }
+            Self::Array(item, len) => {
+                let index = name.parse::<usize>().ok().filter(|index| index < len)?;
+                Some((&**item, lane + index * item.counts().0))
+            }
+            _ => None,
+        });
+        match found? {
+            (Self::Scalar(scalar), lane) => Some((*scalar, lane)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn value(&self, lanes: &[u32], blobs: &[Blob]) -> Result<Value, DecodeError> {
         if self.counts() != (lanes.len(), blobs.len()) {
             return Err(DecodeError::new(

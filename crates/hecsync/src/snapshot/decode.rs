@@ -45,6 +45,19 @@ impl Default for Decoded {
 }
 
 impl Decoded {
+    /// A chunk that did not come over the wire, and is the baseline of no other.
+    pub fn new(storage: Arc<Storage>, version: Version, mask: u64) -> Self {
+        Self {
+            storage,
+            version,
+            mask,
+            moving: 0,
+            span: 0,
+            velocity: Vec::new(),
+            has_velocity: Vec::new(),
+        }
+    }
+
     pub fn heap_bytes(&self) -> usize {
         size_of::<Self>() + self.version.heap_bytes() + self.velocity.len() * size_of::<Column>()
     }

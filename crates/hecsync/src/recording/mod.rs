@@ -1,0 +1,16 @@
+//! Keeps what a client saw in a file, and plays it back into a world.
+//!
+//! The format has its own coder and its own version, so a change to the snapshot codec cannot make
+//! a file unreadable. `docs/recordings.md` specifies it.
+
+mod coder;
+mod error;
+mod format;
+mod playback;
+mod recorder;
+mod seating;
+mod table;
+
+pub use error::RecordingError;
+pub use playback::{Playback, PlaybackSettings};
+pub use recorder::Recorder;
