@@ -1,0 +1,10 @@
+//! The clock, the ticker, interpolation and recordings.
+
+mod clock;
+mod interpolation;
+mod recording;
+mod recording_damage;
+mod rig;
+mod ticker;
+mod traces;
+mod zoo;
