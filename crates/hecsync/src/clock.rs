@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::client::Client;
+use crate::link::KEEP_ALIVE;
 
 /// Arrivals that the delay is chosen from, and the share of them that it must cover.
 const WINDOW: usize = 256;
@@ -102,6 +103,8 @@ pub struct Clock {
     pub(crate) settings: ClockSettings,
     rate: f64,
     paused: bool,
+    /// Nothing in view changes, so snapshots come only as keep-alives.
+    resting: bool,
     /// Ticks are counted from the first, so that large numbers lose no precision.
     origin: Option<u64>,
     newest: f64,
@@ -131,6 +134,7 @@ impl Clock {
             settings,
             rate: 30.0,
             paused: false,
+            resting: false,
             origin: None,
             newest: 0.0,
             line: None,
@@ -150,6 +154,7 @@ impl Clock {
         if let Some((tick, arrived)) = client.newest_tick() {
             self.observe(tick, arrived, client.stats().round_trip);
         }
+        self.resting = client.is_resting();
         self.advance(now);
     }
 
@@ -223,10 +228,10 @@ impl Clock {
             arrivals,
         });
         self.jitter += (error.abs() - self.jitter) / SMOOTHING;
-        if self.needs.len() == WINDOW {
-            self.needs.pop_front();
+        if !self.resting {
+            self.needs.push_back((expected - previous) / self.rate);
+            self.needs.drain(..self.needs.len().saturating_sub(WINDOW));
         }
-        self.needs.push_back((expected - previous) / self.rate);
         self.choose_delay();
     }
 
@@ -291,7 +296,8 @@ impl Clock {
             next.min(limit).max(shown)
         };
         // Through a silence the server may have stopped, and what was shown cannot be taken back.
-        let reach = |time: Duration| self.newest + time.as_secs_f64() * rate;
+        let silence = KEEP_ALIVE.as_secs_f64() * if self.resting { 3.0 } else { 0.0 };
+        let reach = |time: Duration| self.newest + (silence + time.as_secs_f64()) * rate;
         let (ahead, settings) = (self.transit * rate, &self.settings);
         self.shown = Some((
             follow(
@@ -317,9 +323,9 @@ impl Clock {
         Some(self.origin? as f64 + self.shown?.1)
     }
 
-    /// Whether the tick to draw is past the newest snapshot.
+    /// Whether the tick to draw is past the newest snapshot, in a world that is not at rest.
     pub fn is_extrapolating(&self) -> bool {
-        self.shown.is_some_and(|(_, drawn)| drawn > self.newest)
+        !self.resting && self.shown.is_some_and(|(_, drawn)| drawn > self.newest)
     }
 
     /// How far drawing aims to stay behind the snapshots' mean arrival.

@@ -69,6 +69,11 @@ impl Client {
             .map(|(moment, arrived)| (moment.tick, arrived))
     }
 
+    /// Whether silence from the server means that nothing in view changes.
+    pub(crate) fn is_resting(&self) -> bool {
+        self.snapshots.resting
+    }
+
     /// The ticks a second that the server has announced.
     pub fn tick_rate(&self) -> f64 {
         self.pace.tick_rate

@@ -34,6 +34,8 @@ pub(super) struct Snapshots {
     claim: Option<Claim>,
     /// The newest frame of any snapshot, and when it arrived.
     pub newest: Option<(Moment, Duration)>,
+    /// That frame had nothing to say, so the server may fall silent until something changes.
+    pub resting: bool,
 }
 
 impl Snapshots {
@@ -188,6 +190,10 @@ impl Client {
         let mut staged = std::mem::take(&mut self.snapshots.staged);
         self.store
             .decode(input, end, stamp.frame, &self.protocol.0.wire, &mut staged)?;
+        let newest = self.snapshots.newest.map(|(newest, _)| newest);
+        if newest < Some(moment) || newest == Some(moment) && !staged.is_empty() {
+            self.snapshots.resting = staged.is_empty() && route == Route::Datagram;
+        }
         self.snapshots.remember(stamp, moment, arrived);
         // The server leaves a fence out once its messages have arrived, handled or not.
         let arrived_mark = if route == Route::WholeFrame {

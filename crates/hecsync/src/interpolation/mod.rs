@@ -137,6 +137,7 @@ fn draw<T: Interpolate + Component>(
     frame: &Frame,
 ) {
     let component = client.protocol().component_id::<T>();
+    let resting = client.is_resting() && !client.is_paused();
     let (mut added, mut removed) = (Vec::new(), Vec::new());
     let query = world.query_mut::<(Entity, &Replicated, Option<&T>, Option<&mut Drawn<T>>)>();
     for (entity, _, value, drawn) in query {
@@ -146,6 +147,7 @@ fn draw<T: Interpolate + Component>(
             continue;
         };
         let tick = tick.wrapping_sub(origin) as i64 as f64;
+        let tick = if resting { tick.max(frame.tick.floor()) } else { tick };
         let fresh = || Drawn {
             value: value.clone(),
             extrapolated: false,

@@ -87,7 +87,13 @@ impl<T: Interpolate> Track<T> {
         if tick == *end || from == to || from.is_teleport(to, span.max(1.0)) {
             return (if tick < *end { from } else { to }.clone(), false);
         }
-        let t = (tick.min(end + frame.max_extrapolation) - start) / span;
+        // When the next update is long overdue, the entity has likely stopped: glide back to it.
+        let (overrun, most) = (tick - end, frame.max_extrapolation);
+        let beyond = overrun.min(most).min((2.0 * most + span - overrun).max(0.0));
+        if beyond == 0.0 {
+            return (to.clone(), false);
+        }
+        let t = 1.0 + beyond / span;
         (from.interpolate(to, t), t > 1.0)
     }
 }
