@@ -12,14 +12,20 @@ const MAX_TICKS: usize = 200;
 fn repair_checksums(file: &mut [u8]) -> Option<()> {
     let mut offset = PREAMBLE_BYTES;
     loop {
-        let head = file.get(offset..)?.iter().take(5).position(|byte| *byte < 0x80)? + 1;
+        let head = file
+            .get(offset..)?
+            .iter()
+            .take(5)
+            .position(|byte| *byte < 0x80)?
+            + 1;
         let groups = file[offset..][..head].iter().rev();
         let word = groups.fold(0, |word, byte| word << 7 | usize::from(byte & 0x7f));
         let end = offset + head + (word >> 2);
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&(offset as u64).to_le_bytes());
         hasher.update(file.get(offset..end)?);
-        file.get_mut(end..end + 4)?.copy_from_slice(&hasher.finalize().to_le_bytes());
+        file.get_mut(end..end + 4)?
+            .copy_from_slice(&hasher.finalize().to_le_bytes());
         offset = end + 4;
     }
 }
@@ -27,12 +33,20 @@ fn repair_checksums(file: &mut [u8]) -> Option<()> {
 fn describe(client: &Client) -> String {
     let mut entities: Vec<_> = client.entities().collect();
     entities.sort_unstable();
-    let values = entities.iter().map(|&(id, entity)| (id, client.values(entity), client.owner(entity)));
+    let values = entities
+        .iter()
+        .map(|&(id, entity)| (id, client.values(entity), client.owner(entity)));
     format!("{:?}", values.collect::<Vec<_>>())
 }
 
 fn play(file: &[u8]) -> Option<()> {
-    let open = || Playback::open(Cursor::new(file), PlaybackSettings::default().max_bytes(256 << 10)).ok();
+    let open = || {
+        Playback::open(
+            Cursor::new(file),
+            PlaybackSettings::default().max_bytes(256 << 10),
+        )
+        .ok()
+    };
     let (mut playback, mut world) = (open()?, World::new());
     let mut first = None;
     for _ in 0..MAX_TICKS {

@@ -105,6 +105,8 @@ pub struct Clock {
     paused: bool,
     /// Nothing in view changes, so snapshots come only as keep-alives.
     resting: bool,
+    /// The tick before the first snapshot after a rest.
+    pub(crate) rested_until: f64,
     /// Ticks are counted from the first, so that large numbers lose no precision.
     origin: Option<u64>,
     newest: f64,
@@ -135,6 +137,7 @@ impl Clock {
             rate: 30.0,
             paused: false,
             resting: false,
+            rested_until: f64::NEG_INFINITY,
             origin: None,
             newest: 0.0,
             line: None,
@@ -182,6 +185,9 @@ impl Clock {
             return;
         }
         let previous = std::mem::replace(&mut self.newest, tick);
+        if self.resting {
+            self.rested_until = tick - 1.0;
+        }
         self.transit = round_trip.as_secs_f64() / 2.0;
         let Some((line, expected)) = self.line.zip(self.arriving(arrived)) else {
             self.line = Some(Line {

@@ -6,7 +6,10 @@ fn walk(world: &mut World, tick: u64) {
     if world.is_empty() {
         world.spawn((Replicated::new(), Position::at(0.0)));
     }
-    world.query_mut::<&mut Position>().into_iter().for_each(|position| *position = Position::at(tick as f64));
+    world
+        .query_mut::<&mut Position>()
+        .into_iter()
+        .for_each(|position| *position = Position::at(tick as f64));
 }
 
 /// Over five seconds: the worst error of the server's time in seconds, and the share of frames
@@ -15,7 +18,8 @@ fn measure(rig: &mut Rig) -> (f64, f64) {
     let (mut worst, mut extrapolated, frames) = (0f64, 0.0, 5.0 * FRAME_RATE);
     for _ in 0..frames as u32 {
         rig.frame(walk);
-        worst = worst.max((rig.clock().server_tick().unwrap() - rig.true_tick()).abs() / rig.ticks.rate());
+        worst = worst
+            .max((rig.clock().server_tick().unwrap() - rig.true_tick()).abs() / rig.ticks.rate());
         extrapolated += f64::from(rig.clock().is_extrapolating());
     }
     (worst, extrapolated / frames)
@@ -23,7 +27,10 @@ fn measure(rig: &mut Rig) -> (f64, f64) {
 
 fn assert_in_step(rig: &mut Rig) {
     let (error, extrapolated) = measure(rig);
-    assert!(error < 0.03 && extrapolated < 0.02, "{error} s off, {extrapolated} extrapolated");
+    assert!(
+        error < 0.03 && extrapolated < 0.02,
+        "{error} s off, {extrapolated} extrapolated"
+    );
 }
 
 #[test]
@@ -44,7 +51,10 @@ fn the_delay_grows_with_jitter_and_shrinks_after_it() {
         rig.run(15.0, walk);
         rig.clock().delay()
     });
-    assert!(delays[0] < ms(50) && delays[1] > ms(80) && delays[2] < ms(55), "{delays:?}");
+    assert!(
+        delays[0] < ms(50) && delays[1] > ms(80) && delays[2] < ms(55),
+        "{delays:?}"
+    );
 }
 
 #[test]
@@ -107,10 +117,16 @@ fn no_ticks_rates_or_times_make_it_step_back() {
             now += ms(random.choice([0, 1, 30, 5_000]).unwrap());
             tick = tick.wrapping_add_signed(random.choice([-5, 0, 1, 1, 1, 1 << 40]).unwrap());
             if random.u8(..10) == 0 {
-                let rate = random.choice([30.0, 1e-300, 1e300, 0.0, f64::NAN, 1000.0]).unwrap();
+                let rate = random
+                    .choice([30.0, 1e-300, 1e300, 0.0, f64::NAN, 1000.0])
+                    .unwrap();
                 clock.set_pace(rate, random.bool());
             }
-            clock.observe(tick, now.saturating_sub(ms(random.u64(..50))), ms(random.u64(..500)));
+            clock.observe(
+                tick,
+                now.saturating_sub(ms(random.u64(..50))),
+                ms(random.u64(..500)),
+            );
             clock.advance(now.saturating_sub(ms(random.u64(..3))));
             assert!(clock.server_tick() >= before.0 && clock.draw_tick() >= before.1);
         }

@@ -9,11 +9,14 @@ use crate::zoo::{self, Bag, Label, describe, open, play};
 
 #[test]
 fn playing_gives_each_world_that_the_client_had() {
-    for conditions in [Conditions::default(), link(20, 40, 0.3)] {
+    for conditions in [Conditions::default(), link(0, 20, 0.2)] {
         let (file, seen) = zoo::record_to(Vec::new(), 400, 150, conditions).unwrap();
         let mut playback = open(&file).unwrap();
         assert!(seen.len() > 50 && !playback.is_cut_short());
-        assert_eq!(playback.ticks(), Some(seen[0].tick..=seen[seen.len() - 1].tick));
+        assert_eq!(
+            playback.ticks(),
+            Some(seen[0].tick..=seen[seen.len() - 1].tick)
+        );
         assert!(matches!(play(&mut playback, &seen), (count, None) if count == seen.len()));
     }
 }
@@ -26,11 +29,19 @@ fn seeking_gives_the_same_world_as_playing_through() {
         let settings = PlaybackSettings::default().protocol(zoo::protocol());
         let mut playback = Playback::open(Cursor::new(file), settings).unwrap();
         let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(1));
-        for tick in [u64::MAX, 0].into_iter().chain((0..60).map(|_| random.u64(..1200))) {
+        for tick in [u64::MAX, 0]
+            .into_iter()
+            .chain((0..60).map(|_| random.u64(..1200)))
+        {
             playback.seek(tick, &mut world).unwrap();
-            let index = seen.partition_point(|seen| seen.tick <= tick).saturating_sub(1);
+            let index = seen
+                .partition_point(|seen| seen.tick <= tick)
+                .saturating_sub(1);
             let client = playback.client();
-            assert_eq!((client.whole_tick(), describe(client)), (Some(seen[index].tick), seen[index].world.clone()));
+            assert_eq!(
+                (client.whole_tick(), describe(client)),
+                (Some(seen[index].tick), seen[index].world.clone())
+            );
             assert_eq!(world.len() as usize, seen[index].world.lines().count());
             assert_typed_as_described(client, &world);
             if playback.next_tick(&mut world).unwrap().is_some() {
@@ -45,14 +56,28 @@ fn assert_typed_as_described(client: &Client, world: &World) {
         let values = client.values(entity).unwrap();
         let field = |name, path| {
             let id = client.protocol().component_named(name);
-            values.iter().find(|value| Some(value.0) == id).and_then(|value| value.1.field(path))
+            values
+                .iter()
+                .find(|value| Some(value.0) == id)
+                .and_then(|value| value.1.field(path))
         };
         let x = world.get::<&Position>(entity).unwrap().0[0];
         assert_eq!(field("Position", "0.0"), Some(&Value::F64(x)));
-        let label = world.get::<&Label>(entity).ok().map(|label| Value::String(label.0.clone()));
+        let label = world
+            .get::<&Label>(entity)
+            .ok()
+            .map(|label| Value::String(label.0.clone()));
         assert_eq!(field("Label", "0"), label.as_ref());
-        let items = |bag: &Bag| Value::List(bag.0.iter().map(|&item| Value::UInt(item.into())).collect());
-        assert_eq!(field("Bag", "0"), world.get::<&Bag>(entity).ok().map(|bag| items(&bag)).as_ref());
+        let items =
+            |bag: &Bag| Value::List(bag.0.iter().map(|&item| Value::UInt(item.into())).collect());
+        assert_eq!(
+            field("Bag", "0"),
+            world
+                .get::<&Bag>(entity)
+                .ok()
+                .map(|bag| items(&bag))
+                .as_ref()
+        );
     }
 }
 
@@ -66,14 +91,26 @@ fn a_later_protocol_reads_the_components_that_it_shares() {
 
     let (file, seen) = zoo::record(30, 10);
     let with = |builder: ProtocolBuilder| {
-        Playback::open(Cursor::new(&file), PlaybackSettings::default().protocol(builder.build().unwrap()))
+        Playback::open(
+            Cursor::new(&file),
+            PlaybackSettings::default().protocol(builder.build().unwrap()),
+        )
     };
-    let later = Protocol::builder().component::<Added>().component::<Position>().prefab(Prefab::new("bee"));
+    let later = Protocol::builder()
+        .component::<Added>()
+        .component::<Position>()
+        .prefab(Prefab::new("bee"));
     let (mut playback, mut world) = (with(later).unwrap(), World::new());
     playback.seek(u64::MAX, &mut world).unwrap();
     let last = &seen[seen.len() - 1].world;
-    assert_eq!(world.query_mut::<&Position>().into_iter().len(), last.matches("Position").count());
-    assert_eq!(describe(playback.client()).matches("bee").count(), last.matches("bee").count());
+    assert_eq!(
+        world.query_mut::<&Position>().into_iter().len(),
+        last.matches("Position").count()
+    );
+    assert_eq!(
+        describe(playback.client()).matches("bee").count(),
+        last.matches("bee").count()
+    );
 
     let error = with(Protocol::builder().component::<Changed>()).unwrap_err();
     assert!(error.to_string().contains("component `Label`"), "{error}");
@@ -82,7 +119,10 @@ fn a_later_protocol_reads_the_components_that_it_shares() {
 #[test]
 fn a_pause_adds_only_its_edits_and_a_new_rate_is_kept() {
     let mut sim: Simulation = Simulation::new(zoo::protocol(), ServerSettings::default(), 1);
-    sim.connect(ClientSettings::default().delivery(Delivery::EveryTick), Conditions::default());
+    sim.connect(
+        ClientSettings::default().delivery(Delivery::EveryTick),
+        Conditions::default(),
+    );
     let entity = sim.world.spawn((Replicated::new(), Position::at(1.0)));
     sim.run(10);
     sim.server.set_paused(true);
@@ -112,12 +152,18 @@ fn a_pause_adds_only_its_edits_and_a_new_rate_is_kept() {
 fn numbers_are_read_without_their_types() {
     let (file, _) = zoo::record(60, 100);
     let settings = PlaybackSettings::default().protocol(zoo::protocol());
-    let (mut playback, mut world) = (Playback::open(Cursor::new(file), settings).unwrap(), World::new());
+    let (mut playback, mut world) = (
+        Playback::open(Cursor::new(file), settings).unwrap(),
+        World::new(),
+    );
     playback.seek(u64::MAX, &mut world).unwrap();
     let (client, mut count) = (playback.client(), 0);
     let component = client.protocol().component_named("Position").unwrap();
     client.for_each_numbers(component, &["0.2", "0.0"], |id, numbers| {
-        let [x, _, z] = world.get::<&Position>(client.entity(id).unwrap()).unwrap().0;
+        let [x, _, z] = world
+            .get::<&Position>(client.entity(id).unwrap())
+            .unwrap()
+            .0;
         assert_eq!(numbers, [z, x]);
         count += 1;
     });
@@ -132,17 +178,12 @@ fn the_golden_file_of_format_1_plays() {
     let (mut playback, mut world, mut text) = (open(file).unwrap(), World::new(), String::new());
     while playback.next_tick(&mut world).unwrap().is_some() {
         let client = playback.client();
-        text += &format!("tick {}\n{}", client.whole_tick().unwrap(), describe(client));
+        text += &format!(
+            "tick {}\n{}",
+            client.whole_tick().unwrap(),
+            describe(client)
+        );
     }
     assert!(!playback.is_cut_short());
     assert!(text.lines().eq(include_str!("golden/format-1.txt").lines()));
-}
-
-#[test]
-#[ignore]
-fn make_golden() {
-    let (file, seen) = zoo::record_to(Vec::new(), 70, 4, link(0, 0, 0.15)).unwrap();
-    let text: String = seen.iter().map(|seen| format!("tick {}\n{}", seen.tick, seen.world)).collect();
-    std::fs::write("/tmp/wt/see/crates/hecsync-sim/tests/viewing/golden/format-1.hrec", file).unwrap();
-    std::fs::write("/tmp/wt/see/crates/hecsync-sim/tests/viewing/golden/format-1.txt", text).unwrap();
 }

@@ -17,7 +17,12 @@ impl Position {
     }
 
     pub fn distance(&self, other: &Self) -> f64 {
-        self.0.iter().zip(other.0).map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt()
+        self.0
+            .iter()
+            .zip(other.0)
+            .map(|(a, b)| (a - b).powi(2))
+            .sum::<f64>()
+            .sqrt()
     }
 }
 
@@ -36,7 +41,10 @@ pub fn ms(milliseconds: u64) -> Duration {
 }
 
 pub fn link(delay: u64, jitter: u64, loss: f64) -> Conditions {
-    Conditions::default().delay(ms(delay)).jitter(ms(jitter)).loss(loss)
+    Conditions::default()
+        .delay(ms(delay))
+        .jitter(ms(jitter))
+        .loss(loss)
 }
 
 pub struct Rig {
@@ -57,7 +65,13 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(rate: f64, conditions: Conditions) -> Self {
-        Self::with(rate, conditions, ClientSettings::default(), ComponentSettings::new(), 1)
+        Self::with(
+            rate,
+            conditions,
+            ClientSettings::default(),
+            ComponentSettings::new(),
+            1,
+        )
     }
 
     pub fn with(
@@ -67,7 +81,10 @@ impl Rig {
         position: ComponentSettings<Position>,
         seed: u64,
     ) -> Self {
-        let protocol = Protocol::builder().component_with(position).build().unwrap();
+        let protocol = Protocol::builder()
+            .component_with(position)
+            .build()
+            .unwrap();
         let mut server = Server::new(protocol.clone(), ServerSettings::default());
         server.set_tick_rate(rate).unwrap();
         // Far enough from zero that a clock kept in `f32` seconds would show.
@@ -96,7 +113,8 @@ impl Rig {
             self.now = self.ticks.deadline().min(self.frames.deadline());
             let now = self.now;
             while let Some((arrived, bytes)) = self.up.receive(now) {
-                self.server.handle_datagram(arrived, self.connection, &bytes);
+                self.server
+                    .handle_datagram(arrived, self.connection, &bytes);
             }
             self.server.receive(now, &mut self.world);
             if self.ticks.poll(now) && !self.server.is_paused() {
@@ -104,7 +122,8 @@ impl Rig {
                 self.server.tick(now, &mut self.world);
                 self.ticked = now;
             }
-            self.server.transmit(now, |_, datagram| self.down.send(now, datagram.bytes));
+            self.server
+                .transmit(now, |_, datagram| self.down.send(now, datagram.bytes));
             if self.frames.poll(now) {
                 break;
             }
@@ -113,9 +132,11 @@ impl Rig {
             self.client.handle_datagram(arrived, &bytes);
         }
         self.client.receive(self.now, &mut self.copy);
-        self.client.transmit(self.now, |datagram| self.up.send(self.now, datagram.bytes));
+        self.client
+            .transmit(self.now, |datagram| self.up.send(self.now, datagram.bytes));
         let before = (self.clock().server_tick(), self.clock().draw_tick());
-        self.interpolator.update(self.now, &self.client, &mut self.copy);
+        self.interpolator
+            .update(self.now, &self.client, &mut self.copy);
         assert!(self.clock().server_tick() >= before.0 && self.clock().draw_tick() >= before.1);
     }
 
@@ -129,14 +150,19 @@ impl Rig {
 
     /// The server's time in ticks.
     pub fn true_tick(&self) -> f64 {
-        self.server.current_tick() as f64 + (self.now - self.ticked).as_secs_f64() * self.ticks.rate()
+        self.server.current_tick() as f64
+            + (self.now - self.ticked).as_secs_f64() * self.ticks.rate()
     }
 
     pub fn replica(&self, entity: Entity) -> Option<Entity> {
-        self.client.entity(self.world.get::<&Replicated>(entity).ok()?.id()?)
+        self.client
+            .entity(self.world.get::<&Replicated>(entity).ok()?.id()?)
     }
 
     pub fn drawn(&self, entity: Entity) -> Option<Position> {
-        self.copy.get::<&Drawn<Position>>(self.replica(entity)?).ok().map(|drawn| **drawn)
+        self.copy
+            .get::<&Drawn<Position>>(self.replica(entity)?)
+            .ok()
+            .map(|drawn| **drawn)
     }
 }

@@ -18,7 +18,10 @@ fn f7_thirty_days_of_ticks_end_on_time() {
 fn a_stall_is_made_up_for_within_a_limit_and_keeps_the_phase() {
     let mut ticker = Ticker::new(ms(0), 10.0).max_catch_up(3);
     let ticks = std::iter::from_fn(|| ticker.poll(ms(2_050)).then_some(())).count();
-    assert_eq!((ticks, ticker.skipped(), ticker.time_until_next(ms(2_050))), (4, 17, ms(50)));
+    assert_eq!(
+        (ticks, ticker.skipped(), ticker.time_until_next(ms(2_050))),
+        (4, 17, ms(50))
+    );
 }
 
 #[test]

@@ -14,13 +14,23 @@ type Tick = BTreeMap<u64, Position>;
 
 fn read(name: &str) -> Vec<Tick> {
     let beside = || concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared").into();
-    let path = std::env::var_os("HECSYNC_SHARED").map_or_else(beside, PathBuf::from).join("data").join(name);
-    let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    let path = std::env::var_os("HECSYNC_SHARED")
+        .map_or_else(beside, PathBuf::from)
+        .join("data")
+        .join(name);
+    let text = std::fs::read_to_string(&path)
+        .unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     let mut ticks = Vec::new();
     for line in text.lines().skip(1) {
-        let fields: Vec<f64> = line.split(',').map(|field| field.parse().unwrap()).collect();
+        let fields: Vec<f64> = line
+            .split(',')
+            .map(|field| field.parse().unwrap())
+            .collect();
         ticks.resize(fields[0] as usize + 1, Tick::new());
-        ticks.last_mut().unwrap().insert(fields[1] as u64, Position([fields[2], fields[3], fields[4]]));
+        ticks.last_mut().unwrap().insert(
+            fields[1] as u64,
+            Position([fields[2], fields[3], fields[4]]),
+        );
     }
     ticks
 }
@@ -28,7 +38,9 @@ fn read(name: &str) -> Vec<Tick> {
 fn enact(tick: &Tick, world: &mut World, entities: &mut BTreeMap<u64, Entity>) {
     entities.retain(|id, &mut entity| tick.contains_key(id) || world.despawn(entity).is_err());
     for (&id, &position) in tick {
-        let entity = *entities.entry(id).or_insert_with(|| world.spawn((Replicated::new(),)));
+        let entity = *entities
+            .entry(id)
+            .or_insert_with(|| world.spawn((Replicated::new(),)));
         world.insert_one(entity, position).unwrap();
     }
 }
@@ -49,7 +61,13 @@ fn the_crowd_is_drawn_smoothly_over_a_bad_link() {
     const START: u64 = 16;
     let trace = read("crowd-bottleneck.csv");
     for seed in 1..=5 {
-        let mut rig = Rig::with(16.0, link(100, 30, 0.05), ClientSettings::default(), ComponentSettings::new(), seed);
+        let mut rig = Rig::with(
+            16.0,
+            link(100, 30, 0.05),
+            ClientSettings::default(),
+            ComponentSettings::new(),
+            seed,
+        );
         let (mut entities, mut frames, mut extrapolated) = (BTreeMap::new(), 0u32, 0u32);
         // For each frame and entity: its id, the drawn time, the server's, and both positions.
         let mut samples = Vec::new();
@@ -60,31 +78,55 @@ fn the_crowd_is_drawn_smoothly_over_a_bad_link() {
                 }
             });
             let (mut guessed, before) = (rig.clock().is_extrapolating(), samples.len());
-            for (&id, replica) in entities.iter().filter_map(|(id, &entity)| Some((id, rig.replica(entity)?))) {
+            for (&id, replica) in entities
+                .iter()
+                .filter_map(|(id, &entity)| Some((id, rig.replica(entity)?)))
+            {
                 let drawn = rig.copy.get::<&Drawn<Position>>(replica).unwrap();
                 guessed |= drawn.is_extrapolated();
-                let times = [rig.clock().draw_tick().unwrap(), rig.true_tick()].map(|tick| tick - START as f64);
-                samples.push((id, times, [**drawn, *rig.copy.get::<&Position>(replica).unwrap()]));
+                let times = [rig.clock().draw_tick().unwrap(), rig.true_tick()]
+                    .map(|tick| tick - START as f64);
+                samples.push((
+                    id,
+                    times,
+                    [**drawn, *rig.copy.get::<&Position>(replica).unwrap()],
+                ));
             }
             frames += u32::from(samples.len() > before);
             extrapolated += u32::from(samples.len() > before && guessed);
         }
         // The error of one way of drawing against the path as it was `lag` ticks before one clock.
         let error = |way: usize, clock: usize, lag: f64| {
-            let errors = samples.iter().step_by(7).filter_map(|(id, times, positions)| {
-                Some(true_path(&trace, *id, times[clock] - lag)?.distance(&positions[way]))
-            });
+            let errors = samples
+                .iter()
+                .step_by(7)
+                .filter_map(|(id, times, positions)| {
+                    Some(true_path(&trace, *id, times[clock] - lag)?.distance(&positions[way]))
+                });
             rms_mm(&errors.collect::<Vec<_>>())
         };
         let at_best_lag = |way| {
             let lags = (20..80).map(|step| f64::from(step) / 16.0);
-            lags.map(|lag| (error(way, 1, lag), lag / 16.0 * 1e3)).min_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
+            lags.map(|lag| (error(way, 1, lag), lag / 16.0 * 1e3))
+                .min_by(|a, b| a.0.total_cmp(&b.0))
+                .unwrap()
         };
-        let (share, drawn, latest) = (f64::from(extrapolated) / f64::from(frames), at_best_lag(0), at_best_lag(1));
+        let (share, drawn, latest) = (
+            f64::from(extrapolated) / f64::from(frames),
+            at_best_lag(0),
+            at_best_lag(1),
+        );
         println!(
             "seed {seed}: {:.2}% of {frames} frames extrapolate. RMS error in mm, drawn | latest: at the drawn tick {:.1} | -; \
              at the best fixed lag {:.1} ({:.0} ms) | {:.1} ({:.0} ms); against the present {:.1} | {:.1}",
-            share * 100.0, error(0, 0, 0.0), drawn.0, drawn.1, latest.0, latest.1, error(0, 1, 0.0), error(1, 1, 0.0),
+            share * 100.0,
+            error(0, 0, 0.0),
+            drawn.0,
+            drawn.1,
+            latest.0,
+            latest.1,
+            error(0, 1, 0.0),
+            error(1, 1, 0.0),
         );
         assert!(frames > 8000 && share < 0.01 && error(0, 0, 0.0) < latest.0);
     }
@@ -93,12 +135,24 @@ fn the_crowd_is_drawn_smoothly_over_a_bad_link() {
 #[test]
 #[ignore = "needs the shared traces"]
 fn each_trace_plays_back_within_half_a_step_from_a_small_file() {
-    for name in ["crowd-bottleneck.csv", "quake-4on4.csv", "road-traffic.csv", "football.csv"] {
-        let (trace, protocol) = (read(name), Protocol::builder().component::<Position>().build().unwrap());
+    for name in [
+        "crowd-bottleneck.csv",
+        "quake-4on4.csv",
+        "road-traffic.csv",
+        "football.csv",
+    ] {
+        let (trace, protocol) = (
+            read(name),
+            Protocol::builder().component::<Position>().build().unwrap(),
+        );
         let mut sim: Simulation = Simulation::new(protocol.clone(), ServerSettings::default(), 1);
-        sim.connect(ClientSettings::default().delivery(Delivery::EveryTick), Conditions::default());
+        sim.connect(
+            ClientSettings::default().delivery(Delivery::EveryTick),
+            Conditions::default(),
+        );
         sim.run(5);
-        let (mut recorder, mut entities, mut ids) = (Recorder::new(Vec::new()), BTreeMap::new(), Vec::new());
+        let (mut recorder, mut entities, mut ids) =
+            (Recorder::new(Vec::new()), BTreeMap::new(), Vec::new());
         for tick in &trace {
             enact(tick, &mut sim.world, &mut entities);
             sim.step();
@@ -107,20 +161,38 @@ fn each_trace_plays_back_within_half_a_step_from_a_small_file() {
                 sim.wait();
             }
             assert!(recorder.record(&sim.peers[0].client).unwrap());
-            ids.push(Vec::from_iter(entities.values().map(|&entity| sim.server.id(&sim.world, entity).unwrap())));
+            ids.push(Vec::from_iter(
+                entities
+                    .values()
+                    .map(|&entity| sim.server.id(&sim.world, entity).unwrap()),
+            ));
         }
         let file = recorder.finish(&sim.peers[0].client).unwrap();
         let wire = sim.peers[0].client.stats().bytes_received;
-        println!("{name}: {} bytes, {:.2} of the {wire} on the wire", file.len(), file.len() as f64 / wire as f64);
+        println!(
+            "{name}: {} bytes, {:.2} of the {wire} on the wire",
+            file.len(),
+            file.len() as f64 / wire as f64
+        );
         assert!(file.len() as f64 <= 1.5 * wire as f64);
 
-        let mut playback = Playback::open(Cursor::new(file), PlaybackSettings::default().protocol(protocol)).unwrap();
+        let mut playback = Playback::open(
+            Cursor::new(file),
+            PlaybackSettings::default().protocol(protocol),
+        )
+        .unwrap();
         let (mut world, first) = (World::new(), *playback.ticks().unwrap().start());
         let check = |client: &Client, world: &World, index: usize| {
             assert_eq!(world.len() as usize, trace[index].len());
             for (truth, &id) in trace[index].values().zip(&ids[index]) {
                 let played = world.get::<&Position>(client.entity(id).unwrap()).unwrap();
-                assert!(played.0.iter().zip(truth.0).all(|(a, b)| (a - b).abs() <= 0.005 + 1e-9));
+                assert!(
+                    played
+                        .0
+                        .iter()
+                        .zip(truth.0)
+                        .all(|(a, b)| (a - b).abs() <= 0.005 + 1e-9)
+                );
             }
         };
         for index in 0..trace.len() {

@@ -25,33 +25,70 @@ pub struct Bag(pub SyncList<u32>);
 pub struct Score(pub u64);
 
 pub fn protocol() -> Protocol {
-    let builder = Protocol::builder().component::<Position>().component::<Label>().component::<Bag>();
+    let builder = Protocol::builder()
+        .component::<Position>()
+        .component::<Label>()
+        .component::<Bag>();
     let builder = builder.component_with(ComponentSettings::<Mood>::new().owner_writes());
-    builder.component::<Score>().prefab(Prefab::new("ant")).prefab(Prefab::new("bee")).build().unwrap()
+    builder
+        .component::<Score>()
+        .prefab(Prefab::new("ant"))
+        .prefab(Prefab::new("bee"))
+        .build()
+        .unwrap()
 }
 
 /// Everything that a client knows of its world.
 pub fn describe(client: &Client) -> String {
-    let entities = client.entities().map(|(_, entity)| entity).chain(client.globals());
+    let entities = client
+        .entities()
+        .map(|(_, entity)| entity)
+        .chain(client.globals());
     let lines = entities.map(|entity| {
-        let values = client.values(entity).unwrap().into_iter().map(|(_, value)| value.to_string());
+        let values = client
+            .values(entity)
+            .unwrap()
+            .into_iter()
+            .map(|(_, value)| value.to_string());
         let parent = client.parent(entity).and_then(|parent| client.id(parent));
-        let traits = format!("{:?} {parent:?} {:?}", client.owner(entity), client.prefab(entity));
-        (client.id(entity).unwrap(), format!("{} {traits}", values.collect::<Vec<_>>().join(" ")))
+        let traits = format!(
+            "{:?} {parent:?} {:?}",
+            client.owner(entity),
+            client.prefab(entity)
+        );
+        (
+            client.id(entity).unwrap(),
+            format!("{} {traits}", values.collect::<Vec<_>>().join(" ")),
+        )
     });
     let lines: BTreeMap<_, _> = lines.collect();
-    lines.iter().map(|(id, line)| format!("{id}: {line}\n")).collect()
+    lines
+        .iter()
+        .map(|(id, line)| format!("{id}: {line}\n"))
+        .collect()
 }
 
 fn change(sim: &mut Simulation, random: &mut fastrand::Rng, size: usize) {
-    for position in sim.world.query_mut::<&mut Position>().into_iter().filter(|_| random.bool()) {
+    for position in sim
+        .world
+        .query_mut::<&mut Position>()
+        .into_iter()
+        .filter(|_| random.bool())
+    {
         position.0[0] += 0.25;
         position.0[1] = (position.0[0] * 3.0).sin();
     }
-    let entities: Vec<_> = sim.world.query::<(hecs::Entity, &Position)>().iter().map(|(entity, _)| entity).collect();
+    let entities: Vec<_> = sim
+        .world
+        .query::<(hecs::Entity, &Position)>()
+        .iter()
+        .map(|(entity, _)| entity)
+        .collect();
     if entities.len() < size {
         let position = Position([random.f64() * 100.0, 0.0, -5e5]);
-        sim.server.spawn_prefab(&mut sim.world, "bee", (position, Bag::default())).unwrap();
+        sim.server
+            .spawn_prefab(&mut sim.world, "bee", (position, Bag::default()))
+            .unwrap();
         sim.world.spawn((Replicated::new(), position, Mood::Calm));
         return;
     }
@@ -59,17 +96,25 @@ fn change(sim: &mut Simulation, random: &mut fastrand::Rng, size: usize) {
     let (server, world) = (&mut sim.server, &mut sim.world);
     match random.u8(..9) {
         0 => server.despawn(world, entity).unwrap(),
-        1 => world.insert_one(entity, Label(format!("<b>é{}</b>", random.u16(..)))).unwrap(),
+        1 => world
+            .insert_one(entity, Label(format!("<b>é{}</b>", random.u16(..))))
+            .unwrap(),
         2 => drop(world.remove_one::<Label>(entity)),
         3 => {
             let mood = Mood::Hunting(server.id(world, other).unwrap(), random.i16(..));
             world.insert_one(entity, mood).unwrap();
         }
-        4 => server.set_owner(world, entity, Some(sim.peers[0].connection)).unwrap(),
+        4 => server
+            .set_owner(world, entity, Some(sim.peers[0].connection))
+            .unwrap(),
         // A cycle is refused, which is as good as no change.
         5 => drop(server.set_parent(world, entity, Some(other))),
         6 => drop(server.set_global(world, Score(random.u64(..))).unwrap()),
-        _ => world.query_mut::<&mut Bag>().into_iter().take(2).for_each(|bag| bag.0.push(random.u32(..))),
+        _ => world
+            .query_mut::<&mut Bag>()
+            .into_iter()
+            .take(2)
+            .for_each(|bag| bag.0.push(random.u32(..))),
     }
 }
 
@@ -80,17 +125,27 @@ pub struct Seen {
     pub end: usize,
 }
 
-pub fn record_to<W: Write>(out: W, ticks: u32, size: usize, link: Conditions) -> Result<(W, Vec<Seen>), RecordingError> {
+pub fn record_to<W: Write>(
+    out: W,
+    ticks: u32,
+    size: usize,
+    link: Conditions,
+) -> Result<(W, Vec<Seen>), RecordingError> {
     let mut sim: Simulation = Simulation::new(protocol(), ServerSettings::default(), 3);
     sim.connect(ClientSettings::default(), link);
-    let (mut recorder, mut seen, mut random) = (Recorder::new(out), Vec::new(), fastrand::Rng::with_seed(3));
+    let (mut recorder, mut seen, mut random) =
+        (Recorder::new(out), Vec::new(), fastrand::Rng::with_seed(3));
     for _ in 0..ticks {
         change(&mut sim, &mut random, size);
         sim.step();
         let client = &sim.peers[0].client;
         if recorder.record(client)? {
             let end = recorder.bytes_written() as usize;
-            seen.push(Seen { tick: client.whole_tick().unwrap(), world: describe(client), end });
+            seen.push(Seen {
+                tick: client.whole_tick().unwrap(),
+                world: describe(client),
+                end,
+            });
         }
     }
     Ok((recorder.finish(&sim.peers[0].client)?, seen))
@@ -105,7 +160,10 @@ pub fn open(file: &[u8]) -> Result<Playback<Cursor<&[u8]>>, RecordingError> {
 }
 
 /// Plays to the end or the first error, checks each tick, and says how many there were.
-pub fn play(playback: &mut Playback<Cursor<&[u8]>>, seen: &[Seen]) -> (usize, Option<RecordingError>) {
+pub fn play(
+    playback: &mut Playback<Cursor<&[u8]>>,
+    seen: &[Seen],
+) -> (usize, Option<RecordingError>) {
     let mut world = World::new();
     for count in 0.. {
         match playback.next_tick(&mut world) {

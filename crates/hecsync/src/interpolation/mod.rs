@@ -118,6 +118,7 @@ impl Interpolator {
             },
             max_extrapolation: ticks(settings.max_extrapolation),
             max_lag: ticks(settings.max_delay),
+            rested_until: self.clock.rested_until,
         };
         self.passes
             .iter()
@@ -147,7 +148,11 @@ fn draw<T: Interpolate + Component>(
             continue;
         };
         let tick = tick.wrapping_sub(origin) as i64 as f64;
-        let tick = if resting { tick.max(frame.tick.floor()) } else { tick };
+        let tick = if resting {
+            tick.max(frame.tick.floor())
+        } else {
+            tick
+        };
         let fresh = || Drawn {
             value: value.clone(),
             extrapolated: false,

@@ -16,6 +16,8 @@ pub(super) struct Frame {
     pub elapsed: f64,
     pub max_extrapolation: f64,
     pub max_lag: f64,
+    /// Nothing changed from the snapshot before this tick up to it, although none says so.
+    pub rested_until: f64,
 }
 
 #[derive(Debug)]
@@ -41,6 +43,16 @@ impl<T: Interpolate> Track<T> {
 
     /// Notes that the replica has `value` at `tick`. `shown` is what was last drawn.
     pub fn observe(&mut self, tick: f64, value: &T, shown: &T, frame: &Frame) {
+        if let Some((known, held)) = self.samples.back()
+            && *known < frame.rested_until
+            && frame.rested_until < tick
+        {
+            self.add(frame.rested_until, &held.clone(), shown, frame);
+        }
+        self.add(tick, value, shown, frame);
+    }
+
+    fn add(&mut self, tick: f64, value: &T, shown: &T, frame: &Frame) {
         let last = self.samples.len() - 1;
         let (known, held) = &mut self.samples[last];
         if tick <= *known {
@@ -89,7 +101,9 @@ impl<T: Interpolate> Track<T> {
         }
         // When the next update is long overdue, the entity has likely stopped: glide back to it.
         let (overrun, most) = (tick - end, frame.max_extrapolation);
-        let beyond = overrun.min(most).min((2.0 * most + span - overrun).max(0.0));
+        let beyond = overrun
+            .min(most)
+            .min((2.0 * most + span - overrun).max(0.0));
         if beyond == 0.0 {
             return (to.clone(), false);
         }
