@@ -13,8 +13,11 @@ mod commands;
 mod dump;
 mod failure;
 mod feed;
+mod inspector;
 mod interrupt;
+mod lens;
 mod observer;
+mod record;
 mod scene;
 mod source;
 mod values;
@@ -42,6 +45,8 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
   hecsync run --trace walkers.csv --loss 0.2
   hecsync serve --wait-for 1
   hecsync watch 127.0.0.1:7777 --dump copy.csv
+  hecsync watch 127.0.0.1:7777 --record flock.hrec
+  hecsync play flock.hrec --web 127.0.0.1:8080
   hecsync bench hot crowd
 
 Exit codes: 0 for success, 1 for a failed run, 2 for bad usage or input.")]
@@ -57,6 +62,7 @@ enum Command {
     Run(commands::run::Args),
     Serve(commands::serve::Args),
     Watch(commands::watch::Args),
+    Play(commands::play::Args),
     Bench(commands::bench::Args),
     Clean(commands::clean::Args),
 }
@@ -67,6 +73,7 @@ fn main() -> ExitCode {
         Command::Run(args) => commands::run::run(&args),
         Command::Serve(args) => commands::serve::run(&args),
         Command::Watch(args) => commands::watch::run(&args),
+        Command::Play(args) => commands::play::run(&args),
         Command::Bench(args) => commands::bench::run(&args),
         Command::Clean(args) => commands::clean::run(&args),
     };

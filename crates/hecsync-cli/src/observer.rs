@@ -47,9 +47,7 @@ impl Observer {
             };
             // Before the source starts there is no step, and while it waits a tick may come again.
             let is_new = self.newest.is_none_or(|newest| tick > newest.tick);
-            if let Some(SourceInfo { step, last_tick }) =
-                SourceInfo::of(&self.world).filter(|_| is_new)
-            {
+            if let Some(SourceInfo { step, last_tick }) = self.source_info().filter(|_| is_new) {
                 self.newest = Some(WholeTick {
                     tick,
                     step,
@@ -58,6 +56,19 @@ impl Observer {
                 self.whole_ticks += 1;
                 return Ok(self.newest);
             }
+        }
+    }
+
+    /// A user's own server states no step and no end.
+    fn source_info(&self) -> Option<SourceInfo> {
+        let plain = SourceInfo {
+            step: 1.0,
+            last_tick: None,
+        };
+        if SourceInfo::is_in(&self.client) {
+            SourceInfo::seen_by(&self.client)
+        } else {
+            Some(plain)
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use hecsync::{Protocol, Replicate, Replicated, hecs::World};
+use hecsync::{Client, Protocol, Replicate, Replicated, Schema, Value, hecs::World};
 
 use crate::trace::Row;
 
@@ -79,6 +79,35 @@ pub struct SourceInfo {
 impl SourceInfo {
     pub fn of(world: &World) -> Option<Self> {
         world.query::<&Self>().iter().next().copied()
+    }
+
+    /// Whether the client's server is one of this program's, and not a user's own.
+    pub fn is_in(client: &Client) -> bool {
+        let mut components = client.protocol().components().iter();
+        components.any(|info| info.name() == Self::NAME && *info.schema() == Schema::of::<Self>())
+    }
+
+    /// Works on a client without Rust types, too.
+    pub fn seen_by(client: &Client) -> Option<Self> {
+        let component = client
+            .protocol()
+            .component_named(Self::NAME)
+            .filter(|_| Self::is_in(client))?;
+        let mut values = client
+            .globals()
+            .flat_map(|entity| client.values(entity).unwrap_or_default());
+        let (_, info) = values.find(|value| value.0 == component)?;
+        let last_tick = match info.field("last_tick")? {
+            Value::Option(Some(tick)) => match **tick {
+                Value::UInt(tick) => tick.try_into().ok(),
+                _ => None,
+            },
+            _ => None,
+        };
+        Some(Self {
+            step: info.field("step")?.as_f64()?,
+            last_tick,
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod clean;
+pub mod play;
 pub mod run;
 pub mod serve;
 pub mod watch;

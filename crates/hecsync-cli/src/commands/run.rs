@@ -20,7 +20,9 @@ use crate::{
     audit::{self, Audit, View},
     dump::{self, Dump},
     feed::{self, Feed, POLL_INTERVAL},
+    inspector::Inspector,
     interrupt,
+    lens::Lens,
     observer::Observer,
     scene::{self, SourceId},
     source::SourceArgs,
@@ -39,6 +41,7 @@ const MAX_TIMES: usize = 1 << 16;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   hecsync run
+  hecsync run --web 127.0.0.1:8080
   hecsync run --observers 16 --loss 0.2 --latency 40 --jitter 10
   hecsync run --trace walkers.txt --step 0.001 --dump copy.csv")]
 pub struct Args {
@@ -69,6 +72,9 @@ pub struct Args {
     /// Write the first observer's whole ticks as a clean trace; - is standard output
     #[arg(long, value_name = "FILE")]
     dump: Option<PathBuf>,
+    /// Serve the inspector page on the first observer; the flock then runs until Ctrl-C
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    web: Option<String>,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -102,7 +108,9 @@ impl Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut source = args.source.open()?;
     let mut rate = args.rate;
-    if args.source.trace.is_none() {
+    if args.web.is_some() {
+        rate = rate.or(Some(USUAL_RATE));
+    } else if args.source.trace.is_none() {
         source.end_after(args.source.ticks.unwrap_or(USUAL_TICKS));
         rate = rate.or(Some(USUAL_RATE));
     }
@@ -121,7 +129,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
     let (observers, _proxies) = dial(args, server.local_addr())?;
 
+    let start = |address| Inspector::start(address, "first observer", args.dump.as_deref());
+    let inspector = args.web.as_deref().map(start).transpose()?;
+
     let mut session = Session {
+        inspector: inspector.zip(Some(Lens::new(&scene::protocol(), None)?)),
         bar: ProgressBar::new(source.ticks_left()),
         feed: Feed::new(server, source, rate),
         views: vec![None; observers.len()],
@@ -197,6 +209,7 @@ struct Session {
     views: Vec<View>,
     audit: Audit,
     dump: Option<Dump>,
+    inspector: Option<(Inspector, Lens)>,
     bar: ProgressBar,
     tally: Tally,
 }
@@ -293,6 +306,9 @@ impl Session {
                     dump.write(&observer.world, whole.tick, whole.step)?;
                 }
             }
+        }
+        if let Some((inspector, lens)) = &self.inspector {
+            inspector.serve(&self.observers[0].client, lens, None, Duration::ZERO);
         }
         self.feed.receive()?;
         Ok(has_progressed)

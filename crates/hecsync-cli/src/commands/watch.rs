@@ -4,16 +4,19 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow};
 use hecsync::{
-    ClientSettings, Delivery,
+    ClientSettings, Delivery, DisconnectReason, Protocol,
     udp::{PublicKey, UdpClient, UdpSettings},
 };
 
 use crate::{
     dump::{self, Dump},
     failure::bad_input,
+    inspector::Inspector,
     interrupt,
+    lens::Lens,
     observer::Observer,
-    scene,
+    record::Record,
+    scene::SourceInfo,
     values::{self, View},
 };
 
@@ -27,12 +30,14 @@ const FAREWELL: Duration = Duration::from_millis(500);
 #[command(after_help = "Examples:
   hecsync watch 127.0.0.1:7777
   hecsync watch 127.0.0.1:7777 --delivery every-tick --dump copy.csv
-  hecsync watch 127.0.0.1:7777 --view 300,300,50 --budget 20000")]
+  hecsync watch 127.0.0.1:7777 --view 300,300,50 --budget 20000
+  hecsync watch 127.0.0.1:7777 --record match.hrec
+  hecsync watch 127.0.0.1:7777 --token sesame --web 127.0.0.1:8080")]
 pub struct Args {
     /// The server, as HOST:PORT
     #[arg(value_name = "ADDR", value_parser = values::address)]
     address: String,
-    /// How to take snapshots [default: latest, or every-tick with --every]
+    /// How to take snapshots [default: latest, or every-tick with --every or --record]
     #[arg(long, value_name = "D", value_parser = values::delivery())]
     delivery: Option<Delivery>,
     /// Write each whole tick as a clean trace; - is standard output
@@ -53,6 +58,18 @@ pub struct Args {
     /// Talk only to the server that holds this key, as `serve` prints it
     #[arg(long, value_name = "KEY")]
     server_key: Option<PublicKey>,
+    /// Record what it sees, for `play`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Let --record replace an existing file
+    #[arg(long, requires = "record")]
+    overwrite: bool,
+    /// Serve the inspector page
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    web: Option<String>,
+    /// The component to draw and dump, or a path into it, where that is not evident
+    #[arg(long, value_name = "COMPONENT")]
+    position: Option<String>,
 }
 
 impl Args {
@@ -61,10 +78,14 @@ impl Args {
             (Some(Delivery::Latest), Some(_)) => {
                 return Err(bad_input(anyhow!("--every needs --delivery every-tick")));
             }
+            (Some(Delivery::Latest), _) if self.record.is_some() => {
+                return Err(bad_input(anyhow!("--record needs --delivery every-tick")));
+            }
+            (_, None) if self.record.is_some() => Delivery::EveryTick,
             (_, Some(every)) => Delivery::EveryNth(every),
             (delivery, None) => delivery.unwrap_or_default(),
         };
-        let mut settings = ClientSettings::default().spectator().delivery(delivery);
+        let mut settings = ClientSettings::default().any_protocol().delivery(delivery);
         if let Some(View {
             centre: [x, y],
             radius,
@@ -84,35 +105,29 @@ impl Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let settings = args.settings()?;
-    let mut dump = args
+    let record = args
+        .record
+        .as_deref()
+        .map(|path| Record::create(path, args.overwrite));
+    let mut record = record.transpose()?;
+    let dump = args
         .dump
         .as_deref()
-        .map(|path| Dump::create(path, None))
-        .transpose()?;
+        .map(|path| Dump::create(path, args.record.as_deref()));
+    let mut dump = dump.transpose()?;
     let udp = args
         .server_key
         .into_iter()
         .fold(UdpSettings::default(), UdpSettings::pin);
-    let mut observer = Observer::new(UdpClient::connect_with(
-        &args.address,
-        scene::protocol(),
-        settings,
-        udp,
-    )?);
+    let client =
+        UdpClient::connect_with(&args.address, Protocol::builder().build()?, settings, udp)?;
+    let mut observer = Observer::new(client);
     interrupt::catch()?;
-    while !observer.holds_last_tick() && !interrupt::is_requested() {
-        match (
-            observer
-                .next_tick()
-                .with_context(|| format!("watching {}", args.address))?,
-            &mut dump,
-        ) {
-            (Some(whole), Some(dump)) => dump.write(&observer.world, whole.tick, whole.step)?,
-            (Some(_), None) => {}
-            (None, _) => drop(observer.client.wait(WAKE_INTERVAL)),
-        }
-    }
+    let outcome = observe(args, &mut observer, dump.as_mut(), record.as_mut());
     observer.client.shutdown(&observer.world, FAREWELL);
+    // What was recorded is kept, however the connection ended.
+    let finished = record.map_or(Ok(()), |record| record.finish(&observer.client));
+    outcome.and(finished)?;
     let summary = format!(
         "held {} whole ticks{}, from {} bytes",
         observer.whole_ticks,
@@ -123,4 +138,47 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         observer.client.stats().bytes_received,
     );
     Ok(dump::report(args.dump.as_deref(), &summary)?)
+}
+
+fn observe(
+    args: &Args,
+    observer: &mut Observer,
+    mut dump: Option<&mut Dump>,
+    mut record: Option<&mut Record>,
+) -> anyhow::Result<()> {
+    let (mut lens, mut inspector) = (None, None);
+    while !observer.holds_last_tick() && !interrupt::is_requested() {
+        let whole = match observer.next_tick() {
+            // A user's own server has no last tick: its source ends when it stops.
+            Err(error)
+                if error.downcast_ref() == Some(&DisconnectReason::ServerStopped)
+                    && !SourceInfo::is_in(&observer.client)
+                    && observer.newest.is_some() =>
+            {
+                break;
+            }
+            whole => whole.with_context(|| format!("watching {}", args.address))?,
+        };
+        let client = &observer.client;
+        // The protocol comes with the server's approval.
+        if lens.is_none() && client.connection().is_some() {
+            lens = Some(Lens::new(client.protocol(), args.position.as_deref())?);
+            let start = |address| Inspector::start(address, &args.address, args.dump.as_deref());
+            inspector = args.web.as_deref().map(start).transpose()?;
+        }
+        if let Some((whole, lens)) = whole.zip(lens.as_ref()) {
+            record
+                .as_mut()
+                .map_or(Ok(()), |record| record.write(client))?;
+            dump.as_mut()
+                .map_or(Ok(()), |dump| dump.write_seen(client, lens, whole.tick))?;
+        }
+        if let Some((inspector, lens)) = inspector.as_ref().zip(lens.as_ref()) {
+            inspector.serve(client, lens, None, Duration::ZERO);
+        }
+        if whole.is_none() {
+            observer.client.wait(WAKE_INTERVAL);
+        }
+    }
+    Ok(())
 }
