@@ -1,4 +1,12 @@
 //! The `hecsync` program, as its users meet it.
 
+mod exit_codes;
+mod guard;
+#[cfg(unix)]
+mod interrupt;
+mod real_traces;
+mod run;
+mod serve_watch;
+mod support;
 mod trace_errors;
 mod trace_forms;

@@ -1,3 +1,4 @@
 //! The workloads, and the harness that measures them.
 
+mod harness;
 mod motion;
