@@ -51,6 +51,9 @@ pub struct Args {
     /// The peer's executable, if it is built already
     #[arg(long, value_name = "FILE")]
     peer: Option<PathBuf>,
+    /// The `hecsync` executable, if it is built already
+    #[arg(long, value_name = "FILE")]
+    hecsync: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
 }
@@ -111,7 +114,10 @@ impl Comparison {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let (hecsync, peer) = (Program::hecsync()?, Program::peer(args.peer.as_deref())?);
+    let (hecsync, peer) = (
+        Program::hecsync(args.hecsync.as_deref())?,
+        Program::peer(args.peer.as_deref())?,
+    );
     let is_everything = args.workloads.is_empty();
     let is_chosen =
         |case: &&Case| is_everything || args.workloads.iter().any(|name| name == case.name);

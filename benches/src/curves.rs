@@ -1,5 +1,7 @@
 //! How the costs grow, and the worst cases.
 
+use std::path::PathBuf;
+
 use hecsync_sim::workload::Workload;
 use serde_json::{Map, json};
 
@@ -15,6 +17,9 @@ pub struct Args {
     /// Ticks to measure at each point
     #[arg(long, default_value_t = 30)]
     ticks: u32,
+    /// The `hecsync` executable, if it is built already
+    #[arg(long, value_name = "FILE")]
+    hecsync: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
 }
@@ -91,7 +96,7 @@ fn curves() -> [Curve; 6] {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let hecsync = Program::hecsync()?;
+    let hecsync = Program::hecsync(args.hecsync.as_deref())?;
     let (mut tables, mut results) = (Vec::new(), Map::new());
     for curve in curves() {
         let Curve { flag, label, .. } = curve;

@@ -47,9 +47,12 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn hecsync() -> anyhow::Result<Self> {
+    pub fn hecsync(built: Option<&Path>) -> anyhow::Result<Self> {
         Ok(Self {
-            path: build("../crates/hecsync-cli/Cargo.toml")?,
+            path: built.map_or_else(
+                || build("../crates/hecsync-cli/Cargo.toml"),
+                |path| Ok(path.into()),
+            )?,
             subcommand: &["bench", "--json"],
         })
     }

@@ -191,9 +191,16 @@ pub fn parse_clean(text: &str) -> Ticks {
 pub fn assert_ticks_match(dump: &Ticks, source: &Ticks, step: f64) {
     assert_eq!(dump.keys().last(), source.keys().last(), "the last tick");
     for (tick, copies) in dump {
+        let lacking = |a: &BTreeMap<i64, _>, b: &BTreeMap<i64, _>| -> Vec<i64> {
+            a.keys().copied().filter(|id| !b.contains_key(id)).collect()
+        };
+        let (missing, extra) = (
+            lacking(&source[tick], copies),
+            lacking(copies, &source[tick]),
+        );
         assert!(
-            copies.keys().eq(source[tick].keys()),
-            "the ids at tick {tick}"
+            missing.is_empty() && extra.is_empty(),
+            "tick {tick} lacks {missing:?} and adds {extra:?}"
         );
         for (id, copy) in copies {
             for (a, b) in source[tick][id].iter().zip(copy) {
@@ -223,7 +230,8 @@ pub fn assert_arrives_in_every_way(flags: &str, trace: &Path, source: &Ticks) {
     thread::scope(|scope| {
         for (seed, delivery) in [(1, "latest"), (2, "every-tick")] {
             for proxy in [None, Some(Proxy::start(address, faults, seed).unwrap())] {
-                scope.spawn(move || {
+                let name = format!("{delivery}, faults: {}", proxy.is_some());
+                let watcher = move || {
                     let address = proxy.as_ref().map_or(address, Proxy::address);
                     let watch = Process::start(
                         &format!("watch {address} --delivery {delivery} --dump -"),
@@ -235,7 +243,11 @@ pub fn assert_arrives_in_every_way(flags: &str, trace: &Path, source: &Ticks) {
                         delivery == "latest" || dump.keys().eq(source.keys()),
                         "a tick is missing"
                     );
-                });
+                };
+                thread::Builder::new()
+                    .name(name)
+                    .spawn_scoped(scope, watcher)
+                    .unwrap();
             }
         }
     });
