@@ -13,6 +13,7 @@ mod virtual_net;
 
 use std::time::{Duration, Instant};
 
+use hecsync::ServerSettings;
 use stack::{Note, Stack};
 use virtual_net::{Link, Net, Node, address, converse, ms};
 
@@ -21,10 +22,11 @@ const RUN_LENGTH: Duration = Duration::from_secs(60);
 const MODES: [bool; 2] = [false, true];
 
 /// One-way bursts of small messages with quiet spells between.
-fn latency_and_bytes(ordered: bool, link: Link) -> String {
+fn latency_and_bytes(ordered: bool, rate_control: bool, link: Link) -> String {
     let (mut latencies, mut payload_bytes, mut wire_bytes) = (Vec::new(), 0, 0);
     for seed in 0..RUNS {
-        let mut stack = Stack::connected(seed, ordered, Link::lossy(0.0));
+        let settings = ServerSettings::default().rate_control(rate_control);
+        let mut stack = Stack::connected_with(seed, ordered, Link::lossy(0.0), settings);
         let mut rng = fastrand::Rng::with_seed(seed);
         (stack.net.link, stack.net.wire_bytes) = (link, 0);
         let end = stack.net.now + RUN_LENGTH;
@@ -128,7 +130,8 @@ fn cost_per_handshake() -> Duration {
     times.min().unwrap()
 }
 
-fn main() {
+fn print_loss_table(rate_control: bool) {
+    println!("Rate control: {rate_control}\n");
     println!(
         "| Loss | Engine: p50 / p99, ms | Bytes | laminar: p50 / p99, ms | Bytes |\n|---|---|---|---|---|"
     );
@@ -137,11 +140,17 @@ fn main() {
             jitter_ms,
             ..Link::lossy(f64::from(percent) / 100.0)
         };
-        let [engine, laminar] = MODES.map(|ordered| latency_and_bytes(ordered, link));
+        let [engine, laminar] = MODES.map(|ordered| latency_and_bytes(ordered, rate_control, link));
         println!("| {percent}%, {jitter_ms} ms jitter | {engine} | {laminar} |");
     }
+    println!();
+}
 
-    println!("\n| | Engine | laminar |\n|---|---|---|");
+fn main() {
+    print_loss_table(false);
+    print_loss_table(true);
+
+    println!("| | Engine | laminar |\n|---|---|---|");
     let [engine, laminar] = MODES.map(idle_bytes_per_second);
     println!("| Idle, bytes a second both ways | {engine} | {laminar} |");
     let [engine, laminar] = MODES.map(bytes_per_peer);

@@ -7,7 +7,8 @@ use snow::types::{Cipher, Dh, Hash, Random};
 use super::format::PROLOGUE;
 
 /// NX: the client is anonymous, and learns the server's key in time to compare it with a pin.
-const SUITE: &str = "Noise_NX_25519_ChaChaPoly_BLAKE2s";
+/// With AES instructions, AES-GCM costs a third of what ChaCha20-Poly1305 does.
+const SUITE: &str = "Noise_NX_25519_AESGCM_BLAKE2s";
 
 #[derive(Clone)]
 pub(super) enum Entropy {

@@ -96,6 +96,14 @@ fn c7_keep_alives_hold_an_idle_session_and_silence_ends_it() {
 }
 
 #[test]
+fn an_end_that_times_out_tells_the_other_why() {
+    let mut net = idle();
+    net.link.cut = [true, false];
+    net.run(ms(10_100));
+    assert!(matches!(net.client.log.ended[..], [(_, End::TimedOut)]));
+}
+
+#[test]
 fn a_close_follows_the_last_datagram_and_is_the_last_word() {
     let mut net = idle();
     net.server.send(b"last", false);

@@ -45,6 +45,10 @@ pub struct Stack {
 impl Stack {
     /// `ordered` chooses laminar's reliable mode over the engine's.
     pub fn connected(seed: u64, ordered: bool, link: Link) -> Self {
+        Self::connected_with(seed, ordered, link, ServerSettings::default())
+    }
+
+    pub fn connected_with(seed: u64, ordered: bool, link: Link, settings: ServerSettings) -> Self {
         let net = Net::connected(seed, ordered, link);
         let protocol = Protocol::builder().message::<Note>().build().unwrap();
         let traits = TransportTraits::default()
@@ -52,7 +56,7 @@ impl Stack {
             .resending(ordered);
         let mut server = Server::new(
             protocol.clone(),
-            ServerSettings::default().transport(traits.overhead_bytes(24)),
+            settings.transport(traits.overhead_bytes(24)),
         );
         let mut stack = Self {
             connection: server.accept(net.now),
