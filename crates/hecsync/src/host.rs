@@ -57,13 +57,17 @@ impl HostClient {
         self.receive_with(server, world, &mut ())
     }
 
-    /// Like [`receive`](Self::receive), with the game state that handlers are given.
+    /// Like [`receive`](Self::receive), with the game state that handlers are given. It must be
+    /// the state that the server is given, as the server's waiting hooks also run from here.
     pub fn receive_with<G: Any>(
         &mut self,
         server: &mut Server,
         world: &mut World,
         game: &mut G,
     ) -> Vec<ClientEvent> {
+        // The host's hooks and universal RPCs run on the server's side, and must come before the
+        // despawns that are handled below.
+        server.run_local_handlers(&mut Stage { world, game });
         let mut events = Vec::new();
         self.exchange(server);
         loop {

@@ -154,7 +154,12 @@ impl Server {
         if target != Target::Server {
             // What is passed on must not get another client disconnected.
             check_size(call.arguments.len(), info.reliable)?;
-            handler.map_or(Ok(()), |handler| (handler.check)(&call.arguments))?;
+            if let Some(handler) = handler {
+                (handler.check)(&call.arguments)?;
+                if !handler.applies_to(&stage.invocation(self, call.entity, Some(from))) {
+                    return Err(Error::MissingComponent(info.name().into()));
+                }
+            }
             self.calls.relay(call.clone(), Some(from))?;
         }
         if target.includes(None, Some(from), owner) {
@@ -208,6 +213,8 @@ impl Server {
             self.capture.mark(component, id);
             return Err(Error::WriteRejected(name()));
         }
+        // An update in place can fail half-way, so the whole value is read first.
+        behaviour.column.boxed(new)?;
         behaviour.column.set(stage.world, entity, new)?;
         if let Some(stored) = behaviour.column.state(stage.world, entity) {
             self.capture.accept_write(component, id, stored);
