@@ -1,1 +1,13 @@
 //! Compiles and runs the Rust blocks of the manual as doctests.
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rpcs.md")]
+mod rpcs {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/players-and-scenes.md")]
+mod players_and_scenes {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/from-unity.md")]
+mod from_unity {}
