@@ -162,8 +162,8 @@ impl Player<'_> {
         let mut timeline = Timeline {
             first: *ticks.start(),
             last: *ticks.end(),
-            playing: true,
-            speed: 1.0,
+            playing: false,
+            speed: None,
             problem: None,
         };
         let mut due = Instant::now();
@@ -182,7 +182,7 @@ impl Player<'_> {
             let target = match control {
                 Some(Control::Seek(tick)) => Some(tick),
                 Some(Control::Play(speed)) => {
-                    (timeline.playing, timeline.speed, due) = (true, speed, Instant::now());
+                    (timeline.playing, timeline.speed, due) = (true, Some(speed), Instant::now());
                     (self.tick() == Some(timeline.last)).then_some(timeline.first)
                 }
                 Some(Control::Pause) => {
@@ -194,7 +194,7 @@ impl Player<'_> {
             let moved = match target {
                 Some(tick) => self.playback.seek(tick, &mut self.world).map(|_| true),
                 None if timeline.playing && Instant::now() >= due => {
-                    self.step(&mut due, timeline.speed)
+                    self.step(&mut due, timeline.speed.unwrap_or(1.0))
                 }
                 None => continue,
             };

@@ -49,7 +49,8 @@ pub struct Timeline {
     pub first: u64,
     pub last: u64,
     pub playing: bool,
-    pub speed: f64,
+    /// Nothing until the first page starts it, so that no tick goes by unseen.
+    pub speed: Option<f64>,
     pub problem: Option<String>,
 }
 

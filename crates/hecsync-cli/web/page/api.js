@@ -1,6 +1,6 @@
 // The program's answers, as src/inspector/answers.rs writes them.
 
-/** @typedef {{first: number, last: number, playing: boolean, speed: number, problem: ?string}} Timeline */
+/** @typedef {{first: number, last: number, playing: boolean, speed: ?number, problem: ?string}} Timeline */
 /** @typedef {{tick: ?number, count: number, origin: number[], timeline: ?Timeline}} FrameHead */
 /**
  * `ids` rise, and `words` is their halves, low first. `axes` has three for each, from `origin`.

@@ -90,6 +90,7 @@ function showTimeline({ first, last, playing, speed: factor }, tick) {
   setText(element("first"), String(first));
   setText(element("last"), String(last));
   Object.assign(slider, { min: first, max: last });
+  if (factor === null && commands.size === 0) commands.set("pace", `play?speed=${speed.value}`);
   if (commands.size > 0) return;
   if (!slider.matches(":active")) slider.value = String(tick);
   if (playing && speed.value !== String(factor)) speed.value = String(factor);
