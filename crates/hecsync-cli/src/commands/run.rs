@@ -134,7 +134,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
     let mut session = Session {
         inspector: inspector.zip(Some(Lens::new(&scene::protocol(), None)?)),
-        bar: ProgressBar::new(source.ticks_left()),
+        bar: match args.web {
+            Some(_) => ProgressBar::hidden(),
+            None => ProgressBar::new(source.ticks_left()),
+        },
         feed: Feed::new(server, source, rate),
         views: vec![None; observers.len()],
         observers,

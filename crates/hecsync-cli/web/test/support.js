@@ -85,8 +85,8 @@ export async function until(what, ask) {
 }
 
 /**
- * The map's pixels in the colours of moving entities: how many, their mean, and a digest.
- * @param {Page} page @returns {Promise<{count: number, x: number, y: number, digest: number}>}
+ * The map's pixels in the colours of moving entities: how many, their mean, a digest, and the most central.
+ * @param {Page} page @returns {Promise<{count: number, x: number, y: number, digest: number, central: {x: number, y: number}}>}
  */
 export function movers(page) {
   return page.locator("#map").evaluate((/** @type {HTMLCanvasElement} */ map) => {
@@ -97,17 +97,21 @@ export function movers(page) {
     copy.drawImage(map, 0, 0);
     const { data } = copy.getImageData(0, 0, map.width, map.height);
     let [count, x, y, digest] = [0, 0, 0, 0];
+    let [central, least] = [{ x: 0, y: 0 }, Infinity];
     for (let pixel = 0; pixel < data.length / 4; pixel++) {
       const at = pixel * 4;
       const saturation =
         Math.max(data[at], data[at + 1], data[at + 2]) - Math.min(data[at], data[at + 1], data[at + 2]);
       if (data[at + 3] < 255 || saturation < 80) continue;
       count++;
-      x += pixel % map.width;
-      y += Math.floor(pixel / map.width);
+      const place = { x: pixel % map.width, y: Math.floor(pixel / map.width) };
+      const distance = Math.hypot(place.x - map.width / 2, place.y - map.height / 2);
+      if (distance < least) [central, least] = [place, distance];
+      x += place.x;
+      y += place.y;
       digest = (Math.imul(digest, 31) + pixel) | 0;
     }
-    return { count, x: x / count, y: y / count, digest };
+    return { count, x: x / count, y: y / count, digest, central };
   });
 }
 
@@ -127,10 +131,10 @@ export function read(page, selector, pattern) {
   );
 }
 
-/** Clicks the middle of what is drawn until that hits an entity. @param {Page} page @returns {Promise<string>} Its id. */
+/** Clicks on what is drawn, until the entity has not moved away meanwhile. @param {Page} page @returns {Promise<string>} Its id. */
 export function pick(page) {
   return until("a click selects an entity", async () => {
-    await page.locator("#map").click({ position: await movers(page) });
+    await page.locator("#map").click({ position: (await movers(page)).central });
     return (await page.locator("#selected").innerText()).match(/^Entity (\d+)/)?.[1];
   });
 }

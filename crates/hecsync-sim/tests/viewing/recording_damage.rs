@@ -113,3 +113,20 @@ fn a_full_disk_is_an_error_and_leaves_a_file_that_plays() {
             && matches!(play(&mut open(&disk).unwrap(), &seen), (count, None) if count == whole)
     );
 }
+
+/// In this forged file an entity turns into a world-level value, which no server would send.
+#[test]
+fn a_seek_does_not_depend_on_what_was_played_before() {
+    let file = include_bytes!("turns-global.hrec");
+    let (mut playback, mut world) = (open(file).unwrap(), World::new());
+    let listed = |playback: &Playback<_>| playback.client().entities().count();
+    let mut globals = 0;
+    while let Ok(Some(_)) = playback.next_tick(&mut world) {
+        let mut fresh = open(file).unwrap();
+        let tick = playback.client().whole_tick().unwrap();
+        fresh.seek(tick, &mut World::new()).unwrap();
+        assert_eq!(listed(&playback), listed(&fresh));
+        globals += playback.client().globals().count();
+    }
+    assert!(globals > 0);
+}

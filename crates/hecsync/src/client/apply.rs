@@ -378,6 +378,9 @@ impl Client {
     fn announce_meta(&mut self, entity: Entity, id: NetId, old: Option<Meta>, new: Meta) {
         let is_mine = |meta: Meta| meta.owner.is_some() && meta.owner == self.connection;
         let (was_mine, mine) = (old.is_some_and(is_mine), is_mine(new));
+        if old.is_some_and(|old| old.global != new.global) && !self.globals.remove(&id) {
+            self.globals.insert(id);
+        }
         if old.is_some_and(|old| old.owner != new.owner) {
             self.events
                 .push(ClientEvent::OwnerChanged(entity, new.owner));
