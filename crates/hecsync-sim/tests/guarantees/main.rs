@@ -1,5 +1,18 @@
 //! The guarantees, over seeded histories and in the situations that break other engines.
 
+mod bad_datagrams;
+mod budget;
+mod checker;
+mod collections;
+mod components;
+mod congestion;
+mod delivery;
+mod determinism;
 mod history;
+mod interest;
+mod messages;
 mod model;
+mod privacy;
+mod state_pitfalls;
+mod support;
 mod sweep;

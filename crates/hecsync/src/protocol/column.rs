@@ -38,6 +38,74 @@ pub(crate) struct Scan<'a> {
     pub parallel: bool,
 }
 
+/// A run of a shadow's rows.
+struct Task<'a> {
+    first_row: usize,
+    raw: &'a mut [u32],
+    lanes: &'a mut [u32],
+    changed: &'a mut [u64],
+    forced: &'a [u64],
+    compare: bool,
+}
+
+// Kept apart from the typed loops, so that `rayon` is compiled once and not for each component.
+impl Shadow {
+    fn resize(&mut self, rows: usize, lanes: usize, scan: Scan<'_>) {
+        self.raw.resize(rows * lanes, 0);
+        self.lanes.resize(rows * lanes, 0);
+        self.changed.resize(scan.forced.len(), 0);
+        if lanes == 0 {
+            self.changed.copy_from_slice(scan.forced);
+        }
+    }
+
+    fn in_tasks(&mut self, stride: usize, scan: Scan<'_>, run: &(dyn Fn(Task<'_>) + Sync)) {
+        let (
+            Self {
+                raw,
+                lanes,
+                changed,
+                ..
+            },
+            Scan {
+                forced,
+                compare,
+                parallel,
+            },
+        ) = (self, scan);
+        let (words, masks) = (TASK_ROWS * stride, TASK_ROWS / SLOTS);
+        if !parallel || raw.len() <= words {
+            return run(Task {
+                first_row: 0,
+                raw,
+                lanes,
+                changed,
+                forced,
+                compare,
+            });
+        }
+        let parts = (
+            raw.par_chunks_mut(words),
+            lanes.par_chunks_mut(words),
+            changed.par_chunks_mut(masks),
+            forced.par_chunks(masks),
+        );
+        parts
+            .into_par_iter()
+            .enumerate()
+            .for_each(|(index, (raw, lanes, changed, forced))| {
+                run(Task {
+                    first_row: index * TASK_ROWS,
+                    raw,
+                    lanes,
+                    changed,
+                    forced,
+                    compare,
+                });
+            });
+    }
+}
+
 /// Slots of a version, and the replicas that they go to.
 pub(crate) struct Rows<'a> {
     pub version: &'a Version,
@@ -103,14 +171,15 @@ fn changed_rows<T: Field<M>, M>(values: &[T], raw: &[u32], scratch: &mut [u32]) 
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn scan_lanes<T: Field<M>, M>(
-    values: &[T],
-    raw: &mut [u32],
-    lanes: &mut [u32],
-    changed: &mut [u64],
-    forced: &[u64],
-    compare: bool,
-) {
+fn scan_lanes<T: Field<M>, M>(values: &[T], task: Task<'_>) {
+    let Task {
+        raw,
+        lanes,
+        changed,
+        forced,
+        compare,
+        ..
+    } = task;
     let (mut stack, mut heap) = ([0; STACK_LANES], Vec::new());
     let scratch = if T::LANES <= STACK_LANES {
         &mut stack[..T::LANES]
@@ -182,34 +251,13 @@ impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
             return;
         };
         let values: &[T] = &values;
-        shadow.raw.resize(values.len() * T::LANES, 0);
-        shadow.lanes.resize(values.len() * T::LANES, 0);
-        shadow.changed.resize(scan.forced.len(), 0);
-        let Shadow {
-            raw,
-            lanes,
-            changed,
-            ..
-        } = shadow;
-        if T::LANES == 0 {
-            changed.copy_from_slice(scan.forced);
-        } else if scan.parallel && values.len() > TASK_ROWS {
-            let (words, masks) = (TASK_ROWS * T::LANES, TASK_ROWS / SLOTS);
-            let rows = (
-                values.par_chunks(TASK_ROWS),
-                raw.par_chunks_mut(words),
-                lanes.par_chunks_mut(words),
-            );
-            let masks = (changed.par_chunks_mut(masks), scan.forced.par_chunks(masks));
-            rows.into_par_iter().zip(masks).for_each(
-                |((values, raw, lanes), (changed, forced))| {
-                    scan_lanes::<T, M>(values, raw, lanes, changed, forced, scan.compare);
-                },
-            );
-        } else {
-            scan_lanes::<T, M>(values, raw, lanes, changed, scan.forced, scan.compare);
+        shadow.resize(values.len(), T::LANES, scan);
+        if const { T::LANES > 0 } {
+            shadow.in_tasks(T::LANES, scan, &|task| {
+                scan_lanes::<T, M>(&values[task.first_row..], task)
+            });
         }
-        if T::BLOBS > 0 {
+        if const { T::BLOBS > 0 } {
             scan_blobs(values, shadow, scan);
         }
     }
@@ -257,7 +305,7 @@ impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
                 for (lane, column) in lanes.iter_mut().zip(columns) {
                     *lane = column[slot];
                 }
-                if T::BLOBS > 0 {
+                if const { T::BLOBS > 0 } {
                     blobs.clear();
                     blobs.extend(
                         rows.version.blobs[rows.part.blobs.clone()]
