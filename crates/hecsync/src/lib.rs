@@ -15,6 +15,7 @@ mod interest;
 mod interpolation;
 mod link;
 mod observer;
+mod prefetch;
 mod protocol;
 mod recording;
 mod replicated;

@@ -5,6 +5,7 @@
 //! times leave out the simulation, encryption and sockets.
 
 mod check;
+mod deferred;
 mod meter;
 mod observer;
 mod report;

@@ -7,6 +7,8 @@ use hecsync::{
     hecs::{Entity, World},
 };
 
+use super::deferred::Deferral;
+
 /// A datagram and the tick just before which it arrives.
 pub(super) type Upstream = (u64, Vec<u8>);
 
@@ -29,6 +31,7 @@ pub(super) struct Replica {
     pub ack_delay: u64,
     pub upstream: VecDeque<Upstream>,
     pub rng: fastrand::Rng,
+    pub deferral: Deferral,
 }
 
 impl Replica {
@@ -39,8 +42,17 @@ impl Replica {
         loss: f64,
         datagrams: impl Iterator<Item = &'a [u8]>,
     ) -> Result<Duration, String> {
+        self.deferral.begin_tick(now);
+        datagrams.for_each(|bytes| self.deferral.note(bytes, self.rng.f64() >= loss));
+        let due = self.deferral.take_due();
+        due.iter()
+            .map(|(then, datagrams)| self.decode(*then, datagrams))
+            .sum()
+    }
+
+    fn decode(&mut self, now: Duration, datagrams: &[Vec<u8>]) -> Result<Duration, String> {
         let start = std::time::Instant::now();
-        for bytes in datagrams.filter(|_| self.rng.f64() >= loss) {
+        for bytes in datagrams {
             self.client.handle_datagram(now, bytes);
         }
         let events = self.client.receive(now, &mut self.world);
@@ -55,6 +67,12 @@ impl Replica {
 
     /// Sends whatever the client has to say after `tick`.
     pub fn answer(&mut self, now: Duration, loss: f64, tick: u64) {
+        if self.deferral.is_active {
+            let ack = self.deferral.ack().filter(|_| self.rng.f64() >= loss);
+            return self
+                .upstream
+                .extend(ack.map(|ack| (tick + self.ack_delay, ack)));
+        }
         self.client.transmit(now, |datagram| {
             if self.rng.f64() >= loss {
                 self.upstream

@@ -28,6 +28,9 @@ const PATIENCE_TICKS: u32 = 3_000;
 /// So many observers are compared at every tick. One more takes its turn, and all are at the end.
 const ALWAYS_CHECKED: usize = 2;
 
+/// So many clients decode at once, and stand for all in staleness. Others decode in bursts.
+const PROMPT_CLIENTS: usize = 6;
+
 fn transport() -> TransportTraits {
     TransportTraits::default()
         .authenticated(true)
@@ -143,12 +146,31 @@ impl<'a> Rig<'a> {
         total.server += cost.time;
         total.floor = self.floor(total.bytes as usize);
         self.is_in_step = self.loss == 0.0;
+        self.set_deferring(true);
         Ok(total)
+    }
+
+    fn set_deferring(&mut self, is_active: bool) {
+        let has_twins = self
+            .observers
+            .iter()
+            .any(|observer| matches!(observer.end, End::Twin(_)));
+        for observer in self
+            .observers
+            .iter_mut()
+            .skip(PROMPT_CLIENTS)
+            .filter(|_| !has_twins)
+        {
+            if let End::Real(replica) = &mut observer.end {
+                replica.deferral.is_active = is_active;
+            }
+        }
     }
 
     /// Heals the link, lets the observers catch up with the world at rest, and compares them all.
     pub fn finish(&mut self) -> Result<(), Error> {
         self.loss = 0.0;
+        self.set_deferring(false);
         self.catch_up("never caught up")?;
         (0..self.observers.len()).for_each(|index| self.compare(index));
         Ok(())
@@ -182,6 +204,7 @@ impl<'a> Rig<'a> {
                 world: World::new(),
                 ack_delay: delay.into(),
                 upstream: VecDeque::new(),
+                deferral: Default::default(),
                 rng: fastrand::Rng::with_seed((self.bench.seed << 32) + index as u64),
             })),
         }
@@ -252,7 +275,10 @@ impl<'a> Rig<'a> {
         for index in
             (0..self.observers.len()).filter(|&index| index < ALWAYS_CHECKED || index == turn)
         {
-            if self.is_in_step || self.replica(index).client.whole_tick() == Some(self.tick) {
+            let Replica {
+                client, deferral, ..
+            } = self.replica(index);
+            if self.is_in_step && !deferral.is_active || client.whole_tick() == Some(self.tick) {
                 self.compare(index);
             }
         }
@@ -335,7 +361,16 @@ impl<'a> Rig<'a> {
             sample.snapshot_bits += stats.snapshot_bits - observer.snapshot_bits;
             observer.snapshot_bits = stats.snapshot_bits;
         }
-        let Replica { client, world, .. } = self.replica(index);
+        let Replica {
+            world, deferral, ..
+        } = self.replica(index);
+        let client = &self
+            .replica(if deferral.is_active {
+                index % PROMPT_CLIENTS
+            } else {
+                index
+            })
+            .client;
         sample.entities += u64::from(world.len());
         sample.fields += self
             .bench

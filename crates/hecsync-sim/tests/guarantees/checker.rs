@@ -47,13 +47,9 @@ fn a_leak_is_caught() {
 
 #[test]
 fn a_copy_that_never_converges_is_caught() {
-    let mut sim = start(
-        ServerSettings::default()
-            .timeout(ms(999_000))
-            .ack_timeout(ms(999_000)),
-        Some(checker()),
-        (Conditions::default(), 0),
-    );
+    let mut sim = Sim::new(protocol(), ServerSettings::default(), 0);
+    sim.connect(observer().timeout(ms(999_000)), Conditions::default());
+    sim.settle().unwrap();
     sim.peers[0].down.conditions = Conditions::default().loss(1.0);
     spawn_at(&mut sim, 0.0, 0.0);
     assert!(matches!(sim.settle(), Err(Unsettled::Stuck(0, _))));

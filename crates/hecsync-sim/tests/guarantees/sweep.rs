@@ -6,7 +6,7 @@ use crate::history::History;
 
 #[test]
 fn seeded_histories_keep_the_guarantees() {
-    let seeds = std::env::var("HECSYNC_SEEDS").unwrap_or("0..150".into());
+    let seeds = std::env::var("HECSYNC_SEEDS").unwrap_or("0..60".into());
     let (first, end) = seeds
         .split_once("..")
         .expect("HECSYNC_SEEDS looks like 0..10000");

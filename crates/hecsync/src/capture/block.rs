@@ -7,6 +7,7 @@ use super::curve::{FIRST_KEY, Key};
 use super::layout::Layout;
 use super::zone::Bounds;
 use crate::bits::BitWriter;
+use crate::prefetch::prefetch;
 use crate::schema::{Blob, MAX_BLOB_BYTES, NetId};
 use crate::snapshot::{SLOTS, Version};
 
@@ -50,7 +51,9 @@ pub(crate) struct Shared {
     pub encodings: Vec<Encoding>,
 }
 
+/// What observers read comes first, in as few cache lines as it can.
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct Block {
     pub layout: Arc<Layout>,
     pub current: Arc<Version>,
@@ -201,6 +204,38 @@ impl Block {
             }
         }
         self.version_mut().frame = frame;
+    }
+
+    /// The first step towards [`prefetch_columns`](Self::prefetch_columns).
+    pub(super) fn prefetch_versions(&self) {
+        self.prefetch_header();
+        self.spare
+            .iter()
+            .take(2)
+            .for_each(|version| prefetch(&**version));
+    }
+
+    /// Asks for what an observer reads to find this block's changes.
+    pub fn prefetch_header(&self) {
+        prefetch(&*self.current);
+        prefetch(&self.changed_at[..]);
+        prefetch(&self.dirty[..]);
+    }
+
+    /// Asks for the lanes that changed lately, as they are likely to change again.
+    pub(super) fn prefetch_columns(&self, frame: u64) {
+        prefetch(&self.positions[..]);
+        for version in self.spare.front().into_iter().chain([&self.current]) {
+            self.prefetch_lanes(version, frame.saturating_sub(2));
+        }
+    }
+
+    /// Asks for the lanes of one of its versions that changed after `frame`.
+    pub fn prefetch_lanes(&self, version: &Version, frame: u64) {
+        let lanes = version.lanes.iter().zip(&self.changed_at);
+        lanes
+            .filter(|(_, changed_at)| **changed_at > frame)
+            .for_each(|(lane, _)| prefetch(lane));
     }
 
     pub(super) fn version_mut(&mut self) -> &mut Version {

@@ -10,28 +10,39 @@ use super::block::Block;
 use super::table::Table;
 use super::{Capture, Traits};
 use crate::bits::ones;
+use crate::prefetch::prefetch;
 use crate::schema::NetId;
 use crate::snapshot::{PartKind, SLOTS, differing};
 
 /// Fewer changed blocks than this are not worth a second thread.
 const MIN_PARALLEL_BLOCKS: usize = 256;
+const TASK_BLOCKS: usize = 64;
 
 impl Capture {
     pub(super) fn fill(&mut self, parallel: bool) {
-        let (tables, traits, frame) = (&self.tables, &self.traits, self.frame);
-        if parallel && self.changed.len() >= MIN_PARALLEL_BLOCKS {
-            let blocks = self
-                .blocks
-                .par_iter_mut()
-                .with_min_len(32)
-                .filter(|block| block.listed);
-            blocks.for_each(|block| fill_block(block, tables, traits, frame));
-        } else {
-            for &index in &self.changed {
-                fill_block(&mut self.blocks[index as usize], tables, traits, frame);
-            }
-        }
         self.changed.sort_unstable();
+        let (tables, traits, frame, changed) =
+            (&self.tables, &self.traits, self.frame, &self.changed);
+        let fill_run = |first: usize, blocks: &mut [Block]| {
+            let from = |index: usize| changed.partition_point(|&block| (block as usize) < index);
+            let run = &changed[from(first)..from(first + blocks.len())];
+            for (position, &index) in run.iter().enumerate() {
+                let ahead = |steps: usize| {
+                    run.get(position + steps)
+                        .map(|&index| &blocks[index as usize - first])
+                };
+                ahead(3).inspect(|block| prefetch(*block));
+                ahead(2).inspect(|block| block.prefetch_versions());
+                ahead(1).inspect(|block| block.prefetch_columns(frame));
+                fill_block(&mut blocks[index as usize - first], tables, traits, frame);
+            }
+        };
+        if parallel && changed.len() >= MIN_PARALLEL_BLOCKS {
+            let runs = self.blocks.par_chunks_mut(TASK_BLOCKS).enumerate();
+            runs.for_each(|(number, blocks)| fill_run(number * TASK_BLOCKS, blocks));
+        } else {
+            fill_run(0, &mut self.blocks);
+        }
         for &index in &self.changed {
             self.zones[self.blocks[index as usize].zone]
                 .changed
@@ -59,6 +70,7 @@ fn fill_block(block: &mut Block, tables: &[Table], traits: &FxHashMap<NetId, Tra
         rest &= !slots;
         let table = &tables[number as usize];
         let repointed = block.repointed & slots;
+        prefetch_rows(block, table, slots);
         if repointed != 0 || table.shadow_changed.contains(&true) {
             block.make_writable(frame);
             gather_parts(block, table, slots, traits, frame);
@@ -66,10 +78,11 @@ fn fill_block(block: &mut Block, tables: &[Table], traits: &FxHashMap<NetId, Tra
         let moved = if table.moved { slots } else { repointed };
         if moved != 0 && !block.positions.is_empty() {
             block.wandered = true;
-            for (axis, column) in block.positions.iter_mut().enumerate() {
-                for slot in ones(moved) {
-                    column[slot] = table.positions[block.rows[slot] as usize][axis % 3];
-                }
+            let points = ones(moved).map(|slot| (slot, table.positions[block.rows[slot] as usize]));
+            match &mut block.positions[..] {
+                [x, y] => points.for_each(|(slot, point)| [x[slot], y[slot], _] = point),
+                [x, y, z] => points.for_each(|(slot, point)| [x[slot], y[slot], z[slot]] = point),
+                _ => {}
             }
         }
     }
@@ -78,6 +91,23 @@ fn fill_block(block: &mut Block, tables: &[Table], traits: &FxHashMap<NetId, Tra
             let extent = block.positions.get(axis).map_or((0.0, 0.0), extent);
             (block.bounds.low[axis], block.bounds.high[axis]) = extent;
         }
+    }
+}
+
+/// Rows are scattered, so all of a block's are asked for before any is waited for.
+#[inline(always)]
+fn prefetch_rows(block: &Block, table: &Table, slots: u64) {
+    let changed = table
+        .shadows
+        .iter()
+        .zip(&table.shadow_changed)
+        .filter(|(_, changed)| **changed);
+    for (shadow, _) in changed.filter(|(shadow, _)| !shadow.lanes.is_empty()) {
+        let stride = shadow.lanes.len() / table.ids.len();
+        ones(slots).for_each(|slot| prefetch(&shadow.lanes[block.rows[slot] as usize * stride]));
+    }
+    if table.moved {
+        ones(slots).for_each(|slot| prefetch(&table.positions[block.rows[slot] as usize][0]));
     }
 }
 

@@ -107,6 +107,8 @@ pub(crate) struct Capture {
     /// Entities on their way into a group, by group and place on its curve.
     homeless: Vec<(u32, curve::Key)>,
     spare_homeless: Vec<(u32, curve::Key)>,
+    /// Scratch space for dividing a stretch.
+    keys: Vec<curve::Key>,
     marks: Vec<(usize, NetId)>,
     /// The blocks that changed in this frame.
     changed: Vec<u32>,
@@ -138,6 +140,7 @@ impl Capture {
             unsettled: Vec::new(),
             homeless: Vec::new(),
             spare_homeless: Vec::new(),
+            keys: Vec::new(),
             marks: Vec::new(),
             changed: Vec::new(),
             variables: Variables::default(),

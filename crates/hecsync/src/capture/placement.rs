@@ -265,23 +265,26 @@ impl Capture {
             .as_ref()
             .map_or(std::slice::from_ref(&index), |pair| &pair[..]);
 
-        let mut keys: Vec<Key> = incoming.iter().map(|&(_, key)| key).collect();
+        self.keys.clear();
+        self.keys.extend(incoming.iter().map(|&(_, key)| key));
         for &member in members {
             self.evict_strays(member);
-            let block = &self.blocks[member as usize];
-            keys.extend(ones(block.occupied).map(|slot| self.slot_key(block, slot)));
+            for slot in ones(self.blocks[member as usize].occupied) {
+                self.keys
+                    .push(self.slot_key(&self.blocks[member as usize], slot));
+            }
         }
         if self.blocks[index as usize].len() + incoming.len() <= capacity {
             return;
         }
-        keys.sort_unstable();
+        self.keys.sort_unstable();
         let pieces = if pair.is_some() {
             2
         } else {
-            (keys.len() * 16).div_ceil(capacity * FRESH_FILL)
+            (self.keys.len() * 16).div_ceil(capacity * FRESH_FILL)
         };
         for piece in 1..pieces {
-            let start = keys[keys.len() * piece / pieces];
+            let start = self.keys[self.keys.len() * piece / pieces];
             if let Some([_, second]) = pair {
                 let directory = &mut self.groups[group].directory;
                 directory.remove(&std::mem::replace(

@@ -86,7 +86,11 @@ impl Capture {
         let mut dirty_rows = 0;
         for (index, archetype) in world.archetypes().enumerate() {
             let table = &mut self.tables[index];
-            table.dirty.clone_from(&table.replaced);
+            table.dirty.resize(table.replaced.len(), false);
+            table
+                .dirty
+                .as_raw_mut_slice()
+                .copy_from_slice(table.replaced.as_raw_slice());
             if table.ids.is_empty() {
                 continue;
             }

@@ -27,10 +27,16 @@ pub(super) struct Staged {
     bytes: usize,
 }
 
+struct Kept {
+    frame: u64,
+    bytes: usize,
+    chunk: Arc<Decoded>,
+}
+
 #[derive(Default)]
 struct History {
-    /// Oldest first, with their sizes.
-    chunks: VecDeque<(Arc<Decoded>, usize)>,
+    /// Oldest first.
+    chunks: VecDeque<Kept>,
     /// The newest frame that the server has named as a baseline.
     base_frame: u64,
 }
@@ -97,8 +103,8 @@ impl Store {
                     .flat_map(|history| &history.chunks);
                 let base = history
                     .rev()
-                    .map(|(chunk, _)| &**chunk)
-                    .find(|chunk| chunk.version.frame == base_frame);
+                    .find(|kept| kept.frame == base_frame)
+                    .map(|kept| &*kept.chunk);
                 if age != 0 && base.is_none() {
                     return Err(Unreadable::NoBaseline);
                 }
@@ -138,16 +144,18 @@ impl Store {
             self.bytes += BYTES_PER_BLOCK;
             History::default()
         });
-        let before = |history: &History, frame| {
-            history
-                .chunks
-                .partition_point(|(c, _)| c.version.frame < frame)
-        };
+        let before =
+            |history: &History, frame| history.chunks.partition_point(|kept| kept.frame < frame);
         let mut retired = before(history, frame);
         if let Some(chunk) = &staged.chunk {
-            history
-                .chunks
-                .insert(retired, (chunk.clone(), staged.bytes));
+            history.chunks.insert(
+                retired,
+                Kept {
+                    frame,
+                    bytes: staged.bytes,
+                    chunk: chunk.clone(),
+                },
+            );
             self.bytes += staged.bytes;
             history.base_frame = history.base_frame.max(staged.base_frame);
             if !in_order {
@@ -156,8 +164,8 @@ impl Store {
         }
         for _ in 0..retired.max(history.chunks.len().saturating_sub(MAX_HISTORY)) {
             // When acknowledgements are lost the baseline grows old, and must outlast newer chunks.
-            let is_base = history.chunks[0].0.version.frame == history.base_frame && retired == 0;
-            let Some((chunk, bytes)) = history.chunks.remove(is_base.into()) else {
+            let is_base = history.chunks[0].frame == history.base_frame && retired == 0;
+            let Some(Kept { chunk, bytes, .. }) = history.chunks.remove(is_base.into()) else {
                 break;
             };
             (self.bytes, retired) = (self.bytes - bytes, retired.saturating_sub(1));

@@ -264,7 +264,7 @@ impl Link {
                 Content::Segment(channel, number) => sending[channel as usize].lose(number),
                 Content::Messages => {}
             });
-        self.pacer.advance(now, self.ledger.round_trip());
+        self.pacer.advance(now);
     }
 
     /// The size of the largest datagram that may be sent now.
@@ -275,6 +275,11 @@ impl Link {
         let room = self.pacer.room(self.ledger.bytes_in_flight());
         room.saturating_sub(self.outbox.overhead())
             .min(MAX_DATAGRAM)
+    }
+
+    /// The payload after which a datagram should end, so that the next need not wait long.
+    pub fn credit(&self) -> usize {
+        self.pacer.credit().saturating_sub(self.outbox.overhead())
     }
 
     /// Says whether snapshots were left waiting, so that the streams leave them a share.

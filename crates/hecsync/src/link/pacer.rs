@@ -19,6 +19,9 @@ const MIN_ROUND: Duration = Duration::from_millis(50);
 /// Queueing delay above which the rate falls, and below which it may rise.
 const HIGH_DELAY: Duration = Duration::from_millis(40);
 const LOW_DELAY: Duration = Duration::from_millis(20);
+const GROWTH: f64 = 1.15;
+/// Sending a little under a budget avoids the stalls that its hard limit would cause.
+const BUDGET_PERCENT: u64 = 95;
 const HEAVY_LOSS: f64 = 0.6;
 /// The path's own delay is the least seen over two such periods.
 const BASE_PERIOD: Duration = Duration::from_secs(15);
@@ -43,10 +46,18 @@ struct Control {
     base_since: Duration,
     /// Decaying sums of the bytes delivered and lost.
     fates: (f64, f64),
-    round_trip: Duration,
 }
 
 impl Control {
+    fn base_delay(&self) -> Duration {
+        self.base
+            .iter()
+            .flatten()
+            .min()
+            .copied()
+            .unwrap_or_default()
+    }
+
     fn finish_round(&mut self, now: Duration) {
         let round = std::mem::replace(
             &mut self.round,
@@ -64,26 +75,20 @@ impl Control {
         } else {
             0.0
         };
-        let base = self
-            .base
-            .iter()
-            .flatten()
-            .min()
-            .copied()
-            .unwrap_or_default();
+        let base = self.base_delay();
         match round.least_delay.map(|least| least.saturating_sub(base)) {
             Some(queue) if queue > HIGH_DELAY => {
                 self.starting = false;
                 let drain = (1.0 - queue.as_secs_f64() * 2.0).clamp(0.6, 0.9);
-                // One round's delivery is noisy, so it can at most halve the rate.
-                self.rate = (delivery * drain).clamp(self.rate / 2.0, self.rate);
+                // One round's delivery is noisy, so it moves the rate only so far.
+                self.rate = (delivery * drain).clamp(self.rate / 4.0, self.rate * GROWTH);
             }
             _ if loss > HEAVY_LOSS && round.lost > round.delivered => {
                 self.starting = false;
                 self.rate *= 0.75;
             }
             Some(queue) if queue < LOW_DELAY && round.limited => {
-                self.rate *= if self.starting { 2.0 } else { 1.15 };
+                self.rate *= if self.starting { 2.0 } else { GROWTH };
             }
             _ => {}
         }
@@ -92,7 +97,7 @@ impl Control {
 
     /// The most that may be unacknowledged, which stops a sender whose path has gone dark.
     fn window(&self) -> usize {
-        let seconds = 1.5 * self.round_trip.as_secs_f64() + 2.0 * BURST_SECONDS;
+        let seconds = 1.5 * self.base_delay().as_secs_f64() + 2.0 * BURST_SECONDS;
         ((self.rate * seconds) as usize).max(8 * FULL_DATAGRAM)
     }
 }
@@ -120,7 +125,6 @@ impl Pacer {
             base: [None; 2],
             base_since: now,
             fates: (0.0, 0.0),
-            round_trip: Duration::ZERO,
         });
         let tokens = FIRST_RATE * BURST_SECONDS / 2.0;
         Self {
@@ -147,14 +151,20 @@ impl Pacer {
         let control = self.control.as_ref().map(|control| control.rate as u64);
         control
             .into_iter()
-            .chain(self.budget.map(|budget| budget as u64))
+            .chain(
+                self.budget
+                    .map(|budget| budget as u64 * BUDGET_PERCENT / 100),
+            )
             .min()
     }
 
-    pub fn advance(&mut self, now: Duration, round_trip: Duration) {
+    pub fn advance(&mut self, now: Duration) {
         if let Some(control) = &mut self.control {
-            control.round_trip = round_trip;
-            if now.saturating_sub(control.round.start) >= round_trip.max(MIN_ROUND) {
+            // Rounds follow the path's own delay, or a long queue would slow the answer to it.
+            let has_news = control.round.least_delay.is_some() || control.round.lost > 0;
+            if has_news
+                && now.saturating_sub(control.round.start) >= control.base_delay().max(MIN_ROUND)
+            {
                 control.finish_round(now);
             }
         }
@@ -187,6 +197,11 @@ impl Pacer {
         paced
             .min(window.saturating_sub(bytes_in_flight))
             .min(self.budget_left())
+    }
+
+    /// The bytes that can be sent without going into debt.
+    pub fn credit(&self) -> usize {
+        self.rate().map_or(usize::MAX, |_| self.tokens as usize)
     }
 
     fn budget_left(&self) -> usize {

@@ -16,6 +16,9 @@ use crate::rpc::Target;
 use crate::schema::NetId;
 use crate::wire::{Bytes, Call, MAX_LIST, RpcId, ToClient, Wire};
 
+/// A buffer that a larger message grew is not kept for the next.
+const MAX_KEPT_BUFFER: usize = 4096;
+
 /// An entity that the engine despawned, as it was then.
 #[derive(Debug)]
 pub(crate) struct Farewell {
@@ -106,9 +109,23 @@ impl Observer {
         self.deferred.push_back(bytes);
     }
 
+    /// Returns where the message ends in the stream.
+    fn send_now(&mut self, link: &mut Link, message: &ToClient) -> u64 {
+        let (bits, bytes) = &mut self.message_buffers;
+        bits.clear();
+        bytes.clear();
+        message.write(bits);
+        bits.finish_into(bytes);
+        let end = link.send(Channel::Control, bytes);
+        if bytes.len() > MAX_KEPT_BUFFER {
+            self.message_buffers = Default::default();
+        }
+        end
+    }
+
     fn post(&mut self, link: &mut Link, message: &ToClient) {
         if self.delivery == Delivery::Latest || !self.ready {
-            link.send(Channel::Control, &message.encode());
+            self.send_now(link, message);
             self.needs_mark = true;
         } else {
             self.defer(message.encode());
@@ -145,7 +162,7 @@ impl Observer {
         }
         self.check_watches(frame, link);
         if std::mem::take(&mut self.needs_mark) {
-            let end = link.send(Channel::Control, &ToClient::Mark(frame.number()).encode());
+            let end = self.send_now(link, &ToClient::Mark(frame.number()));
             self.fence = Some((frame.number(), end));
         }
     }
@@ -159,14 +176,25 @@ impl Observer {
         let mut ids = std::mem::take(&mut self.sight.moved);
         if self.delivery == Delivery::Latest {
             ids.retain(|&id| self.watch(frame, id, false));
-            for batch in ids.chunks(MAX_LIST) {
-                self.post(
-                    link,
-                    &ToClient::Moved {
-                        frame: frame.number(),
-                        ids: batch.to_vec(),
-                    },
-                );
+            while !ids.is_empty() {
+                let rest = if ids.len() > MAX_LIST {
+                    ids.split_off(MAX_LIST)
+                } else {
+                    Vec::new()
+                };
+                let message = ToClient::Moved {
+                    frame: frame.number(),
+                    ids,
+                };
+                self.post(link, &message);
+                ids = match message {
+                    // The list's memory serves the next frame.
+                    ToClient::Moved { mut ids, .. } if rest.is_empty() => {
+                        ids.clear();
+                        ids
+                    }
+                    _ => rest,
+                };
             }
         }
         ids.clear();

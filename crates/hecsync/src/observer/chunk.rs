@@ -97,6 +97,14 @@ impl Workshop {
 }
 
 impl View {
+    /// Asks for the lanes that its next chunk is made from.
+    pub fn prefetch_lanes(&self, block: &Block) {
+        let since = self.base.as_ref().map_or(0, |base| base.frame);
+        self.baselines()
+            .chain([&*block.current])
+            .for_each(|version| block.prefetch_lanes(version, since));
+    }
+
     /// The age of the baseline that its next chunk names; zero for none.
     pub fn age(&self, frame: u64) -> u64 {
         self.base
@@ -132,6 +140,7 @@ impl View {
         Carried {
             view: index,
             frame,
+            dirty_since: self.dirty_since,
             sent,
         }
     }

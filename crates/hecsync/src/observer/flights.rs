@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::view::{Sent, Views};
 use crate::link::{Channel, Link};
+use crate::prefetch::prefetch;
 
 /// A baseline is given up after this many losses in a row, in case the client lacks it.
 const MAX_LOSSES: u8 = 64;
@@ -14,6 +15,7 @@ const MAX_LOSSES: u8 = 64;
 pub(super) struct Carried {
     pub view: u32,
     pub frame: u64,
+    pub dirty_since: u64,
     /// Nothing for a chunk that empties its view.
     pub sent: Option<Sent>,
 }
@@ -100,6 +102,14 @@ impl Flights {
             self.datagrams[index].settled = true;
             let flight = self.datagrams[index];
             let end = (flight.end - self.first_carried) as usize;
+            let chunks = || {
+                self.carried
+                    .range(end - flight.chunks as usize..end)
+                    .flat_map(|(_, chunk)| chunk)
+            };
+            chunks().for_each(|chunk| prefetch(&views[chunk.view]));
+            // Letting go of a baseline writes to its count.
+            chunks().for_each(|chunk| views[chunk.view].baselines().for_each(prefetch));
             for (_, chunk) in self.carried.range_mut(end - flight.chunks as usize..end) {
                 if let Some(chunk) = chunk.take() {
                     settle_chunk(views, chunk, acknowledged, frame);
@@ -169,6 +179,7 @@ pub(super) fn settle_chunk(views: &mut Views, chunk: Carried, acknowledged: bool
         }
         if view.last_sent == chunk.frame {
             views.schedule(chunk.view, frame, 0);
+            views[chunk.view].dirty_since = chunk.dirty_since;
         }
     }
     views.free_if_done(chunk.view);

@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use calls::{Farewell, Outgoing, RpcCall, Subject};
 
+use crate::bits::BitWriter;
 use crate::capture::{Capture, Place};
 use crate::delivery::Delivery;
 use crate::ids::ConnectionId;
@@ -89,6 +90,7 @@ pub(crate) struct Observer {
     /// Messages that wait for the next whole frame.
     deferred: VecDeque<Vec<u8>>,
     deferred_bytes: usize,
+    message_buffers: (BitWriter, Vec<u8>),
     /// Whether this frame has sent a message that removals must wait for.
     needs_mark: bool,
     /// The newest such frame, and where its messages end in the stream.
@@ -123,6 +125,7 @@ impl Observer {
             was_visible: Vec::new(),
             deferred: VecDeque::new(),
             deferred_bytes: 0,
+            message_buffers: Default::default(),
             needs_mark: false,
             fence: None,
             starved: false,

@@ -8,6 +8,7 @@ use super::{Frame, Observer};
 use crate::bits::BitWriter;
 use crate::delivery::Delivery;
 use crate::link::{Channel, KEEP_ALIVE, Link, MAX_DATAGRAM};
+use crate::prefetch::prefetch;
 use crate::snapshot::{
     Addressing, Header, MAX_HEADER_BYTES, MAX_UNACKNOWLEDGED_CHUNKS, Stamp, finish,
 };
@@ -27,6 +28,7 @@ struct Scratch {
     workshop: Workshop,
     body: BitWriter,
     datagram: BitWriter,
+    upcoming: Vec<u32>,
 }
 
 thread_local! {
@@ -39,6 +41,7 @@ struct Open<'a> {
     addressing: Addressing,
     chunks: u32,
     capacity: usize,
+    credit_bytes: usize,
 }
 
 enum Outcome {
@@ -198,6 +201,7 @@ impl Observer {
             workshop,
             body,
             datagram,
+            upcoming,
         } = scratch;
         body.clear();
         let mut open = Open {
@@ -205,9 +209,34 @@ impl Observer {
             addressing: Addressing::default(),
             chunks: 0,
             capacity: chunk_bits(link.room()),
+            credit_bytes: link.credit(),
         };
         let (carried_before, mut starved) = (self.flights.carried_end(), false);
+        // Those that see by distance have few chunks in common, and read most from memory.
+        let encodes_alone = self.sight.is_local() || !frame.share;
+        upcoming.clear();
+        upcoming.extend(
+            pending
+                .iter()
+                .filter(|_| encodes_alone)
+                .map(|&(_, index)| index),
+        );
+        let mut position = 0;
+        upcoming
+            .iter()
+            .take(3)
+            .for_each(|&index| self.views[index].baselines().for_each(prefetch));
         pending.retain(|&(block, index)| {
+            position += 1;
+            let ahead = |steps: usize| {
+                upcoming
+                    .get(position + steps)
+                    .filter(|_| !starved)
+                    .map(|&index| &self.views[index])
+            };
+            ahead(2).inspect(|view| view.baselines().for_each(prefetch));
+            ahead(0)
+                .inspect(|view| view.prefetch_lanes(&frame.capture.blocks[view.block as usize]));
             let (view, block) = (&self.views[index], &frame.capture.blocks[block as usize]);
             // A collection that is sent whole twice would reach its hooks as a clear and adds.
             let first_under_way = view.base.is_none() && view.in_flight > 0 && view.mask != 0;
@@ -281,7 +310,7 @@ impl Observer {
         open: &mut Open<'_>,
         index: u32,
     ) -> Outcome {
-        if open.capacity == 0 {
+        if open.capacity == 0 || open.body.len() / 8 > open.credit_bytes {
             return Outcome::NoRoom;
         }
         let view = &self.views[index];
@@ -365,6 +394,7 @@ impl Observer {
         });
         flights.last_sent = Some((frame.now, frame.tick));
         open.body.clear();
+        open.credit_bytes = link.credit();
         (open.addressing, open.chunks, open.capacity) =
             (Addressing::default(), 0, chunk_bits(link.room()));
     }

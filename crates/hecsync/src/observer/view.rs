@@ -69,6 +69,16 @@ impl View {
         (self.base, self.floor, self.losses) = (None, frame, 0);
     }
 
+    /// The versions that its next chunk is coded against.
+    pub fn baselines(&self) -> impl Iterator<Item = &Version> {
+        self.base.iter().flat_map(|base| {
+            base.before
+                .iter()
+                .map(|(version, _)| &**version)
+                .chain([&*base.version])
+        })
+    }
+
     pub fn is_pending(&self) -> bool {
         self.due != NEVER
     }

@@ -7,7 +7,11 @@ use super::{Frame, Observer};
 use crate::capture::{Block, Capture};
 use crate::delivery::Delivery;
 use crate::interest::{Interest, Outlook, Verdict, Viewpoint};
+use crate::prefetch::prefetch;
 use crate::schema::NetId;
+
+/// More blocks than this would push each other out of the cache before their turn.
+const MAX_PREFETCHED: usize = 256;
 
 /// Slots of one block that are judged otherwise than the policies say.
 #[derive(Debug, Default, Clone, Copy)]
@@ -32,6 +36,15 @@ pub(super) struct Sight {
     volatile: Vec<u32>,
     /// The entities in view that changed block in this frame.
     pub moved: Vec<NetId>,
+}
+
+impl Sight {
+    /// Whether what it sees depends on where it stands.
+    pub fn is_local(&self) -> bool {
+        self.open_zones
+            .iter()
+            .any(|&zone| self.verdicts[zone as usize] == Verdict::WhereNear)
+    }
 }
 
 impl Observer {
@@ -109,10 +122,34 @@ impl Observer {
         if rescan {
             candidates.extend(self.views.iter().map(|view| view.block));
         }
+        if self.sight.is_local() {
+            candidates.sort_unstable();
+            candidates.dedup();
+        }
+        if candidates.len() <= MAX_PREFETCHED {
+            self.prefetch_candidates(capture, &candidates);
+        }
         for block in candidates.drain(..) {
             self.judge_block(frame, block);
         }
         self.sight.candidates = candidates;
+    }
+
+    fn prefetch_candidates(&self, capture: &Capture, candidates: &[u32]) {
+        for &number in candidates {
+            self.views.find(number).inspect(|view| prefetch(*view));
+            prefetch(&capture.blocks[number as usize].positions);
+            prefetch(&capture.blocks[number as usize].current);
+        }
+        if self.sight.is_local() {
+            for block in candidates
+                .iter()
+                .map(|&number| &capture.blocks[number as usize])
+            {
+                block.prefetch_header();
+                prefetch(&block.positions[..]);
+            }
+        }
     }
 
     fn judge_zones(&mut self, frame: &Frame<'_>) {

@@ -39,7 +39,7 @@ pub struct ConnectionStats {
     pub visible_entities: usize,
     /// The ticks for which its longest-waiting change has been held back.
     pub staleness_ticks: u64,
-    /// The longest that any change was held back.
+    /// The longest that any change waited for its last send, losses included.
     pub worst_staleness_ticks: u64,
     /// Snapshot bits, without the datagrams' headers.
     pub snapshot_bits: u64,
