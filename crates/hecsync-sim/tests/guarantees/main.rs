@@ -8,6 +8,7 @@ mod components;
 mod congestion;
 mod delivery;
 mod determinism;
+mod golden;
 mod history;
 mod interest;
 mod messages;
