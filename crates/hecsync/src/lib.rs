@@ -1,4 +1,14 @@
-//! Replicates a `hecs` world to many observers.
+//! Replicates a [`hecs`] world to many observers.
+//!
+//! 1. Derive [`Replicate`](macro@Replicate) for your components, and list them in a [`Protocol`].
+//! 2. On the server, give entities a [`Replicated`] marker. In your loop, call
+//!    [`UdpServer::receive`], write to the world with plain `hecs` calls, and call
+//!    [`UdpServer::tick`].
+//! 3. On each client, call [`UdpClient::receive`] with a world of its own.
+//!
+//! Those two dereference to [`Server`] and [`Client`], which do no I/O and have the rest of the
+//! interface. [`Interest`] limits what each observer sees, [`RpcContext`] shows how to write RPCs,
+//! and [`Interpolator`] smooths what is drawn.
 
 extern crate self as hecsync;
 
