@@ -16,7 +16,10 @@ struct Log(SyncList<u64>);
 #[test]
 fn f14_a_list_that_changes_unobserved_for_an_hour_leaves_the_heap_flat() {
     let protocol = Protocol::builder().component::<Log>().build().unwrap();
-    let (mut server, mut world) = (Server::new(protocol, ServerSettings::default()), World::new());
+    let (mut server, mut world) = (
+        Server::new(protocol, ServerSettings::default()),
+        World::new(),
+    );
     let entity = world.spawn((Replicated::new(), Log((0..50).collect())));
     let minutes = (0..60).map(|minute| {
         for tick in minute * 1800..(minute + 1) * 1800 {
@@ -29,5 +32,8 @@ fn f14_a_list_that_changes_unobserved_for_an_hour_leaves_the_heap_flat() {
     });
     let heap: Vec<_> = minutes.collect();
     let (early, late) = heap.split_at(10);
-    assert!(*late.iter().max().unwrap() < early.iter().max().unwrap() + (32 << 10), "{heap:?}");
+    assert!(
+        *late.iter().max().unwrap() < early.iter().max().unwrap() + (32 << 10),
+        "{heap:?}"
+    );
 }

@@ -11,7 +11,10 @@ fn the_wire_is_as_specified() {
     let transport = TransportTraits::default().authenticated(true);
     let protocol = Protocol::builder().component::<Health>().build().unwrap();
     let mut sim = Sim::new(protocol, ServerSettings::default().transport(transport), 0);
-    sim.connect(ClientSettings::default().transport(transport), Conditions::default());
+    sim.connect(
+        ClientSettings::default().transport(transport),
+        Conditions::default(),
+    );
     sim.peers[0].down.start_log();
     sim.peers[0].up.start_log();
     let entities = [100, 103].map(|health| sim.world.spawn((Replicated::new(), Health(health))));
@@ -25,11 +28,38 @@ fn the_wire_is_as_specified() {
     sim.server.kick(sim.peers[0].connection, "bye").unwrap();
     sim.step();
     let hex = |log: Vec<(_, Vec<u8>)>| {
-        let lines = log.iter().map(|(_, bytes)| bytes.iter().map(|byte| format!("{byte:02x}")).collect());
+        let lines = log
+            .iter()
+            .map(|(_, bytes)| bytes.iter().map(|byte| format!("{byte:02x}")).collect());
         let mut lines: Vec<String> = lines.collect();
         lines.dedup();
         lines.join(" ")
     };
-    let (up, down) = (hex(sim.peers[0].up.take_log()), hex(sim.peers[0].down.take_log()));
-    assert_eq!((&*up, &*down), ("UP", "DOWN"));
+    let (up, down) = (
+        hex(sim.peers[0].up.take_log()),
+        hex(sim.peers[0].down.take_log()),
+    );
+    let up: Vec<_> = up.split(' ').take(3).collect();
+    // Hello, the acknowledgement of Welcome, and Ready.
+    assert_eq!(
+        up,
+        [
+            "0400000d21b600065d85784b7211e13020",
+            "02011001",
+            "0401010112"
+        ]
+    );
+    let down: Vec<_> = down
+        .split(' ')
+        .filter(|datagram| !datagram.starts_with("02"))
+        .collect();
+    let expected = [
+        "0400000a210000000000001f2002", // Welcome
+        "c9a6a76d720cd21c",             // both entities, with a long header
+        "0b0006004a0d92",               // a delta
+        "0f0008008a07",                 // a predicted delta
+        "13000a00aa4e",                 // a despawn
+        "0a02627965",                   // the kick
+    ];
+    assert_eq!(down, expected);
 }

@@ -34,7 +34,7 @@ impl Capture {
                 ahead(3).inspect(|block| prefetch(*block));
                 ahead(2).inspect(|block| block.prefetch_versions());
                 ahead(1).inspect(|block| block.prefetch_columns(frame));
-ahead(1).inspect(|block| prefetch_rows(block, tables));
+                ahead(1).inspect(|block| prefetch_rows(block, tables));
                 fill_block(&mut blocks[index as usize - first], tables, traits, frame);
             }
         };
@@ -71,7 +71,7 @@ fn fill_block(block: &mut Block, tables: &[Table], traits: &FxHashMap<NetId, Tra
         rest &= !slots;
         let table = &tables[number as usize];
         let repointed = block.repointed & slots;
-        
+
         if repointed != 0 || table.shadow_changed.contains(&true) {
             block.make_writable(frame);
             gather_parts(block, table, slots, traits, frame);
@@ -97,9 +97,14 @@ fn fill_block(block: &mut Block, tables: &[Table], traits: &FxHashMap<NetId, Tra
 
 /// Rows are scattered, so a block's are asked for while the one before it is filled.
 fn prefetch_rows(block: &Block, tables: &[Table]) {
-let slots = block.touched & block.occupied;
-let Some(number) = ones(slots).next().map(|slot| block.tables[slot]) else { return };
-let (table, slots) = (&tables[number as usize], slots & !differing(&block.tables, &[number; SLOTS]));
+    let slots = block.touched & block.occupied;
+    let Some(number) = ones(slots).next().map(|slot| block.tables[slot]) else {
+        return;
+    };
+    let (table, slots) = (
+        &tables[number as usize],
+        slots & !differing(&block.tables, &[number; SLOTS]),
+    );
     let changed = table
         .shadows
         .iter()

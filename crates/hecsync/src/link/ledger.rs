@@ -115,6 +115,7 @@ impl Ledger {
         if ack.end > self.next_sequence() || ack.end <= self.start {
             return false;
         }
+        let passed = self.acknowledged_end.unwrap_or(0);
         if self.acknowledged_end < Some(ack.end) {
             self.acknowledged_end = Some(ack.end);
             if let Some(index) = (ack.end - 1).checked_sub(self.first) {
@@ -139,6 +140,9 @@ impl Ledger {
                     self.loss -= self.loss / 64.0;
                 }
                 if fate != Fate::Acknowledged {
+                    if sequence < passed {
+                        pacer.observe_reordering(now);
+                    }
                     pacer.observe_delivery(sent.size as usize);
                     settle(sequence, sent.content, fate == Fate::InFlight);
                 }

@@ -16,10 +16,17 @@ const FULL_DATAGRAM: usize = 1300;
 const MAX_BURST_BYTES: f64 = 256e3;
 const BURST_SECONDS: f64 = 0.1;
 const MIN_ROUND: Duration = Duration::from_millis(50);
-/// Queueing delay above which the rate falls, and below which it may rise.
+/// Queueing delays above which the rate falls: whatever it is, and if it is used up.
 const HIGH_DELAY: Duration = Duration::from_millis(40);
 const LOW_DELAY: Duration = Duration::from_millis(20);
-const GROWTH: f64 = 1.15;
+/// What a round may multiply the rate by.
+const PROBING: f64 = 1.02;
+const ACCELERATION: f64 = 0.01;
+const CALM: Duration = Duration::from_millis(1500);
+const MAX_GROWTH: f64 = 1.5;
+const REORDER_MEMORY: Duration = Duration::from_secs(3);
+/// A pause that empties any queue, so that a new period sees the path's own delay.
+const DRAIN_SECONDS: f64 = 0.06;
 /// Sending a little under a budget avoids the stalls that its hard limit would cause.
 const BUDGET_PERCENT: u64 = 95;
 const HEAVY_LOSS: f64 = 0.6;
@@ -41,11 +48,21 @@ struct Round {
 struct Control {
     rate: f64,
     starting: bool,
+    was_limited: bool,
     round: Round,
     base: [Option<Duration>; 2],
     base_since: Duration,
     /// Decaying sums of the bytes delivered and lost.
     fates: (f64, f64),
+    /// What the path delivered when it last queued.
+    capacity: f64,
+    /// Rounds in a row with no queue, beyond that capacity.
+    streak: f64,
+    queued_at: Duration,
+    /// The mean change from one delay to the next.
+    jitter: Duration,
+    last_delay: Option<Duration>,
+    reordered_at: Option<Duration>,
 }
 
 impl Control {
@@ -66,6 +83,7 @@ impl Control {
                 ..Round::default()
             },
         );
+        self.was_limited = round.limited;
         let delivery = round.delivered as f64 / (now - round.start).as_secs_f64();
         self.fates.0 = self.fates.0 * 0.8 + round.delivered as f64;
         self.fates.1 = self.fates.1 * 0.8 + round.lost as f64;
@@ -76,19 +94,45 @@ impl Control {
             0.0
         };
         let base = self.base_delay();
-        match round.least_delay.map(|least| least.saturating_sub(base)) {
-            Some(queue) if queue > HIGH_DELAY => {
-                self.starting = false;
-                let drain = (1.0 - queue.as_secs_f64() * 2.0).clamp(0.6, 0.9);
-                // One round's delivery is noisy, so it moves the rate only so far.
-                self.rate = (delivery * drain).clamp(self.rate / 4.0, self.rate * GROWTH);
+        // A queue keeps order, so on a path that reorders, delay varies for other reasons too.
+        let reorders = self
+            .reordered_at
+            .is_some_and(|at| now.saturating_sub(at) < REORDER_MEMORY);
+        let noise = if reorders {
+            self.jitter * 2
+        } else {
+            Duration::ZERO
+        };
+        let streak = std::mem::take(&mut self.streak);
+        match round
+            .least_delay
+            .map(|least| least.saturating_sub(base + noise))
+        {
+            Some(queue) if queue > HIGH_DELAY || queue > LOW_DELAY && round.limited => {
+                // One round's delivery is noisy, so only a collapse replaces what was known.
+                let collapsed =
+                    self.starting || delivery < self.capacity / 2.0 && queue > HIGH_DELAY;
+                self.capacity = if collapsed {
+                    delivery
+                } else {
+                    self.capacity + (delivery - self.capacity) / 4.0
+                };
+                (self.starting, self.queued_at) = (false, now);
+                let drain = (1.0 - queue.as_secs_f64() * 3.0).max(0.6);
+                self.rate = (self.capacity * drain).max(self.rate / 4.0);
             }
             _ if loss > HEAVY_LOSS && round.lost > round.delivered => {
                 self.starting = false;
                 self.rate *= 0.75;
             }
-            Some(queue) if queue < LOW_DELAY && round.limited => {
-                self.rate *= if self.starting { 2.0 } else { GROWTH };
+            Some(_) if round.limited && self.starting => self.rate *= 2.0,
+            Some(_) if round.limited => {
+                // Word of a queue comes late, so the rate creeps past where the last one
+                // began, and speeds up only when it is well beyond.
+                let calm =
+                    now.saturating_sub(self.queued_at) > CALM && self.rate > self.capacity * 1.1;
+                self.streak = if calm { streak + 1.0 } else { 0.0 };
+                self.rate *= (PROBING + self.streak * self.streak * ACCELERATION).min(MAX_GROWTH);
             }
             _ => {}
         }
@@ -118,6 +162,7 @@ impl Pacer {
         let control = rate_control.then(|| Control {
             rate: FIRST_RATE,
             starting: true,
+            was_limited: false,
             round: Round {
                 start: now,
                 ..Round::default()
@@ -125,6 +170,12 @@ impl Pacer {
             base: [None; 2],
             base_since: now,
             fates: (0.0, 0.0),
+            capacity: 0.0,
+            streak: 0.0,
+            queued_at: now,
+            jitter: Duration::ZERO,
+            last_delay: None,
+            reordered_at: None,
         });
         let tokens = FIRST_RATE * BURST_SECONDS / 2.0;
         Self {
@@ -241,9 +292,23 @@ impl Pacer {
         };
         if now.saturating_sub(control.base_since) >= BASE_PERIOD {
             (control.base, control.base_since) = ([None, control.base[0]], now);
+            if control.was_limited {
+                self.tokens = self.tokens.min(0.0) - control.rate * DRAIN_SECONDS;
+            }
         }
+        let change = control
+            .last_delay
+            .replace(delay)
+            .map_or(Duration::ZERO, |last| last.abs_diff(delay));
+        control.jitter = (control.jitter * 15 + change.min(SECOND)) / 16;
         for least in [&mut control.base[0], &mut control.round.least_delay] {
             *least = Some(least.map_or(delay, |least| least.min(delay)));
+        }
+    }
+
+    pub fn observe_reordering(&mut self, now: Duration) {
+        if let Some(control) = &mut self.control {
+            control.reordered_at = Some(now);
         }
     }
 
