@@ -1,0 +1,126 @@
+//! V8 and V9: lists, maps and sets.
+
+use hecsync::hecs::Entity;
+
+use crate::game::Bag;
+use crate::table::{SECOND, SERVER, Table, each_link, each_mode};
+
+fn edit(t: &Table, entity: Entity, change: impl FnOnce(&mut Bag)) {
+    change(&mut t.world.get::<&mut Bag>(entity).unwrap());
+}
+
+#[test]
+fn v8_collections_go_whole_at_spawn_then_as_changes() {
+    each_link(|case| {
+        let mut t = case.table();
+        let seat = t.join();
+        let (mut bag, mut random) = (Bag::default(), fastrand::Rng::with_seed(1));
+        for _ in 0..5000 {
+            bag.list.push(random.u32(..));
+            bag.map.insert(random.u32(..), 1);
+            bag.set.insert(random.u32(..));
+        }
+        let entity = t.spawn((bag.clone(),));
+        let whole = t.cost(seat, |t| t.run(20 * SECOND));
+        assert_eq!(t.get(seat, entity), Some(bag));
+        let idle = t.cost(seat, Table::rest);
+        edit(&t, entity, |bag| {
+            bag.list.insert(2500, 1);
+            bag.map.insert(7, 7);
+            bag.set.insert(7);
+        });
+        let change = t.cost(seat, Table::rest);
+        assert_eq!(t.get::<Bag>(seat, entity), t.get(SERVER, entity));
+        // Any one of the three, sent whole, would be about a third.
+        assert!(
+            change < idle + whole / 10,
+            "{change} bytes, {idle} when idle, {whole} at spawn"
+        );
+    });
+}
+
+#[test]
+fn v9_hooks_get_each_edit_in_order() {
+    each_mode(|case| {
+        let mut t = case.table();
+        let seats = [t.join(), t.join(), SERVER];
+        let entity = t.spawn((Bag::default(),));
+        t.rest();
+        let edits: [fn(&mut Bag); 4] = [
+            |bag| {
+                bag.list.push(1);
+                bag.list.insert(0, 2);
+                bag.map.insert(1, 10);
+                bag.set.insert(5);
+            },
+            |bag| {
+                bag.list.set(1, 3);
+                bag.map.insert(1, 11);
+                bag.map.remove(&1);
+                bag.set.remove(&5);
+            },
+            |bag| {
+                bag.list.remove(0);
+                bag.map.insert(2, 20);
+                bag.set.insert(6);
+            },
+            |bag| {
+                bag.list.clear();
+                bag.map.clear();
+                bag.set.clear();
+            },
+        ];
+        for change in edits {
+            edit(&t, entity, change);
+            t.step();
+        }
+        t.rest();
+        let list = [
+            "Add { index: 0, value: 1 }",
+            "Insert { index: 0, value: 2 }",
+            "Set { index: 1, old: 1, new: 3 }",
+            "Remove { index: 0, old: 2 }",
+            "Clear",
+        ];
+        let map = [
+            "Add { key: 1, value: 10 }",
+            "Set { key: 1, old: 10, new: 11 }",
+            "Remove { key: 1, old: 11 }",
+            "Add { key: 2, value: 20 }",
+            "Clear",
+        ];
+        for seat in seats {
+            assert_eq!(t.heard(seat, "list"), list);
+            assert_eq!(t.heard(seat, "map"), map);
+            assert_eq!(
+                t.heard(seat, "set"),
+                ["Add(5)", "Remove(5)", "Add(6)", "Clear"]
+            );
+        }
+    });
+}
+
+#[test]
+fn v9_an_observer_too_far_behind_gets_a_clear_and_adds() {
+    each_link(|case| {
+        let mut t = case.table();
+        let seat = t.join();
+        let mut bag = Bag::default();
+        bag.list.push(0);
+        bag.list.push(7);
+        let entity = t.spawn((bag,));
+        t.rest();
+        edit(&t, entity, |bag| {
+            (1..=50_000).for_each(|n| _ = bag.list.set(0, n))
+        });
+        t.rest();
+        assert_eq!(
+            t.heard(seat, "list"),
+            [
+                "Clear",
+                "Add { index: 0, value: 50000 }",
+                "Add { index: 1, value: 7 }"
+            ]
+        );
+    });
+}
