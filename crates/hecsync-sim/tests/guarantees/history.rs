@@ -187,7 +187,10 @@ impl History {
 
     fn ring(&mut self, entity: Entity) {
         self.counter += 1;
-        self.sim.world.get::<&mut Bell>(entity).unwrap().0 = self.counter;
+        // Odd calls come with no write, and so with no snapshot of their own.
+        if self.counter.is_multiple_of(2) {
+            self.sim.world.get::<&mut Bell>(entity).unwrap().0 = self.counter;
+        }
         Bell::ring(&mut self.sim.server, entity, self.counter).unwrap();
         let observers = self.sim.server.observers(&self.sim.world, entity).collect();
         self.pending_rings.push((self.counter, entity, observers));

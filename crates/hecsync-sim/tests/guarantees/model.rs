@@ -45,7 +45,7 @@ pub struct Secret(pub u64);
 #[derive(Replicate, Debug, Clone, Copy, PartialEq)]
 pub struct Steering(pub i32);
 
-/// Holds the number of the last RPC that was called on its entity.
+/// Holds the number of the last even-numbered RPC that was called on its entity.
 #[derive(Replicate, Debug, Clone, Copy, PartialEq)]
 pub struct Bell(pub u32);
 
@@ -66,7 +66,7 @@ impl Bell {
     pub fn ring(ctx: &mut RpcContext<Game>, number: u32) {
         let held = ctx.world.get::<&Bell>(ctx.entity).unwrap().0;
         assert!(
-            held >= number,
+            held >= number || number % 2 == 1,
             "G6: call {number} ran on a state from before it ({held})"
         );
         ctx.game.rings.push(number);

@@ -48,8 +48,7 @@ impl Client {
             return;
         }
         let old = std::mem::replace(&mut applied.chunk, new.cloned());
-        let old_moment = std::mem::replace(&mut applied.moment, moment)
-            .max(self.replicas.whole.unwrap_or_default());
+        let old_moment = std::mem::replace(&mut applied.moment, moment).max(self.replicas.reached);
         let mut kept = 0;
         if let Some((old, new)) = old
             .as_ref()

@@ -101,6 +101,8 @@ pub(super) struct Replicas {
     /// The newest frame that anything in the world is from, and the newest that all of it reached.
     pub newest: Moment,
     pub whole: Option<Moment>,
+    /// What every seated replica has reached, which a whole frame says before its messages run.
+    pub reached: Moment,
 }
 
 impl Replicas {
@@ -109,7 +111,7 @@ impl Replicas {
             Seat::Loose(source) => Some(source.clone()),
             &Seat::Block(block, slot) => {
                 let applied = self.blocks.get(&block)?;
-                let moment = applied.moment.max(self.whole.unwrap_or_default());
+                let moment = applied.moment.max(self.reached);
                 Some(Source {
                     chunk: applied.chunk.clone()?,
                     slot,

@@ -208,6 +208,10 @@ impl Client {
                 .keep(stamp.frame, &staged, route == Route::WholeFrame);
         }
         self.snapshots.staged = staged;
+        if route == Route::WholeFrame {
+            self.replicas.reached = self.replicas.reached.max(moment);
+            self.replicas.newest = self.replicas.newest.max(moment);
+        }
         self.run_hooks(site);
         self.settle_absences(site);
         Ok((moment, fence))
@@ -268,6 +272,7 @@ impl Client {
             return false;
         };
         self.replicas.whole = self.replicas.whole.max(Some(moment));
+        self.replicas.reached = self.replicas.reached.max(moment);
         self.replicas.newest = self.replicas.newest.max(moment);
         let exact = self.replicas.newest == moment;
         if exact {
