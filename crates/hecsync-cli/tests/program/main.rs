@@ -2,9 +2,11 @@
 
 mod exit_codes;
 mod guard;
+mod inspector;
 #[cfg(unix)]
 mod interrupt;
 mod real_traces;
+mod recordings;
 mod run;
 mod serve_watch;
 mod support;

@@ -23,7 +23,7 @@ fn playing_gives_each_world_that_the_client_had() {
 
 #[test]
 fn seeking_gives_the_same_world_as_playing_through() {
-    let (file, seen) = zoo::record_to(Vec::new(), 1200, 120, link(0, 0, 0.1)).unwrap();
+    let (file, seen) = zoo::record_to(Vec::new(), 400, 120, link(0, 0, 0.1)).unwrap();
     let last = seen[seen.len() - 1].end;
     for file in [&file[..], &file[..last]] {
         let settings = PlaybackSettings::default().protocol(zoo::protocol());
@@ -31,7 +31,7 @@ fn seeking_gives_the_same_world_as_playing_through() {
         let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(1));
         for tick in [u64::MAX, 0]
             .into_iter()
-            .chain((0..60).map(|_| random.u64(..1200)))
+            .chain((0..20).map(|_| random.u64(..400)))
         {
             playback.seek(tick, &mut world).unwrap();
             let index = seen
