@@ -112,3 +112,24 @@ fn g7_lag_is_exposed_and_an_observer_too_far_behind_is_dropped() {
         Some(sim.server.current_tick())
     );
 }
+
+#[test]
+fn g9_a_tick_is_not_whole_without_an_entity_whose_end_was_heard_of_first() {
+    let mut sim = start(
+        ServerSettings::default(),
+        Some(checker()),
+        (Conditions::default(), 0),
+    );
+    sim.peers[0].stalled = true;
+    let entity = spawn_at(&mut sim, 0.0, 0.0);
+    sim.step();
+    set(&mut sim, entity, Frozen);
+    sim.step();
+    sim.world.despawn(entity).unwrap();
+    sim.step();
+    sim.peers[0].stalled = false;
+    sim.peers[0].events.clear();
+    let gone = sim.server.current_tick();
+    let ticks = run(&mut sim, 3);
+    assert!(!ticks.is_empty() && ticks[0] >= gone, "{ticks:?}");
+}

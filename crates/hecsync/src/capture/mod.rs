@@ -93,6 +93,8 @@ pub(crate) struct Capture {
     next_id: u64,
     tables: Vec<Table>,
     records: FxHashMap<NetId, Record>,
+    /// The number of records that can come and go without the table growing.
+    churn_room: usize,
     /// The id that each `hecs` index had last, for entities that are already despawned.
     by_index: Vec<NetId>,
     traits: FxHashMap<NetId, Traits>,
@@ -130,6 +132,7 @@ impl Capture {
             next_id: u64::from(node) << 48 | 1,
             tables: Vec::new(),
             records: FxHashMap::default(),
+            churn_room: 0,
             by_index: Vec::new(),
             traits: FxHashMap::default(),
             owned: FxHashMap::default(),
@@ -310,6 +313,12 @@ impl Capture {
             let table = self.tables.get(record.table as usize);
             if table.is_some_and(|table| table.ids.get(record.row as usize) == Some(&id)) {
                 continue;
+            }
+            if self.records.len() > self.churn_room {
+                // Churn would make the table double at some later tick. Half empty, it never does.
+                self.churn_room = self.records.len() * 9 / 8;
+                self.records
+                    .reserve(self.churn_room * 2 - self.records.len());
             }
             self.records.remove(&id);
             if let Some(place) = record.place.known() {

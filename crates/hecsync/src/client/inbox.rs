@@ -208,12 +208,13 @@ impl Client {
                 }
                 if let Some(frame) = gone {
                     self.replicas.note_removal(id, frame);
+                    // Even an entity that never came is now missing from every earlier tick.
+                    self.replicas.newest.frame = self.replicas.newest.frame.max(frame);
                     if self
                         .replicas
                         .source(id)
                         .is_some_and(|source| source.moment.frame <= frame)
                     {
-                        self.replicas.newest.frame = self.replicas.newest.frame.max(frame);
                         self.despawn_replica(site, id);
                     }
                 }
