@@ -164,15 +164,15 @@ pub fn play(
     playback: &mut Playback<Cursor<&[u8]>>,
     seen: &[Seen],
 ) -> (usize, Option<RecordingError>) {
-    let mut world = World::new();
-    for count in 0.. {
+    let (mut world, mut count) = (World::new(), 0);
+    loop {
         match playback.next_tick(&mut world) {
             Ok(Some(_)) => {
                 assert_eq!(playback.client().whole_tick(), Some(seen[count].tick));
                 assert_eq!(describe(playback.client()), seen[count].world);
+                count += 1;
             }
             end => return (count, end.err()),
         }
     }
-    unreachable!()
 }
