@@ -27,3 +27,7 @@ mod guarantees {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/large-worlds.md")]
 mod large_worlds {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/security.md")]
+mod security {}

@@ -30,12 +30,14 @@ impl<T: Any + Debug + PartialEq> Value for T {
     }
 }
 
+/// A component, if the entity has it.
+type Held = Option<Box<dyn Value>>;
 type Matcher = Box<dyn Fn(&dyn Any, &dyn Any) -> bool>;
 type Visibility = Box<dyn Fn(&Server, &World, ConnectionId, Entity) -> bool>;
 
 struct Tracked {
     name: &'static str,
-    read: fn(&World, Entity) -> Option<Box<dyn Value>>,
+    read: fn(&World, Entity) -> Held,
     matches: Matcher,
     permissions: fn(&Server) -> (bool, bool),
 }
@@ -43,7 +45,7 @@ struct Tracked {
 /// An entity from some tick on.
 struct Entry {
     tick: u64,
-    values: Vec<Option<Box<dyn Value>>>,
+    values: Vec<Held>,
     owner: Option<ConnectionId>,
     /// Empty once it is gone.
     seen_by: Vec<ConnectionId>,
@@ -51,7 +53,7 @@ struct Entry {
 
 impl Entry {
     fn same(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Option<Box<dyn Value>>, &Option<Box<dyn Value>>)| match (a, b) {
+        let same = |(a, b): (&Held, &Held)| match (a, b) {
             (Some(a), Some(b)) => a.equals(&**b),
             _ => a.is_none() && b.is_none(),
         };

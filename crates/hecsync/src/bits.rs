@@ -258,6 +258,8 @@ pub fn ones(mut mask: u64) -> impl Iterator<Item = usize> {
 
 #[cfg(test)]
 mod tests {
+    use bitvec::view::BitView;
+
     use bitvec::vec::BitVec;
 
     use super::*;

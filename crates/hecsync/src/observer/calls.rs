@@ -137,10 +137,10 @@ impl Observer {
         let mut rpcs = 0;
         for outgoing in frame.outgoing {
             match outgoing {
-                Outgoing::Message { to, game, bytes } => {
-                    if to.is_none_or(|to| to == self.connection) && !(*game && self.spectator) {
-                        self.send_in_order(link, bytes);
-                    }
+                Outgoing::Message { to, game, bytes }
+                    if to.is_none_or(|to| to == self.connection) && !(*game && self.spectator) =>
+                {
+                    self.send_in_order(link, bytes);
                 }
                 Outgoing::Rpc(call) => {
                     if self.ready

@@ -173,8 +173,8 @@ impl Encoder {
         let lanes = &chunk.version.lanes;
         let reference = residual::reference_slot(&lanes[0], kept);
         let reference = |lane: usize| reference.map_or(0, |slot| lanes[lane][slot]);
-        for lane in 0..2 {
-            residual::put_values(out, &lanes[lane], arrived, reference(lane), 32);
+        for (lane, ids) in lanes[..2].iter().enumerate() {
+            residual::put_values(out, ids, arrived, reference(lane), 32);
         }
         for (index, part) in chunk.shape.parts.iter().enumerate() {
             let start = out.len();

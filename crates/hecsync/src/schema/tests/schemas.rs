@@ -186,7 +186,9 @@ fn damaged_schemas_and_values_do_not_panic() {
         let bytes = damaged(&packed, &mut rng);
         accepted[0] += usize::from(unpack::<Unit>(&bytes).is_ok());
         if let Ok(schema) = Schema::decode(&mut BitReader::new(&damaged(&encoded, &mut rng))) {
-            let lane = |lane: &crate::schema::Lane| rng.u32(..) >> rng.u32(32 - lane.bits..32);
+            let lane = |lane: &crate::schema::description::Lane| {
+                rng.u32(..) >> rng.u32(32 - lane.bits..32)
+            };
             let lanes: Vec<_> = schema.lanes().iter().map(lane).collect();
             accepted[1] += usize::from(schema.value(&lanes, &blobs).is_ok());
             accepted[2] += usize::from(!schema.packed_ids(&bytes).is_empty());
