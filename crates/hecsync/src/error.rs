@@ -121,6 +121,9 @@ pub enum Error {
     /// A peer was dropped before the game had heard of it.
     #[error("a newcomer was dropped: {0}")]
     BadGreeting(DisconnectReason),
+    /// The call is not available on a simulation node.
+    #[error("{0} is not available in a cluster")]
+    NotInCluster(&'static str),
     /// A setting is out of range.
     #[error("invalid setting: {0}")]
     InvalidSetting(&'static str),

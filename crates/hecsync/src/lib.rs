@@ -67,6 +67,13 @@ pub use stats::LinkStats;
 pub use ticker::Ticker;
 pub use udp::{UdpClient, UdpServer};
 
+/// What `hecsync-cluster` is built on. Not part of the stable interface.
+#[cfg(feature = "cluster")]
+#[doc(hidden)]
+pub mod __cluster {
+    pub use crate::server::cluster::exports::*;
+}
+
 /// What the macros expand to. Not part of the stable interface.
 #[doc(hidden)]
 pub mod __private {

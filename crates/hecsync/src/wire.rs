@@ -166,6 +166,9 @@ macro_rules! wire_enum {
     };
 }
 
+#[cfg(feature = "cluster")]
+pub(crate) use {wire_enum, wire_struct};
+
 wire_struct!(State { lanes, blobs });
 wire_enum!(Delivery { Latest, 1 => EveryTick, 2 => EveryNth(n), 3 => Dashboard(period), });
 wire_enum!(Target {

@@ -7,6 +7,8 @@
 mod block;
 mod curve;
 mod fill;
+#[cfg(feature = "cluster")]
+mod foreign;
 mod layout;
 mod locate;
 mod placement;

@@ -59,6 +59,14 @@ impl Variables {
         }
     }
 
+    /// Takes over another server's assignment, given that server's `value`.
+    #[cfg(feature = "cluster")]
+    pub fn impose(&mut self, id: NetId, component: usize, assigned: State, value: State) {
+        let agreed = Some(value);
+        self.written
+            .insert((id, component), Written { assigned, agreed });
+    }
+
     /// Whether this is the number of the server's last assignment.
     pub fn is_assignment(&self, id: NetId, component: usize, assignment: u32) -> bool {
         self.written

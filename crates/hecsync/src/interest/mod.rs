@@ -1,6 +1,8 @@
 //! Interest: which entities each observer may see.
 
 mod judge;
+#[cfg(feature = "cluster")]
+pub(crate) mod rules;
 
 use std::fmt;
 use std::sync::Arc;

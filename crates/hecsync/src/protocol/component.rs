@@ -27,6 +27,18 @@ pub(crate) struct Behaviour {
 }
 
 impl Behaviour {
+    #[cfg(feature = "cluster")]
+    pub(super) fn without_hooks(type_id: TypeId, column: Box<dyn TypedColumn>, every: u32) -> Self {
+        Self {
+            type_id,
+            column,
+            marked: false,
+            every,
+            on_change: None,
+            validator: None,
+        }
+    }
+
     pub fn has_hook(&self) -> bool {
         self.on_change.is_some()
     }

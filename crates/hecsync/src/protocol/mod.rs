@@ -6,6 +6,8 @@ mod component;
 mod description;
 mod message;
 mod prefab;
+#[cfg(feature = "cluster")]
+pub(crate) mod untyped;
 
 use std::any::{Any, TypeId, type_name};
 use std::fmt;

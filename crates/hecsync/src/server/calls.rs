@@ -120,15 +120,26 @@ impl Server {
             index,
             bytes: Bytes(bytes),
         };
-        let bytes = message.encode();
+        self.send_encoded(to, true, reliable, message.encode())
+    }
+
+    /// Spectators get none of the `game`'s own.
+    pub(super) fn send_encoded(
+        &mut self,
+        to: Option<ConnectionId>,
+        game: bool,
+        reliable: bool,
+        bytes: Vec<u8>,
+    ) -> Result<(), Error> {
         debug_assert!(reliable || bytes.len() <= MAX_UNRELIABLE);
         if reliable && self.calls.has_outgoing() {
             self.calls.make_room(bytes.len())?;
-            self.calls.queued.push(Queued::Ready(Outgoing::Message {
-                to,
-                game: true,
-                bytes,
-            }));
+            self.calls
+                .queued
+                .push(Queued::Ready(Outgoing::Message { to, game, bytes }));
+            return Ok(());
+        }
+        if self.part.post(to, game, reliable, &bytes) {
             return Ok(());
         }
         let range = to
@@ -139,7 +150,7 @@ impl Server {
             .filter_map(Connection::session)
         {
             match reliable {
-                _ if session.observer.spectator => {}
+                _ if game && session.observer.spectator => {}
                 true => session.observer.send_in_order(link, &bytes),
                 false => link.send_unreliable(&bytes),
             }
@@ -156,6 +167,9 @@ impl Server {
                 game: false,
                 bytes,
             }));
+        }
+        if self.part.post(to, false, true, &bytes) {
+            return;
         }
         let recipients = self
             .connections

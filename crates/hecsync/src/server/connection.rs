@@ -48,7 +48,7 @@ pub(super) struct Connection {
     pub id: ConnectionId,
     pub link: Link,
     pub status: Status,
-    opened: Duration,
+    pub opened: Duration,
     /// Messages that it may still send at once, and when that was counted.
     pub allowance: (f64, Duration),
 }
@@ -207,6 +207,7 @@ impl Server {
         }
         let (link, session) = self.session_mut(connection)?;
         link.set_budget(bytes_per_second.into_iter().chain(session.own_budget).min());
+        self.part.note_budget(connection, bytes_per_second);
         Ok(())
     }
 
@@ -249,6 +250,7 @@ impl Server {
         &mut self,
         id: ConnectionId,
     ) -> Result<(&mut Link, &mut Session), Error> {
+        self.part.note_session(id);
         self.connection_mut(id)
             .and_then(Connection::session)
             .ok_or(Error::UnknownConnection(id))
@@ -351,6 +353,7 @@ impl Server {
             own_budget,
         };
         connection.status = Status::Accepted(Box::new(session));
+        self.part.note_session(id);
         self.events.push(ServerEvent::Connected(id));
         if let Some(view) = hello.view {
             self.request_view(id, view);
@@ -389,6 +392,7 @@ impl Server {
             return;
         }
         tracing::debug!(connection = %connection.id, %reason, "disconnected");
+        self.part.note_end(connection.id, &reason, flush);
         connection.link.close(self.now, reason.clone(), flush);
         let known = !matches!(connection.status, Status::Greeting);
         connection.status = Status::Ending { reaped: !known };
@@ -473,6 +477,7 @@ impl Server {
     /// Opens the connection of a host's own client.
     pub(crate) fn attach_host(&mut self, transport: TransportTraits) -> Result<(), Error> {
         self.listening()?;
+        self.part.alone("host mode")?;
         if self.index_of(ConnectionId::HOST).is_some() {
             return Err(Error::AlreadyHosting);
         }

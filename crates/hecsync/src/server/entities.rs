@@ -85,7 +85,13 @@ impl Server {
     pub fn despawn(&mut self, world: &mut World, entity: Entity) -> Result<(), Error> {
         let id = self.id(world, entity)?;
         let mut audience = Vec::new();
-        for connection in &mut self.connections {
+        // A node leaves the audience to its relays.
+        let judged = if self.note_despawn(world, entity, id) {
+            &mut []
+        } else {
+            &mut self.connections[..]
+        };
+        for connection in judged {
             let connection_id = connection.id;
             if let Some((_, session)) = connection.session()
                 && session.observer.ready
@@ -196,6 +202,9 @@ impl Server {
     }
 
     pub(super) fn release_possessions(&mut self, world: &mut World, owner: ConnectionId) {
+        if self.part.is_relay() {
+            return;
+        }
         for id in self.capture.owned(owner).collect::<Vec<_>>() {
             let traits = self.capture.traits_mut(id);
             traits.meta.player = false;

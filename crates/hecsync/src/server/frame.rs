@@ -11,7 +11,7 @@ use crate::link::Link;
 use crate::observer::Frame;
 
 /// Smaller ticks are over before a second thread has woken.
-const PARALLEL_ENTITIES: usize = 20_000;
+pub(super) const PARALLEL_ENTITIES: usize = 20_000;
 const PARALLEL_VIEWS: usize = 2000;
 /// The history is weighed once in this many frames.
 const HISTORY_INTERVAL: u64 = 16;
@@ -46,18 +46,20 @@ fn for_each_session(
 }
 
 impl Server {
-    /// Runs a frame if ticks have stopped and there is something for one to do.
-    pub(super) fn keep_going(&mut self, world: &World) {
+    /// Whether ticks have stopped, and it is time for a frame between them.
+    pub(super) fn is_idle(&mut self) -> bool {
         self.last_tick.get_or_insert(self.now);
         let period = Duration::from_secs_f64(1.0 / self.pace.tick_rate);
         let since = |then: Option<Duration>| {
             then.map_or(Duration::MAX, |then| self.now.saturating_sub(then))
         };
         let ticking = !self.pace.paused && since(self.last_tick) < period * 2;
-        if !self.running
-            || ticking
-            || since(self.last_frame) < period.clamp(MIN_IDLE_INTERVAL, MAX_IDLE_INTERVAL)
-        {
+        !ticking && since(self.last_frame) >= period.clamp(MIN_IDLE_INTERVAL, MAX_IDLE_INTERVAL)
+    }
+
+    /// Runs a frame if ticks have stopped and there is something for one to do.
+    pub(super) fn keep_going(&mut self, world: &World) {
+        if !self.is_idle() || !self.running {
             return;
         }
         let (tick, mut observed, mut has_work) = (self.tick, false, self.calls.has_outgoing());
@@ -72,6 +74,9 @@ impl Server {
 
     pub(super) fn run_frame(&mut self, world: &World, occasion: Occasion) {
         let _span = tracing::debug_span!("frame", tick = self.tick).entered();
+        if self.part.is_node() {
+            return self.run_node_frame(world, occasion);
+        }
         let views: usize = (self.connections.iter_mut().filter_map(Connection::session))
             .map(|(_, session)| session.observer.view_count())
             .sum();

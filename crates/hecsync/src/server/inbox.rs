@@ -18,18 +18,22 @@ impl Server {
         // Handlers can end connections but not remove them, so indices hold.
         for index in 0..self.connections.len() {
             while let Some(arrival) = self.next_message(index) {
-                let id = self.connections[index].id;
-                match self.handle_message(stage, index, &arrival) {
-                    Ok(()) => {}
-                    Err(Error::Decode(error)) => {
-                        if !matches!(self.connections[index].status, Status::Greeting) {
-                            self.report(Some(id), error.clone().into());
-                        }
-                        self.end(index, DisconnectReason::Malformed(error.to_string()), false);
-                    }
-                    Err(error) => self.report(Some(id), error),
-                }
+                self.take_message(stage, index, &arrival);
             }
+        }
+    }
+
+    pub(super) fn take_message(&mut self, stage: &mut Stage<'_>, index: usize, arrival: &Arrival) {
+        let id = self.connections[index].id;
+        match self.handle_message(stage, index, arrival) {
+            Ok(()) => {}
+            Err(Error::Decode(error)) => {
+                if !matches!(self.connections[index].status, Status::Greeting) {
+                    self.report(Some(id), error.clone().into());
+                }
+                self.end(index, DisconnectReason::Malformed(error.to_string()), false);
+            }
+            Err(error) => self.report(Some(id), error),
         }
     }
 
@@ -40,6 +44,7 @@ impl Server {
         );
         match connection.status {
             Status::Ending { .. } => while connection.link.pop_message().is_some() {},
+            _ if self.part.holds_messages(connection) => return None,
             Status::Accepted(_) if self.scenes.loading > 0 => return None,
             _ => {}
         }
@@ -67,6 +72,9 @@ impl Server {
         let message = ToServer::decode(&arrival.bytes)?;
         let connection = &mut self.connections[index];
         let from = connection.id;
+        if self.part.divert(connection, &message, arrival) {
+            return Ok(());
+        }
         let session = match (&mut connection.status, &message) {
             (Status::Greeting, ToServer::Hello { version, hello }) => {
                 return self.greet(index, *version, &hello.0);

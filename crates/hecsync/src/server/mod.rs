@@ -1,6 +1,8 @@
 //! The server: no socket, no clock, no thread of its own.
 
 mod calls;
+#[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
+pub(crate) mod cluster;
 mod connection;
 mod entities;
 mod event;
@@ -94,6 +96,7 @@ pub struct Server {
     /// Whether the engine's own calls changed the world since the last capture.
     edited: bool,
     stats: ServerStats,
+    part: cluster::Part,
 }
 
 impl Server {
@@ -127,6 +130,7 @@ impl Server {
             last_frame: None,
             edited: true,
             stats: ServerStats::default(),
+            part: cluster::Part::Alone,
             protocol,
             settings,
         }

@@ -57,6 +57,7 @@ impl Server {
         name: impl Into<String>,
     ) -> Result<(), Error> {
         self.listening()?;
+        self.part.alone("a scene")?;
         self.run_frame(world, Occasion::Flush);
         self.despawn_where(world, |traits| {
             !traits.is_some_and(|traits| traits.meta.persistent)
@@ -80,6 +81,7 @@ impl Server {
     /// [`set_scene`](Self::set_scene), then call [`scene_loaded`](Self::scene_loaded).
     pub fn load_scene(&mut self, world: &mut World, name: impl Into<String>) -> Result<(), Error> {
         self.listening()?;
+        self.part.alone("a scene")?;
         let name = name.into();
         if self.scenes.find(&name).is_ok() || self.scenes.main.as_ref() == Some(&name) {
             return Err(Error::SceneLoaded(name));
