@@ -1,0 +1,39 @@
+//! Spreads a `hecsync` world over several machines, joined by a [NATS](https://nats.io) broker.
+//!
+//! A [`Node`] takes the place of a `UdpServer` in the game's loop, and publishes its entities once
+//! for each watched region. A [`Relay`] merges the nodes of a world and serves ordinary clients.
+//! Both are synchronous: the broker's client runs on a thread of its own.
+//!
+//! ```no_run
+//! use hecsync::{Protocol, ServerSettings, hecs::World};
+//! use hecsync_cluster::{ClusterSettings, Node};
+//!
+//! let protocol = Protocol::builder().build()?;
+//! let cluster = ClusterSettings::new("nats://127.0.0.1:4222").world("arena");
+//! let mut node = Node::connect(cluster, protocol, ServerSettings::default().node(1))?;
+//! let mut world = World::new();
+//! loop {
+//!     for event in node.receive(&mut world)? {
+//!         println!("{event:?}");
+//!     }
+//!     node.tick(&mut world);
+//!     std::thread::sleep(std::time::Duration::from_millis(33));
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod bus;
+mod error;
+mod local;
+mod node;
+mod packet;
+mod pipe;
+mod relay;
+mod settings;
+
+pub use async_nats::ConnectOptions;
+pub use error::ClusterError;
+pub use local::LocalBroker;
+pub use node::{Node, NodeStats};
+pub use relay::{Relay, RelayEvent};
+pub use settings::ClusterSettings;
