@@ -11,6 +11,7 @@ use hecsync::{
 };
 
 use crate::{
+    outlet::Outlet,
     scene::{Metres, SourceInfo},
     source::Source,
 };
@@ -46,8 +47,8 @@ struct Watcher {
     progressed: Instant,
 }
 
-pub struct Feed {
-    pub server: UdpServer,
+pub struct Feed<S = UdpServer> {
+    pub server: S,
     pub source: Source,
     pub world: World,
     /// What observers must present, if anything.
@@ -58,9 +59,9 @@ pub struct Feed {
     has_ended: bool,
 }
 
-impl Feed {
+impl<S: Outlet> Feed<S> {
     /// Without a rate, the source runs as fast as its observers keep up.
-    pub fn new(server: UdpServer, source: Source, rate: Option<f64>) -> Self {
+    pub fn new(server: S, source: Source, rate: Option<f64>) -> Self {
         Self {
             server,
             source,
@@ -146,6 +147,9 @@ impl Feed {
     }
 
     fn is_held_back(&mut self) -> bool {
+        if let Some(is_far_ahead) = self.server.is_far_ahead(MAX_BACKLOG_BYTES / 8) {
+            return is_far_ahead;
+        }
         let mut is_held_back = false;
         for (&connection, watcher) in &mut self.watchers {
             let is_awaited = watcher.is_reliable || self.period.is_none();

@@ -9,6 +9,7 @@ macro_rules! log {
 }
 
 mod audit;
+mod broker;
 mod commands;
 mod dump;
 mod failure;
@@ -17,6 +18,7 @@ mod inspector;
 mod interrupt;
 mod lens;
 mod observer;
+mod outlet;
 mod record;
 mod scene;
 mod source;
@@ -61,6 +63,7 @@ struct Cli {
 enum Command {
     Run(commands::run::Args),
     Serve(commands::serve::Args),
+    Relay(commands::relay::Args),
     Watch(commands::watch::Args),
     Play(commands::play::Args),
     Bench(commands::bench::Args),
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
     let result = match cli.command.unwrap_or(Command::Run(cli.run)) {
         Command::Run(args) => commands::run::run(&args),
         Command::Serve(args) => commands::serve::run(&args),
+        Command::Relay(args) => commands::relay::run(&args),
         Command::Watch(args) => commands::watch::run(&args),
         Command::Play(args) => commands::play::run(&args),
         Command::Bench(args) => commands::bench::run(&args),

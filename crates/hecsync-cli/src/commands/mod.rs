@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod clean;
 pub mod play;
+pub mod relay;
 pub mod run;
 pub mod serve;
 pub mod watch;

@@ -11,11 +11,16 @@ use hecsync::{
     udp::{ServerKey, UdpServer, UdpSettings},
 };
 
+use hecsync_cluster::Node;
+
 use crate::{
+    broker::{self, BrokerArgs},
     failure::bad_input,
     feed::{self, Feed, POLL_INTERVAL},
-    interrupt, scene,
-    source::SourceArgs,
+    interrupt,
+    outlet::Outlet,
+    scene,
+    source::{Source, SourceArgs},
     values,
 };
 
@@ -25,12 +30,16 @@ const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
 /// How long they then get to learn that the server stops.
 const FAREWELL: Duration = Duration::from_secs(1);
 
+/// How long relays get to receive the last tick, which outlasts a restart of the broker.
+const RELAY_PATIENCE: Duration = Duration::from_secs(10);
+
 /// Serve a source to any number of observers
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   hecsync serve
   hecsync serve --trace walkers.csv --rate 16 --wait-for 1
-  hecsync serve --workload hot --listen 0.0.0.0:7777 --key server.key --token sesame")]
+  hecsync serve --workload hot --listen 0.0.0.0:7777 --key server.key --token sesame
+  hecsync serve --nats nats://127.0.0.1:4222 --world arena --node 1")]
 pub struct Args {
     /// The address to listen on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7777", value_parser = values::address)]
@@ -49,10 +58,27 @@ pub struct Args {
     token: Option<String>,
     #[command(flatten)]
     source: SourceArgs,
+    /// Publish to the relays of this broker, in place of listening
+    #[arg(long, value_name = "URL", conflicts_with_all = ["listen", "key"], help_heading = "Cluster")]
+    nats: Option<String>,
+    /// This node's number in its world
+    #[arg(
+        long,
+        value_name = "K",
+        default_value_t = 0,
+        requires = "nats",
+        help_heading = "Cluster"
+    )]
+    node: u16,
+    #[command(flatten)]
+    broker: BrokerArgs,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let source = args.source.open()?;
+    if let Some(url) = &args.nats {
+        return publish(args, url, source);
+    }
     let key = match &args.key {
         Some(path) => ServerKey::load_or_create(path).map_err(bad_input)?,
         None => ServerKey::generate()?,
@@ -68,14 +94,54 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     log!("server key {public_key}");
 
     let mut feed = Feed::new(server, source, Some(args.rate));
+    let ticks = play(args, &mut feed)?;
+    if feed.has_ended() {
+        see_observers_out(&mut feed)?;
+    }
+    feed.server.shutdown(&mut feed.world, FAREWELL)?;
+    log!("served {ticks} ticks");
+    Ok(())
+}
+
+fn publish(args: &Args, url: &str, source: Source) -> anyhow::Result<()> {
+    // Each relay has a cap of its own.
+    let settings = feed::settings(Some(args.rate))
+        .node(args.node)
+        .max_connections(1 << 20);
+    let node = Node::connect(args.broker.settings(url)?, scene::protocol(), settings)
+        .map_err(broker::failure)?;
+    interrupt::catch()?;
+    writeln!(io::stdout(), "publishing to {}", args.broker.world)?;
+
+    let mut feed = Feed::new(node, source, Some(args.rate));
+    let ticks = play(args, &mut feed)?;
+    let patience = if interrupt::is_requested() {
+        INTERRUPT_GRACE
+    } else {
+        RELAY_PATIENCE
+    };
+    let is_delivered = feed.server.shutdown(&mut feed.world, patience)?;
+    log!("published {ticks} ticks");
+    if !is_delivered && !interrupt::is_requested() {
+        anyhow::bail!("a relay did not take the last tick in {patience:?}");
+    }
+    anyhow::ensure!(
+        feed.server.cluster_stats().is_connected || interrupt::is_requested(),
+        "the NATS broker was unreachable when the source ended"
+    );
+    Ok(())
+}
+
+/// Plays the source to its end, and returns how many ticks that took.
+fn play(args: &Args, feed: &mut Feed<impl Outlet>) -> anyhow::Result<u64> {
     feed.token = args.token.clone();
     while feed.ready_observers() < args.wait_for.into() && !interrupt::is_requested() {
-        receive(&mut feed)?;
+        receive(feed)?;
         feed.server.wait(POLL_INTERVAL);
     }
     let mut ticks = 0u64;
     while !feed.has_ended() && (ticks > 0 || !interrupt::is_requested()) {
-        receive(&mut feed)?;
+        receive(feed)?;
         if interrupt::is_requested() {
             feed.end_soon();
         }
@@ -85,18 +151,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                 feed.publish(tick);
                 ticks += 1;
             }
-            wait => drop(feed.server.wait(wait)),
+            wait => feed.server.wait(wait),
         }
     }
-    if feed.has_ended() {
-        see_observers_out(&mut feed)?;
-    }
-    feed.server.shutdown(&mut feed.world, FAREWELL)?;
-    log!("served {ticks} ticks");
-    Ok(())
+    Ok(ticks)
 }
 
-fn receive(feed: &mut Feed) -> anyhow::Result<()> {
+fn receive(feed: &mut Feed<impl Outlet>) -> anyhow::Result<()> {
     for event in feed.receive()? {
         match event {
             ServerEvent::Ready(connection) => log!("observer {connection} is ready"),

@@ -1,5 +1,6 @@
 //! The `hecsync` program, as its users meet it.
 
+mod cluster;
 mod exit_codes;
 mod guard;
 mod inspector;

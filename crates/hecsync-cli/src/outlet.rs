@@ -1,0 +1,56 @@
+//! Where a source's ticks go: to a port of its own, or to the relays of a cluster.
+
+use std::{ops::DerefMut, time::Duration};
+
+use hecsync::{Server, ServerEvent, UdpServer, hecs::World};
+use hecsync_cluster::Node;
+
+/// A source waits for a relay that is this many ticks behind.
+const MAX_RELAY_LAG_TICKS: u64 = 64;
+
+pub trait Outlet: DerefMut<Target = Server> {
+    fn receive(&mut self, world: &mut World) -> anyhow::Result<Vec<ServerEvent>>;
+    fn tick_at(&mut self, world: &mut World, tick: u64);
+    fn wait(&mut self, timeout: Duration);
+
+    /// Whether a relay, or an observer there, is far behind; nothing if observers are here.
+    fn is_far_ahead(&self, _max_backlog_bytes: usize) -> Option<bool> {
+        None
+    }
+}
+
+impl Outlet for UdpServer {
+    fn receive(&mut self, world: &mut World) -> anyhow::Result<Vec<ServerEvent>> {
+        Ok(Self::receive(self, world)?)
+    }
+
+    fn tick_at(&mut self, world: &mut World, tick: u64) {
+        Self::tick_at(self, world, tick);
+    }
+
+    fn wait(&mut self, timeout: Duration) {
+        Self::wait(self, timeout);
+    }
+}
+
+impl Outlet for Node {
+    fn receive(&mut self, world: &mut World) -> anyhow::Result<Vec<ServerEvent>> {
+        Ok(Self::receive(self, world)?)
+    }
+
+    fn tick_at(&mut self, world: &mut World, tick: u64) {
+        Self::tick_at(self, world, tick);
+    }
+
+    fn wait(&mut self, timeout: Duration) {
+        Self::wait(self, timeout);
+    }
+
+    fn is_far_ahead(&self, max_backlog_bytes: usize) -> Option<bool> {
+        let stats = self.cluster_stats();
+        Some(
+            stats.relay_lag_ticks > MAX_RELAY_LAG_TICKS
+                || stats.observer_backlog_bytes > max_backlog_bytes as u64,
+        )
+    }
+}
