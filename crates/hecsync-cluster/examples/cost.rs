@@ -21,9 +21,9 @@ type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 const ENTITIES: usize = 10_000;
 const SIDE: f32 = 1000.0;
 const RANGE: f64 = 50.0;
-const RATE: u32 = 30;
-const WARM_UP_TICKS: u32 = 30;
-const TICKS: u32 = 150;
+const RATE: u32 = 10;
+const WARM_UP_TICKS: u32 = 10;
+const TICKS: u32 = 80;
 const ROUNDS: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -220,7 +220,7 @@ fn observe(addr: &str, observers: usize) -> Outcome<(u32, Vec<f64>)> {
         if start.elapsed() > PATIENCE {
             return Err("the world never ended".into());
         }
-        for index in (clients.len()..observers).take(16) {
+        for index in (clients.len()..observers).take(64) {
             let [x, y] = [index % 4, index / 4 % 4].map(|step| step as f64 * 250.0 - 375.0);
             let settings = ClientSettings::default()
                 .spectator()

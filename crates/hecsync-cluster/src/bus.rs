@@ -52,6 +52,9 @@ pub(crate) struct Incoming {
     pub packet: Packet,
 }
 
+/// A member's number, and its charter if it is a node.
+type Answer = (u16, Option<Vec<u8>>);
+
 struct Batch<T> {
     packets: Vec<T>,
     bytes: usize,
@@ -162,8 +165,8 @@ impl Bus {
         })
     }
 
-    /// Asks who else is in the world. Returns each member's number, and each node's charter.
-    pub fn roll_call(&mut self) -> Result<Vec<(u16, Option<Vec<u8>>)>, ClusterError> {
+    /// Asks who else is in the world.
+    pub fn roll_call(&mut self) -> Result<Vec<Answer>, ClusterError> {
         let (me, start, mut members) = (self.orders.borrow().me, Instant::now(), Vec::new());
         let charter = self.charter.clone();
         self.send(

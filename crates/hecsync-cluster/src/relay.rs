@@ -20,6 +20,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const MAX_BURST: Duration = Duration::from_millis(10);
 /// Node processes that are remembered after their link has closed.
 const MAX_FORMER: usize = 1024;
+/// How far a relay reads ahead, to see whether it is behind.
+const MAX_LOOKAHEAD_BYTES: usize = 16 << 20;
 const NUMBER_ATTEMPTS: usize = 8;
 
 /// Something that happened on a [`Relay`]. It is for logs: none needs an answer.
@@ -71,6 +73,36 @@ struct Link {
     pipe: Pipe,
     /// Whether it only waits for the node to take its last message.
     is_finished: bool,
+    /// Messages that wait their turn, their size, and how many of them end a frame.
+    waiting: VecDeque<Vec<u8>>,
+    waiting_bytes: usize,
+    waiting_frames: usize,
+}
+
+impl Link {
+    fn new(pipe: Pipe) -> Self {
+        Self {
+            pipe,
+            is_finished: false,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            waiting_frames: 0,
+        }
+    }
+
+    fn next_message(&mut self) -> Option<Vec<u8>> {
+        while self.waiting_bytes < MAX_LOOKAHEAD_BYTES
+            && let Some(message) = self.pipe.next_message()
+        {
+            self.waiting_bytes += message.len() + size_of_val(&message);
+            self.waiting_frames += usize::from(RelayCore::ends_frame(&message));
+            self.waiting.push_back(message);
+        }
+        let message = self.waiting.pop_front()?;
+        self.waiting_bytes -= message.len() + size_of_val(&message);
+        self.waiting_frames -= usize::from(RelayCore::ends_frame(&message));
+        Some(message)
+    }
 }
 
 /// Serves a world to ordinary clients over UDP.
@@ -171,7 +203,9 @@ impl Relay {
             if !self.events.is_empty() || left.is_zero() {
                 return Ok(std::mem::take(&mut self.events));
             }
-            self.bus.wait(left.min(POLL_INTERVAL));
+            if self.links.values().all(|link| link.waiting.is_empty()) {
+                self.bus.wait(left.min(POLL_INTERVAL));
+            }
         }
     }
 
@@ -194,16 +228,14 @@ impl Relay {
             }));
         self.route_outputs();
         let now = self.server.now();
-        while self.server.now() - now < MAX_BURST
-            && let Some(batch) = self.bus.next_batch()?
-        {
-            batch
-                .into_iter()
-                .for_each(|incoming| self.handle(now, incoming));
+        for _ in 0..=self.bus.backlog() {
+            for incoming in self.bus.next_batch()?.unwrap_or_default() {
+                self.handle(now, incoming);
+            }
         }
-        // A relay that is behind has not yet read what would show a node to be alive.
-        if self.bus.backlog() == 0 {
-            self.close_spent_links(now);
+        self.close_spent_links(now);
+        for node in self.links.keys().copied().collect::<Vec<_>>() {
+            self.work_off(node, MAX_BURST);
         }
         self.core.advance(&mut self.server);
         self.route_outputs();
@@ -224,6 +256,30 @@ impl Relay {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Handles a node's waiting messages, for about `limit` at most.
+    fn work_off(&mut self, node: u16, limit: Duration) {
+        let start = Instant::now();
+        while start.elapsed() < limit
+            && let Some(link) = self.links.get_mut(&node)
+            && let Some(message) = link.next_message()
+        {
+            if !link.is_finished {
+                let is_return = || {
+                    self.former
+                        .iter()
+                        .any(|&(known, _)| known == link.pipe.peer)
+                };
+                let is_behind = link.waiting_frames > 0;
+                self.core
+                    .handle_message(&mut self.server, node, is_return, is_behind, &message);
+                self.route_outputs();
+            }
+            if RelayCore::ends_frame(&message) {
+                self.server.flush();
+            }
+        }
     }
 
     fn fate(&self, process: u64) -> Option<Fate> {
@@ -262,33 +318,16 @@ impl Relay {
                 self.close(node, "was restarted");
                 self.next_link = self.next_link.wrapping_add(1);
                 let pipe = Pipe::new(now, self.next_link, from.process);
-                self.links.insert(
-                    node,
-                    Link {
-                        pipe,
-                        is_finished: false,
-                    },
-                );
+                self.links.insert(node, Link::new(pipe));
             }
             (Packet::Reset { link }, _, Some(own)) if link == own => {
-                self.close(node, "closed its link to this relay")
+                self.work_off(node, Duration::MAX);
+                self.close(node, "closed its link to this relay");
             }
             (Packet::Segment(segment), _, Some(own)) if segment.link == own => {
                 self.links
                     .entry(node)
                     .and_modify(|link| link.pipe.handle(now, &segment));
-                while let Some(link) = self.links.get_mut(&node)
-                    && let Some(message) = link.pipe.next_message()
-                {
-                    if !link.is_finished {
-                        let former = &self.former;
-                        let is_return = || former.iter().any(|&(known, _)| known == from.process);
-                        self.core
-                            .handle_message(&mut self.server, node, is_return, &message);
-                        self.route_outputs();
-                    }
-                }
-                self.server.flush();
             }
             (Packet::Segment(segment), ..) => self.bus.send(
                 Subject::Process(from.process),
@@ -314,7 +353,10 @@ impl Relay {
     }
 
     fn close(&mut self, node: u16, why: &str) {
-        let Some(Link { pipe, is_finished }) = self.links.remove(&node) else {
+        let Some(Link {
+            pipe, is_finished, ..
+        }) = self.links.remove(&node)
+        else {
             return;
         };
         self.bus.send(

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use hecsync::{Delivery, DisconnectReason, ServerEvent};
+use hecsync::{ClientEvent, Delivery, DisconnectReason, ServerEvent};
 use hecsync_cluster::{ClusterError, Node, RelayEvent};
 
 use crate::game::{self, Position};
-use crate::rig::{Rig, player, spectator};
+use crate::rig::{Rig, player, positions, spectator};
 
 const LONG: Duration = Duration::from_secs(20);
 const SHORT: Duration = Duration::from_secs(2);
@@ -150,4 +150,24 @@ fn a_dead_relays_players_are_removed_and_its_clients_can_reconnect() {
     });
     rig.walk(10);
     rig.converge();
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_relay_that_is_behind_skips_to_the_newest_tick() {
+    let mut rig = Rig::new(1, 1, LONG);
+    rig.populate(0);
+    rig.connect(0, spectator());
+    rig.converge();
+    rig.edges[0].is_frozen = true;
+    let first = rig.sims[0].node.current_tick() + 1;
+    rig.walk(50);
+    rig.edges[0].is_frozen = false;
+    rig.peers[0].events.clear();
+    rig.until("it has caught up", |rig| {
+        rig.step_edges();
+        positions(&rig.peers[0].world) == rig.truth()
+    });
+    let is_stale = |event: &ClientEvent| matches!(*event, ClientEvent::Tick(tick) if (first..first + 10).contains(&tick));
+    assert!(!rig.peers[0].events.iter().any(is_stale));
 }

@@ -223,6 +223,8 @@ pub(super) enum ToRelay {
     /// How many of the relay's messages the game has been through.
     Handled(u64),
 }
+/// The number of [`ToRelay::Frame`] in the list below.
+pub(super) const FRAME_TAG: u64 = 6;
 wire_enum!(ToRelay {
     Stopped, 1 => Introduce { charter, pace, players }, 2 => Standing(standing), 3 => Post(post),
     4 => Rpc(rpc), 5 => Farewell(row), 6 => Frame(end), 7 => End { connection, reason, flush },

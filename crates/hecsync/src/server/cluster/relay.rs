@@ -11,12 +11,13 @@ use super::Part;
 use super::charter::{Charter, charter_difference};
 use super::feed::Feed;
 use super::guests::{self, Door, Guest};
-use super::messages::{FrameEnd, Many, Rpc, ToNode, ToRelay};
+use super::messages::{FRAME_TAG, FrameEnd, Many, Rpc, ToNode, ToRelay};
 use super::mirror::Mirror;
 use super::region::{CONNECTION_BITS, Region};
 use super::rows::Form;
 use super::watchlist::{Watchlist, regions_for};
 use crate::bits::BitReader;
+use crate::delivery::Delivery;
 use crate::error::DisconnectReason;
 use crate::ids::ConnectionId;
 use crate::rpc::{OutgoingRpc, check_size};
@@ -155,12 +156,19 @@ impl RelayCore {
         }
     }
 
-    /// Takes a node's next message. `is_return` if this very process was lost before.
+    /// Whether a node's message ends a frame.
+    pub fn ends_frame(bytes: &[u8]) -> bool {
+        BitReader::new(bytes).get(4) == FRAME_TAG
+    }
+
+    /// Takes a node's next message. `is_return` if this very process was lost before, and
+    /// `is_behind` if the end of a later frame is already waiting.
     pub fn handle_message(
         &mut self,
         server: &mut Server,
         number: u16,
         is_return: impl FnOnce() -> bool,
+        is_behind: bool,
         bytes: &[u8],
     ) {
         let (message, node) = match (ToRelay::decode(bytes), self.nodes.get_mut(&number)) {
@@ -185,7 +193,7 @@ impl RelayCore {
             ToRelay::Introduce { .. } => {}
             ToRelay::Handled(count) => node.handled = count,
             ToRelay::Standing(standing) => self.take_standing(server, number, standing),
-            ToRelay::Frame(end) => self.end_frame(server, number, &end),
+            ToRelay::Frame(end) => self.end_frame(server, number, &end, is_behind),
             ToRelay::Stopped => node.is_stopping = true,
             ToRelay::Post(_) | ToRelay::End { .. }
                 if node.pending.is_empty() && !node.feed.has_gap() =>
@@ -290,14 +298,19 @@ impl RelayCore {
         self.tell(number, &ToNode::Watch(Many(regions.into_iter().collect())));
     }
 
-    fn end_frame(&mut self, server: &mut Server, number: u16, end: &FrameEnd) {
+    fn end_frame(&mut self, server: &mut Server, number: u16, end: &FrameEnd, is_behind: bool) {
         let Some(node) = self.nodes.get_mut(&number) else {
             return;
         };
         node.frames += 1;
         let had_gap = node.feed.has_gap();
         let lost = node.feed.end_frame(&mut self.form, end);
-        if !node.feed.has_gap() {
+        // An overloaded relay serves fewer ticks, where it may, and so does not fall ever further behind.
+        let skips = is_behind && node.pending.is_empty() && !server.has_whole_tick_observer();
+        if node.feed.has_gap() {
+            self.outputs
+                .extend((!had_gap).then_some(RelayOutput::Gap(number)));
+        } else if !skips {
             if end.occasion == Occasion::Tick {
                 node.last_tick = Some(server.now);
             }
@@ -309,8 +322,6 @@ impl RelayCore {
             self.settle_all(server);
             self.dress_all(server);
             self.follow_tick(server, number, end);
-        } else if !had_gap {
-            self.outputs.push(RelayOutput::Gap(number));
         }
         for region in lost {
             self.tell(number, &ToNode::Resync(region));
@@ -504,6 +515,11 @@ impl RelayCore {
 }
 
 impl Server {
+    fn has_whole_tick_observer(&mut self) -> bool {
+        let mut sessions = self.connections.iter_mut().filter_map(Connection::session);
+        sessions.any(|(_, session)| session.observer.delivery != Delivery::Latest)
+    }
+
     /// Ends every connection that may have missed something reliable.
     fn end_players(&mut self, reason: &DisconnectReason) {
         for index in 0..self.connections.len() {
