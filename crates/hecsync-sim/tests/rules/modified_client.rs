@@ -126,7 +126,13 @@ fn r5_r9_it_cannot_forge_a_sender() {
         for seat in [SERVER, victim, other] {
             assert_eq!(t.runs(seat, "reloaded"), []);
             let senders: Vec<_> = t.runs(seat, "wave").iter().map(|run| run.sender).collect();
-            assert_eq!(senders, [Some(forger.connection)]);
+            // Those bits may also read as a call with a target, which is then the forger's own.
+            assert!(
+                !senders.is_empty()
+                    && senders
+                        .iter()
+                        .all(|&sender| sender == Some(forger.connection))
+            );
         }
     });
 }

@@ -270,7 +270,10 @@ fn f18_a_hidden_argument_resolves_to_nothing_and_holds_nothing_up() {
 fn r13_calls_wait_for_their_entity_and_reliable_ones_never_expire() {
     each_latest(|case| {
         let mut t = case.table();
-        let seat = t.join();
+        // With its snapshots withheld, the client hears nothing for longer than the default allows.
+        let patient =
+            hecsync::ClientSettings::default().timeout(std::time::Duration::from_secs(60));
+        let seat = t.join_with(patient);
         t.starved = Some(seat);
         let gun = t.spawn((Gun,));
         (0..2000).for_each(|n| Gun::fired(&mut t.server, gun, n).unwrap());

@@ -290,6 +290,13 @@ impl Capture {
         self.owned.get(&owner).into_iter().flatten().copied()
     }
 
+    pub fn persistent(&self) -> impl Iterator<Item = NetId> {
+        self.traits
+            .iter()
+            .filter(|(_, traits)| traits.meta.persistent)
+            .map(|(&id, _)| id)
+    }
+
     /// Has the next capture read this component again.
     pub fn mark(&mut self, component: usize, id: NetId) {
         self.marks.push((component, id));

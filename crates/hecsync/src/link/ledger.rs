@@ -50,6 +50,8 @@ pub(super) struct Ledger {
     /// Segments left to the transport, and when to resend them after all.
     patient: VecDeque<(Duration, u64, Content)>,
     bytes_in_flight: usize,
+    /// How many entries at the back have not been handed to the transport.
+    waiting: usize,
     acknowledged_end: Option<u64>,
     /// The smoothed round trip and its mean deviation.
     estimate: Option<(Duration, Duration)>,
@@ -92,12 +94,24 @@ impl Ledger {
                 .push_back((now + PATIENT_TIMEOUT, self.next_sequence(), content));
         }
         self.bytes_in_flight += size;
+        self.waiting += 1;
         self.sent.push_back(Sent {
             at: now,
             size: size as u32,
             content,
             fate: Fate::InFlight,
         });
+    }
+
+    /// Dates what was recorded since the last call from `now`, when it really leaves. A long tick
+    /// would otherwise pass for a queue in the network.
+    pub fn depart(&mut self, now: Duration) {
+        let waiting = std::mem::take(&mut self.waiting);
+        self.sent
+            .iter_mut()
+            .rev()
+            .take(waiting)
+            .for_each(|sent| sent.at = sent.at.max(now));
     }
 
     /// Calls `settle` for each newly acknowledged datagram, saying whether it was still in

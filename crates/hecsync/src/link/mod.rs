@@ -402,9 +402,11 @@ impl Link {
     /// Hands over every datagram that is due.
     pub fn transmit(&mut self, now: Duration, send: impl FnMut(Datagram<'_>)) {
         if self.phase.is_sending() {
+            self.ledger.depart(now);
             self.expire(now);
             self.send_ack(now);
             self.flush_messages(now);
+            self.ledger.depart(now);
         }
         let delivered = self.sending[Channel::Control as usize].backlog() == 0;
         if let Some((reason, copies)) = self.phase.farewell(now, delivered) {

@@ -29,7 +29,7 @@ const REORDER_MEMORY: Duration = Duration::from_secs(3);
 const DRAIN_SECONDS: f64 = 0.06;
 /// Sending a little under a budget avoids the stalls that its hard limit would cause.
 const BUDGET_PERCENT: u64 = 95;
-const HEAVY_LOSS: f64 = 0.6;
+const HEAVY_LOSS: f64 = 0.55;
 /// The path's own delay is the least seen over two such periods.
 const BASE_PERIOD: Duration = Duration::from_secs(15);
 /// The transport's own keep-alives, which count against a budget.
@@ -49,6 +49,7 @@ struct Control {
     rate: f64,
     starting: bool,
     was_limited: bool,
+    was_late: bool,
     round: Round,
     base: [Option<Duration>; 2],
     base_since: Duration,
@@ -104,11 +105,16 @@ impl Control {
             Duration::ZERO
         };
         let streak = std::mem::take(&mut self.streak);
-        match round
+        let queue = round
             .least_delay
-            .map(|least| least.saturating_sub(base + noise))
-        {
-            Some(queue) if queue > HIGH_DELAY || queue > LOW_DELAY && round.limited => {
+            .map(|least| least.saturating_sub(base + noise));
+        // A trickle builds no queue, and where delay is noisy, one round proves none.
+        let is_busy = round.limited || round.delivered > 3 * FULL_DATAGRAM;
+        let limit = if round.limited { LOW_DELAY } else { HIGH_DELAY };
+        let is_late = is_busy && queue.is_some_and(|queue| queue > limit);
+        let was_late = std::mem::replace(&mut self.was_late, is_late);
+        match queue {
+            Some(queue) if is_late && (was_late || !reorders) => {
                 // One round's delivery is noisy, so only a collapse replaces what was known.
                 let collapsed =
                     self.starting || delivery < self.capacity / 2.0 && queue > HIGH_DELAY;
@@ -122,7 +128,7 @@ impl Control {
                 self.rate = (self.capacity * drain).max(self.rate / 4.0);
             }
             _ if loss > HEAVY_LOSS && round.lost > round.delivered => {
-                self.starting = false;
+                (self.starting, self.queued_at) = (false, now);
                 self.rate *= 0.75;
             }
             Some(_) if round.limited && self.starting => self.rate *= 2.0,
@@ -163,6 +169,7 @@ impl Pacer {
             rate: FIRST_RATE,
             starting: true,
             was_limited: false,
+            was_late: false,
             round: Round {
                 start: now,
                 ..Round::default()
@@ -300,7 +307,7 @@ impl Pacer {
             .last_delay
             .replace(delay)
             .map_or(Duration::ZERO, |last| last.abs_diff(delay));
-        control.jitter = (control.jitter * 15 + change.min(SECOND)) / 16;
+        control.jitter = (control.jitter * 7 + change.min(SECOND)) / 8;
         for least in [&mut control.base[0], &mut control.round.least_delay] {
             *least = Some(least.map_or(delay, |least| least.min(delay)));
         }

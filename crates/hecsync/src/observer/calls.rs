@@ -160,6 +160,13 @@ impl Observer {
                 _ => {}
             }
         }
+        if frame.flushing && self.ready && self.delivery == Delivery::Latest {
+            // A scene change may follow, and the client must know by then what outlasts it.
+            frame
+                .capture
+                .persistent()
+                .for_each(|id| _ = self.watch(frame, id, true));
+        }
         self.check_watches(frame, link);
         if std::mem::take(&mut self.needs_mark) {
             let end = self.send_now(link, &ToClient::Mark(frame.number()));

@@ -62,7 +62,7 @@ impl Observer {
             self.flights.offset = (frame.tick_offset(), frame.number());
         }
         self.send_calls(frame, link);
-        if !self.ready || self.waiting && self.delivery == Delivery::Latest {
+        if !self.ready || self.waiting {
             return link.set_snapshots_waiting(false, false);
         }
         self.flights.acknowledged_tick.get_or_insert(frame.tick);

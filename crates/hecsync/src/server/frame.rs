@@ -122,7 +122,9 @@ impl Server {
         // Baselines move first, so that capture can reuse the versions that they free.
         for_each_session(&mut self.connections, many_views, |link, session| {
             link.expire(now);
-            session.observer.waiting = loading || session.loads > 0;
+            // Whole frames keep their order behind a scene, so they need not wait for the client.
+            let unordered = session.observer.delivery == crate::delivery::Delivery::Latest;
+            session.observer.waiting = loading || session.loads > 0 && unordered;
             session.observer.settle(link, number);
         });
         let settled = clock();
