@@ -91,7 +91,7 @@ impl Game {
 
     fn add_cave(&mut self) -> Result {
         println!("server: adds Cave");
-        self.server.load_scene(&mut self.world, "Cave")?;
+        self.server.load_additive_scene(&mut self.world, "Cave")?;
         let chest = self
             .world
             .spawn((Replicated::new(), Position { x: 0.0, y: -30.0 }));

@@ -1,33 +1,53 @@
 //! Compiles and runs the Rust blocks of the manual as doctests.
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/rpcs.md")]
-mod rpcs {}
+#[doc = include_str!("../README.md")]
+mod readme {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/players-and-scenes.md")]
-mod players_and_scenes {}
+#[doc = include_str!("../docs/cluster.md")]
+mod cluster {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/components.md")]
+mod components {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/from-unity.md")]
 mod from_unity {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-mod readme {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/tutorial.md")]
-mod tutorial {}
-
-#[cfg(doctest)]
 #[doc = include_str!("../docs/guarantees.md")]
 mod guarantees {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/interpolation.md")]
+mod interpolation {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/large-worlds.md")]
 mod large_worlds {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/players-and-scenes.md")]
+mod players_and_scenes {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/protocol-values.md")]
+mod protocol_values {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/recordings.md")]
+mod recordings {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rpcs.md")]
+mod rpcs {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/security.md")]
 mod security {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tutorial.md")]
+mod tutorial {}

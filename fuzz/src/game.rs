@@ -274,8 +274,8 @@ impl Game {
             10 => {
                 drop(match value % 3 {
                     0 => server.change_scene(world, "arena"),
-                    1 => server.load_scene(world, "annex"),
-                    _ => server.unload_scene(world, "annex"),
+                    1 => server.load_additive_scene(world, "annex"),
+                    _ => server.unload_additive_scene(world, "annex"),
                 });
                 drop(server.scene_loaded());
             }

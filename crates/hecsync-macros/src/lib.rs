@@ -34,7 +34,7 @@ pub fn derive_replicate(input: TokenStream) -> TokenStream {
 /// |---|---|---|
 /// | `#[server_rpc]` | the server | `unreliable`, `any_caller`, `signature = "..."` |
 /// | `#[client_rpc]` | each observer | `unreliable`, `signature = "..."` |
-/// | `#[rpc]` | the target of each call | `unreliable`, `owner_only`, `signature = "..."` |
+/// | `#[rpc]` | the target of each call | `unreliable`, `owner_only` or `server_only`, `signature = "..."` |
 ///
 /// The handler `fn on_fire(ctx: &mut RpcContext<Game>, num: i32)` is called as
 /// `Gun::on_fire(net, entity, 7)`, with a `Target` after the entity for `#[rpc]`. Its id is the hash

@@ -16,6 +16,7 @@ enum Kind {
     Server,
     Client,
     Universal,
+    Targeted,
 }
 
 impl Kind {
@@ -154,7 +155,9 @@ impl Rpc {
                     ("signature", _) => rpc.signature = option.value()?.parse::<LitStr>()?.value(),
                     ("any_caller", Kind::Server) => rpc.needs_owner = false,
                     ("owner_only", Kind::Universal) => rpc.needs_owner = true,
-                    ("any_caller", _) => {
+                    ("server_only", Kind::Universal) => rpc.kind = Kind::Targeted,
+("server_only", _) => { return Err(option.error("`server_only` is an option of `#[rpc]`")); }
+("any_caller", _) => {
                         return Err(option.error("`any_caller` is an option of `#[server_rpc]`"));
                     }
                     ("owner_only", _) => {
@@ -162,12 +165,18 @@ impl Rpc {
                     }
                     _ => {
                         return Err(option.error(
-                            "expected `unreliable`, `any_caller`, `owner_only` or `signature = \"...\"`",
+                            "expected `unreliable`, `any_caller`, `owner_only`, `server_only` or `signature = \"...\"`",
                         ));
                     }
                 }
                 Ok(())
             })?;
+        }
+        if rpc.kind == Kind::Targeted && rpc.needs_owner {
+            return Err(Error::new_spanned(
+                mark,
+                "choose one of `owner_only` and `server_only`",
+            ));
         }
         Ok(Some(rpc))
     }
@@ -186,7 +195,7 @@ impl Rpc {
         let (visibility, name) = (&method.vis, &method.sig.ident);
         let [net, entity, target] = ["net", "entity", "target"].map(own_name);
         let (target_parameter, target) = match self.kind {
-            Kind::Universal => (
+            Kind::Universal | Kind::Targeted => (
                 quote!(#target: ::hecsync::Target,),
                 quote!(::core::option::Option::Some(#target)),
             ),
@@ -227,6 +236,7 @@ impl Rpc {
             Kind::Server => quote!(Server),
             Kind::Client => quote!(Client),
             Kind::Universal => quote!(Universal),
+            Kind::Targeted => quote!(Targeted),
         };
         let ctx = own_name("ctx");
         quote! {

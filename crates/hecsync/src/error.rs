@@ -118,9 +118,9 @@ pub enum Error {
     /// The server has a host client already.
     #[error("the server already has a host client")]
     AlreadyHosting,
-    /// A peer was dropped before the game had heard of it.
-    #[error("a newcomer was dropped: {0}")]
-    BadGreeting(DisconnectReason),
+    /// A peer was refused or dropped before the game had heard of it.
+    #[error("a newcomer was turned away: {0}")]
+    TurnedAway(DisconnectReason),
     /// The call is not available on a simulation node.
     #[error("{0} is not available in a cluster")]
     NotInCluster(&'static str),

@@ -48,7 +48,7 @@ pub use hecs;
 pub use hecsync_macros::{Replicate, rpcs};
 pub use host::HostClient;
 pub use ids::{ComponentId, ConnectionId};
-pub use interest::{Interest, Policy, Viewer, Viewpoint};
+pub use interest::{Interest, Policy, Viewer, Viewpoint, Visibility};
 pub use interpolation::{Drawn, Interpolate, Interpolator, lerp_angle, slerp};
 pub use link::{Datagram, TransportTraits};
 pub use protocol::{

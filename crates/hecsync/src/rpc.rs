@@ -80,6 +80,14 @@ pub enum RpcKind {
     Client,
     /// From anywhere to a [`Target`].
     Universal,
+    /// From the server to a [`Target`].
+    Targeted,
+}
+
+impl RpcKind {
+    pub(crate) fn clients_may_call(self) -> bool {
+        matches!(self, Self::Server | Self::Universal)
+    }
 }
 
 /// A call on its way out.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hecsync::{ClientEvent, Delivery, Replicated, Viewpoint};
+use hecsync::{ClientEvent, Delivery, Replicated, Viewpoint, Visibility};
 
 use crate::game::{Position, Text};
 use crate::rig::{Rig, player, positions, spectator};
@@ -108,10 +108,10 @@ fn only_watched_regions_are_published_and_they_follow_the_viewpoint() {
     let sim = &mut rig.sims[0];
     let entity = sim.node.entity(&sim.world, home).unwrap();
     sim.node
-        .set_visible_to(&sim.world, entity, connection, Some(true))
+        .set_visibility_for(&sim.world, entity, connection, Visibility::Shown)
         .unwrap();
     sim.node
-        .set_visible_to(&sim.world, far, connection, Some(false))
+        .set_visibility_for(&sim.world, far, connection, Visibility::Hidden)
         .unwrap();
     rig.until("the exceptions hold", |rig| {
         positions(&rig.peers[0].world).into_keys().eq([home])

@@ -1,6 +1,6 @@
 //! References, collections and world-level values: F12 to F14.
 
-use hecsync::{Replicated, ServerSettings};
+use hecsync::{Replicated, ServerSettings, Visibility};
 use hecsync_sim::Conditions;
 
 use crate::model::*;
@@ -20,11 +20,13 @@ fn f12_a_reference_resolves_once_its_entity_is_there_even_in_a_circle() {
             other => panic!("{other:?}"),
         };
         sim.server
-            .set_visible(&sim.world, second, Some(false))
+            .set_visibility(&sim.world, second, Visibility::Hidden)
             .unwrap();
         sim.settle().unwrap();
         assert_eq!((followed(&sim, first), sim.peers[0].world.len()), (None, 1));
-        sim.server.set_visible(&sim.world, second, None).unwrap();
+        sim.server
+            .set_visibility(&sim.world, second, Visibility::ByPolicy)
+            .unwrap();
         sim.settle().unwrap();
         assert_eq!(
             [first, second].map(|from| followed(&sim, from)),
@@ -41,10 +43,12 @@ fn f13_a_list_changed_as_it_comes_into_view_has_each_element_once() {
             .world
             .spawn((Replicated::new(), Cargo([1].into_iter().collect())));
         sim.server
-            .set_visible(&sim.world, entity, Some(false))
+            .set_visibility(&sim.world, entity, Visibility::Hidden)
             .unwrap();
         sim.run(3);
-        sim.server.set_visible(&sim.world, entity, None).unwrap();
+        sim.server
+            .set_visibility(&sim.world, entity, Visibility::ByPolicy)
+            .unwrap();
         for item in 2..5 {
             sim.world.get::<&mut Cargo>(entity).unwrap().0.push(item);
             sim.step();

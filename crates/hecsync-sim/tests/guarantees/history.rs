@@ -12,6 +12,7 @@ use hecsync::{
 use hecsync_sim::{Conditions, Simulation};
 
 use crate::model::*;
+use crate::support::visibility;
 
 const RANGE: f64 = 40.0;
 const TICKS: u32 = 90;
@@ -279,7 +280,7 @@ impl History {
                 self.rules(entity, |rules| rules.for_all = visible);
                 self.sim
                     .server
-                    .set_visible(&self.sim.world, entity, visible)
+                    .set_visibility(&self.sim.world, entity, visibility(visible))
                     .unwrap();
             }
             18 => {
@@ -290,7 +291,7 @@ impl History {
                 });
                 self.sim
                     .server
-                    .set_visible_to(&self.sim.world, entity, connection, visible)
+                    .set_visibility_for(&self.sim.world, entity, connection, visibility(visible))
                     .unwrap();
             }
             _ => self.ring(entity),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hecsync::hecs::{Entity, World};
-use hecsync::{Interest, Policy, Replicated, Scope, ServerSettings, Viewer, Viewpoint};
+use hecsync::{Interest, Policy, Replicated, Scope, ServerSettings, Viewer, Viewpoint, Visibility};
 use hecsync_sim::Conditions;
 
 use crate::model::*;
@@ -90,10 +90,10 @@ fn i2_the_owner_sees_what_it_owns_whatever_is_set() {
             let (far, us) = (spawn_at(sim, 500.0, 0.0), sim.peers[0].connection);
             sim.server.set_owner(&sim.world, far, Some(us)).unwrap();
             sim.server
-                .set_visible(&sim.world, far, Some(false))
+                .set_visibility(&sim.world, far, Visibility::Hidden)
                 .unwrap();
             sim.server
-                .set_visible_to(&sim.world, far, us, Some(false))
+                .set_visibility_for(&sim.world, far, us, Visibility::Hidden)
                 .unwrap();
             assert_eq!(seen(sim, [player, far]), [true, true]);
             sim.server.set_owner(&sim.world, far, None).unwrap();
@@ -185,7 +185,9 @@ fn i6_a_scene_is_seen_from_within() {
     with_player(
         || Interest::new().scenes(),
         |sim, player| {
-            sim.server.load_scene(&mut sim.world, "cave").unwrap();
+            sim.server
+                .load_additive_scene(&mut sim.world, "cave")
+                .unwrap();
             let entities @ [_, bat] = [0.0, 1.0].map(|x| spawn_at(sim, x, 0.0));
             sim.server.set_scene(&sim.world, bat, "cave").unwrap();
             sim.server.scene_loaded().unwrap();
@@ -281,7 +283,12 @@ fn f15_of_hiding_and_showing_in_one_tick_the_last_call_wins() {
         for (entity, order) in entities.into_iter().zip([[false, true], [true, false]]) {
             for visible in order {
                 sim.server
-                    .set_visible_to(&sim.world, entity, sim.peers[0].connection, Some(visible))
+                    .set_visibility_for(
+                        &sim.world,
+                        entity,
+                        sim.peers[0].connection,
+                        visibility(Some(visible)),
+                    )
                     .unwrap();
             }
         }

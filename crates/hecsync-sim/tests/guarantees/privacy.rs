@@ -1,7 +1,7 @@
 //! G4: what an observer may not see leaves its payloads as they are.
 
 use hecsync::hecs::Entity;
-use hecsync::{Interest, ServerSettings, Viewpoint};
+use hecsync::{Interest, ServerSettings, Viewpoint, Visibility};
 
 use crate::model::*;
 use crate::support::*;
@@ -38,7 +38,7 @@ fn payloads(
         .for_each(|&entity| set(&mut sim, entity, Health(5)));
     let subjects @ [_, hidden, owned] = [entities[35], entities[2], entities[3]];
     sim.server
-        .set_visible_to(&sim.world, hidden, us, Some(false))
+        .set_visibility_for(&sim.world, hidden, us, Visibility::Hidden)
         .unwrap();
     sim.server.set_owner(&sim.world, owned, Some(them)).unwrap();
     set(&mut sim, owned, Secret(0));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hecsync::hecs::{Component, Entity};
-use hecsync::{ClientEvent, ClientSettings, Replicated, ServerSettings};
+use hecsync::{ClientEvent, ClientSettings, Replicated, ServerSettings, Visibility};
 use hecsync_sim::{Checker, Conditions, Simulation};
 
 use crate::model::{Game, Position, checker, protocol};
@@ -126,5 +126,13 @@ pub fn jiggle(sim: &mut Sim, reach: f32) {
     for position in sim.world.query_mut::<&mut Position>() {
         position.x += (random.f32() - 0.5) * 2.0 * reach;
         position.y += (random.f32() - 0.5) * 2.0 * reach;
+    }
+}
+
+pub fn visibility(forced: Option<bool>) -> Visibility {
+    match forced {
+        Some(true) => Visibility::Shown,
+        Some(false) => Visibility::Hidden,
+        None => Visibility::ByPolicy,
     }
 }

@@ -139,6 +139,13 @@ fn c6_the_cap_counts_pending_connections() {
         t.rest();
         assert_eq!((t.endings(first), t.endings(second)), (vec![], vec![]));
         assert_eq!(t.endings(third), [DisconnectReason::ServerFull]);
+        assert_eq!(
+            count!(
+                t.server_reports(),
+                Error::TurnedAway(DisconnectReason::ServerFull)
+            ),
+            1
+        );
 
         let id = t.connection(first);
         t.server.kick(id, "make room").unwrap();
@@ -369,7 +376,7 @@ fn c12_a_spectator_gets_its_subset_from_its_viewpoint_with_no_player_or_scene() 
             (t.get(seat, near), t.get::<Health>(seat, near)),
             (Some(Position(0.0, 0.0)), None)
         );
-        assert_eq!(t.client(seat).add_player(), Err(Error::Spectator));
+        assert_eq!(t.client(seat).request_player(), Err(Error::Spectator));
 
         t.client(seat).set_view([500.0, 0.0, 0.0], 10.0).unwrap();
         t.rest();

@@ -1,6 +1,6 @@
 //! E: spawning, ids and parents.
 
-use hecsync::{ClientEvent, Error, NetId, Replicated};
+use hecsync::{ClientEvent, Error, NetId, Replicated, Visibility};
 
 use crate::game::{Gun, Health, Position, Secret, Sprite};
 use crate::table::{SERVER, each_link, each_mode};
@@ -144,7 +144,7 @@ fn e5_lookups_work_both_ways_and_give_nothing_for_absent_entities() {
             entities.map(|e| t.id(e)),
             entities.map(|e| t.replica(seat, e)),
         );
-        t.show(entities[1], seat, Some(false));
+        t.show(entities[1], seat, Visibility::Hidden);
         t.world.despawn(entities[2]).unwrap();
         assert_eq!(
             ids.map(|id| server!(t.entity(id))),
@@ -234,11 +234,11 @@ fn e8_a_child_is_a_root_while_its_parent_is_absent() {
         let seat = t.join();
         let (parent, child) = (t.spawn((Gun,)), t.spawn((Gun,)));
         server!(t.set_parent(child, Some(parent))).unwrap();
-        t.show(parent, seat, Some(false));
+        t.show(parent, seat, Visibility::Hidden);
         t.rest();
         let replica = t.replica(seat, child);
         assert_eq!(t.client(seat).parent(replica), None);
-        t.show(parent, seat, None);
+        t.show(parent, seat, Visibility::ByPolicy);
         t.rest();
         assert_eq!(
             t.client_ref(seat).parent(replica),

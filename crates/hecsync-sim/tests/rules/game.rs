@@ -160,6 +160,11 @@ impl Gun {
         note(ctx, "wave");
     }
 
+    #[rpc(server_only)]
+    pub fn decree(ctx: &mut RpcContext<Log>) {
+        note(ctx, "decree");
+    }
+
     #[rpc(owner_only)]
     pub fn command(ctx: &mut RpcContext<Log>) {
         note(ctx, "command");

@@ -2,6 +2,7 @@
 
 use hecsync::{
     Approval, ClientEvent, ClientSettings, ConnectionId, Error, Server, ServerSettings, Target,
+    Visibility,
 };
 
 use crate::game::{self, Aim, Chat, Gun, Health, Position, Sprite};
@@ -60,7 +61,7 @@ fn h2_hiding_from_the_host_leaves_the_servers_entity() {
         let (host, remote) = (t.join(), t.join());
         let entity = t.spawn((Health(1),));
         t.rest();
-        t.show(entity, host, Some(false));
+        t.show(entity, host, Visibility::Hidden);
         t.rest();
         assert_eq!(count!(t.host_events, ClientEvent::Despawned(..)), 1);
         assert!(!t.sees(host, entity));
@@ -150,7 +151,7 @@ fn h6_the_host_may_call_on_server_owned_entities_which_are_not_its_own() {
             Err(Error::NotOwner("fire".into()))
         );
         for entity in [servers, own] {
-            t.show(entity, host, Some(false));
+            t.show(entity, host, Visibility::Hidden);
         }
         t.rest();
         assert_eq!(t.heard(SERVER, "fire"), ["1"]);

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use hecsync::{Approval, DisconnectReason, Error, NetId, ServerEvent, ServerSettings};
+use hecsync::{Approval, DisconnectReason, Error, NetId, ServerEvent, ServerSettings, Target};
 
 use crate::forger::{Bits, Forger, To};
 use crate::game::{self, Badge, Gun, Health};
@@ -49,6 +49,29 @@ fn r7_r9_it_cannot_call_an_owner_only_rpc() {
         let id = t.id(theirs);
         forger.send(&mut t, calls(id));
         t.until(|t| t.runs(SERVER, "reload").len() == 1 && t.runs(other, "command").len() == 1);
+    });
+}
+
+#[test]
+fn it_cannot_call_a_server_only_rpc() {
+    each_mode(|case| {
+        let mut t = table(case);
+        let (other, gun) = (t.join(), t.spawn((Gun,)));
+        let mut forger = Forger::join(&mut t);
+        let id = t.id(gun);
+        forger.send(&mut t, [Bits::call(id, "decree", Some(To::Everyone))]);
+        assert_eq!(count!(t.server_reports(), Error::WrongSide(_)), 1);
+
+        Gun::decree(&mut t.server, gun, Target::ClientsAndHost).unwrap();
+        t.until(|t| !t.runs(other, "decree").is_empty());
+        t.run(30);
+        assert_eq!(
+            (
+                t.runs(SERVER, "decree").len(),
+                t.runs(other, "decree").len()
+            ),
+            (0, 1)
+        );
     });
 }
 
@@ -169,7 +192,7 @@ fn p5_stale_ready_and_add_player_are_ignored() {
         forger.send(&mut t, [Bits::loaded(), Bits::ready(0), Bits::ready(2)]);
         assert!(!t.server.is_ready(forger.connection));
         // S1: an additive load does not raise the counter.
-        t.load_scene("Cave");
+        t.load_additive_scene("Cave");
         forger.send(
             &mut t,
             [Bits::loaded(), Bits::ready(1), Bits::add_player(0)],

@@ -26,7 +26,7 @@ fn add_starts(t: &mut Table, xs: &[f32]) {
 fn starts(t: &mut Table, seat: Seat, count: usize) -> Vec<f32> {
     let connection = t.connection(seat);
     let start = |_| {
-        t.client(seat).add_player().unwrap();
+        t.client(seat).request_player().unwrap();
         t.until(|t| t.client_ref(seat).player().is_some());
         let Position(x, _) = t.get(seat, t.player(seat).unwrap()).unwrap();
         server!(t.remove_player(connection, OldPlayer::Despawn)).unwrap();
@@ -50,7 +50,7 @@ fn p1_before_ready_only_custom_messages_work() {
         t.rest();
         assert_eq!((t.server_chats(), t.chats(seat)), (vec![1], vec![2]));
         assert_eq!((is_ready(&t, seat), t.replica_count(seat)), (false, 0));
-        t.client(seat).ready().unwrap();
+        t.client(seat).send_ready().unwrap();
         t.rest();
         t.assert_holds_world(seat);
         assert_eq!(t.runs(seat, "fired"), []);
@@ -84,7 +84,7 @@ fn p2_p7_without_a_prefab_no_player_is_asked_for_and_asking_is_reported() {
         let mut t = case.table();
         let seat = t.join();
         assert_eq!((is_ready(&t, seat), t.server_reports()), (true, vec![]));
-        t.client(seat).add_player().unwrap();
+        t.client(seat).request_player().unwrap();
         t.rest();
         assert_eq!(
             (t.server_reports(), t.world.len()),
@@ -101,7 +101,7 @@ fn p3_ready_and_add_player_wait_for_the_scene() {
         t.slow.push(Seat::Remote(0));
         let seat = t.join();
         assert_eq!((is_ready(&t, seat), t.player(seat)), (false, None));
-        assert_eq!(t.client(seat).ready(), Err(Error::Loading));
+        assert_eq!(t.client(seat).send_ready(), Err(Error::Loading));
         t.client(seat).scene_loaded().unwrap();
         t.rest();
         assert!(is_ready(&t, seat) && t.player(seat).is_some());
@@ -119,9 +119,9 @@ fn p4_only_a_normal_change_asks_for_a_player() {
         let id = t.connection(auto);
         server!(t.remove_player(id, OldPlayer::Despawn)).unwrap();
         t.rest();
-        t.load_scene("Cave");
+        t.load_additive_scene("Cave");
         t.rest();
-        server!(t.unload_scene("Cave")).unwrap();
+        server!(t.unload_additive_scene("Cave")).unwrap();
         t.rest();
         assert_eq!(t.player(auto), None);
         t.change_scene("Arena");
@@ -154,12 +154,12 @@ fn p6_a_second_ready_or_an_undue_add_player_fails_on_the_client() {
     each_mode(|case| {
         let mut t = case.with_players();
         let seat = t.join_with(manual());
-        assert_eq!(t.client(seat).add_player(), Err(Error::NotReady));
-        t.client(seat).ready().unwrap();
-        assert_eq!(t.client(seat).ready(), Err(Error::AlreadyReady));
-        t.client(seat).add_player().unwrap();
+        assert_eq!(t.client(seat).request_player(), Err(Error::NotReady));
+        t.client(seat).send_ready().unwrap();
+        assert_eq!(t.client(seat).send_ready(), Err(Error::AlreadyReady));
+        t.client(seat).request_player().unwrap();
         t.rest();
-        assert_eq!(t.client(seat).add_player(), Err(Error::HasPlayer));
+        assert_eq!(t.client(seat).request_player(), Err(Error::HasPlayer));
     });
 }
 
@@ -340,7 +340,7 @@ fn p15_after_removal_the_connection_stays_ready_and_may_add_another() {
                 (t.get::<Gun>(SERVER, old).is_some(), t.owner(old)),
                 (stays, None)
             );
-            t.client(seat).add_player().unwrap();
+            t.client(seat).request_player().unwrap();
             t.rest();
             assert!(t.client(seat).player().is_some());
         }

@@ -1,6 +1,6 @@
 //! R: when RPCs run, among each other and among states, spawns and despawns.
 
-use hecsync::{ClientEvent, Delivery, DisconnectReason, Error, ServerSettings, Target};
+use hecsync::{ClientEvent, Delivery, DisconnectReason, Error, ServerSettings, Target, Visibility};
 
 use crate::game::{self, Aim, Gun, Health};
 use crate::table::{Case, SECOND, SERVER, each_link, each_mode, numbers};
@@ -102,7 +102,7 @@ fn r12_f19_a_call_runs_before_its_entitys_despawn_or_hiding() {
             t.run(if n % 2 == 0 { 1 } else { SECOND });
             Gun::fired(&mut t.server, gun, n).unwrap();
             match n % 3 {
-                0 => server!(t.set_visible(gun, Some(false))).unwrap(),
+                0 => server!(t.set_visibility(gun, Visibility::Hidden)).unwrap(),
                 1 if !case.host => t.world.despawn(gun).unwrap(),
                 _ => t.despawn(gun).unwrap(),
             }
@@ -152,9 +152,9 @@ fn r12_an_entity_that_is_hidden_in_its_first_tick_has_no_observer_to_call() {
         let mut t = case.table();
         let (seat, never) = (t.join(), t.join());
         let gun = t.spawn((Gun, Health(1)));
-        t.show(gun, never, Some(false));
+        t.show(gun, never, Visibility::Hidden);
         Gun::fired(&mut t.server, gun, 1).unwrap();
-        t.show(gun, seat, Some(false));
+        t.show(gun, seat, Visibility::Hidden);
         Gun::fired(&mut t.server, gun, 2).unwrap();
         t.rest();
         // Visibility is judged at the tick, so neither ever observed it, and nothing leaks.
@@ -173,7 +173,7 @@ fn r12_a_call_after_hiding_does_not_run() {
         let gun = t.spawn((Gun,));
         t.rest();
         Gun::fired(&mut t.server, gun, 1).unwrap();
-        t.show(gun, seat, Some(false));
+        t.show(gun, seat, Visibility::Hidden);
         Gun::fired(&mut t.server, gun, 2).unwrap();
         t.rest();
         assert_eq!(t.heard(seat, "fired"), ["1"]);
@@ -258,7 +258,7 @@ fn f18_a_hidden_argument_resolves_to_nothing_and_holds_nothing_up() {
         let mut t = case.table();
         let seat = t.join();
         let (gun, victim) = (t.spawn((Gun,)), t.spawn((Health(1),)));
-        t.show(victim, seat, Some(false));
+        t.show(victim, seat, Visibility::Hidden);
         let id = t.id(victim);
         Gun::hit(&mut t.server, gun, id).unwrap();
         t.rest();

@@ -2,7 +2,8 @@
 
 use hecsync::hecs::Entity;
 use hecsync::{
-    ClientSettings, Error, Protocol, ProtocolError, Replicate, RpcContext, Target, rpc_id, rpcs,
+    ClientSettings, Error, Protocol, ProtocolError, Replicate, RpcContext, Target, Visibility,
+    rpc_id, rpcs,
 };
 
 use crate::game::{self, Gun, Heading, Health};
@@ -121,7 +122,7 @@ fn r5_r9_r15_each_kind_goes_its_way_once_and_not_the_other() {
         let mut t = case.table();
         let (owner, other, blind) = (t.join(), t.join(), t.join());
         let gun = t.spawn_for(owner, (Gun,));
-        t.show(gun, blind, Some(false));
+        t.show(gun, blind, Visibility::Hidden);
         t.rest();
         assert_eq!(
             Gun::fire(&mut t.server, gun, 0),
@@ -239,7 +240,7 @@ fn r8_r9_h5_a_universal_rpc_runs_once_on_each_machine_of_its_target() {
         for owner in [None, Some(a)].into_iter().chain(host.map(Some)) {
             let gun = t.spawn((Gun,));
             owner.inspect(|&owner| t.give(gun, owner));
-            t.show(gun, blind, Some(false));
+            t.show(gun, blind, Visibility::Hidden);
             t.rest();
             for from in [None, Some(b)].into_iter().chain(host.map(Some)) {
                 let (me, owner) = (from.unwrap_or(SERVER), owner.unwrap_or(SERVER));

@@ -31,7 +31,7 @@ fn s2_a_normal_change_leaves_only_persistent_entities() {
     each_mode(|case| {
         let mut t = case.with_players();
         let (seat, other) = (t.join(), t.join());
-        t.load_scene("Cave");
+        t.load_additive_scene("Cave");
         let (plain, in_cave, kept) = (t.spawn((Gun,)), t.spawn((Gun,)), t.spawn_for(seat, (Gun,)));
         server!(t.set_scene(in_cave, "Cave")).unwrap();
         server!(t.set_scene(kept, "Cave")).unwrap();
@@ -62,13 +62,13 @@ fn s3_additive_operations_leave_readiness_and_other_entities_alone() {
         let mut t = case.with_players();
         let (seat, other) = (t.join(), t.join());
         let [in_cave, in_tower] = ["Cave", "Tower"].map(|scene| {
-            t.load_scene(scene);
+            t.load_additive_scene(scene);
             let entity = t.spawn((Gun,));
             server!(t.set_scene(entity, scene)).unwrap();
             entity
         });
         t.rest();
-        server!(t.unload_scene("Cave")).unwrap();
+        server!(t.unload_additive_scene("Cave")).unwrap();
         assert!(t.server.connections().all(|id| t.server.is_ready(id)));
         t.rest();
         assert_eq!(
@@ -81,13 +81,13 @@ fn s3_additive_operations_leave_readiness_and_other_entities_alone() {
         );
         assert_eq!(count!(t.events, ServerEvent::Ready(_)), 2);
         assert_eq!(count!(t.events_of(seat), ClientEvent::Despawned(..)), 1);
-        use SceneChange::{Load, Unload};
+        use SceneChange::{LoadAdditive, UnloadAdditive};
         assert_eq!(
             t.scene_changes(other),
             [
-                Load("Cave".into()),
-                Load("Tower".into()),
-                Unload("Cave".into())
+                LoadAdditive("Cave".into()),
+                LoadAdditive("Tower".into()),
+                UnloadAdditive("Cave".into())
             ]
         );
         t.assert_holds_world(seat);
@@ -102,7 +102,7 @@ fn s4_messages_wait_while_a_client_loads() {
         let seat = t.join();
         let gun = t.spawn_for(seat, (Gun,));
         t.slow.push(seat);
-        t.load_scene("Cave");
+        t.load_additive_scene("Cave");
         for n in 0..5 {
             t.server.broadcast(&Chat(n)).unwrap();
             Gun::fired(&mut t.server, gun, n).unwrap();
@@ -125,7 +125,7 @@ fn s4_messages_wait_while_the_server_loads() {
         let mut t = case.table();
         let seat = t.join();
         let gun = t.spawn_for(seat, (Gun,));
-        server!(t.load_scene("Cave")).unwrap();
+        server!(t.load_additive_scene("Cave")).unwrap();
         for n in 0..5 {
             t.client(seat).send(&Chat(n)).unwrap();
             call!(t, seat, fire(gun, n)).unwrap();
@@ -148,7 +148,7 @@ fn s5_a_scenes_entities_spawn_once_when_the_server_has_loaded_it() {
             let mut t = case.table();
             let seat = t.join();
             if additive {
-                server!(t.load_scene("Arena"))
+                server!(t.load_additive_scene("Arena"))
             } else {
                 server!(t.change_scene("Arena"))
             }
@@ -171,8 +171,8 @@ fn s6_a_late_joiner_loads_every_scene_as_one_normal_operation() {
         t.change_scene("Arena");
         ["Cave", "Moat", "Tower"]
             .into_iter()
-            .for_each(|scene| t.load_scene(scene));
-        server!(t.unload_scene("Moat")).unwrap();
+            .for_each(|scene| t.load_additive_scene(scene));
+        server!(t.unload_additive_scene("Moat")).unwrap();
         let seat = t.dial(ClientSettings::default());
         t.slow.push(seat);
         t.rest();
@@ -195,7 +195,7 @@ fn s7_ready_brings_the_present_and_none_of_the_past() {
         t.set(SERVER, gun, Health(2));
         t.despawn(gone).unwrap();
         t.step();
-        t.client(seat).ready().unwrap();
+        t.client(seat).send_ready().unwrap();
         t.rest();
         assert_eq!(
             (t.get(seat, gun), t.runs(seat, "fired")),
@@ -219,7 +219,7 @@ fn f20_rpcs_and_spawns_during_a_slow_load_do_no_harm() {
             let seat = t.join();
             t.slow.push(seat);
             if additive {
-                t.load_scene("Arena")
+                t.load_additive_scene("Arena")
             } else {
                 t.change_scene("Arena")
             }

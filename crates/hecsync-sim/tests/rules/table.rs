@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use hecsync::hecs::{Component, DynamicBundle, Entity, World};
 use hecsync::{
     Client, ClientEvent, ClientSettings, ConnectionId, Delivery, DisconnectReason, Error, NetId,
-    Protocol, Replicated, SceneChange, ServerEvent, ServerSettings, TransportTraits,
+    Protocol, Replicated, SceneChange, ServerEvent, ServerSettings, TransportTraits, Visibility,
 };
 use hecsync_sim::{Conditions, Simulation};
 
@@ -319,9 +319,9 @@ impl Table {
         server!(self.set_owner(entity, Some(owner))).unwrap();
     }
 
-    pub fn show(&mut self, entity: Entity, seat: Seat, visible: Option<bool>) {
+    pub fn show(&mut self, entity: Entity, seat: Seat, visibility: Visibility) {
         let connection = self.connection(seat);
-        server!(self.set_visible_to(entity, connection, visible)).unwrap();
+        server!(self.set_visibility_for(entity, connection, visibility)).unwrap();
     }
 
     pub fn change_scene(&mut self, name: &str) {
@@ -329,8 +329,8 @@ impl Table {
         self.server.scene_loaded().unwrap();
     }
 
-    pub fn load_scene(&mut self, name: &str) {
-        server!(self.load_scene(name)).unwrap();
+    pub fn load_additive_scene(&mut self, name: &str) {
+        server!(self.load_additive_scene(name)).unwrap();
         self.server.scene_loaded().unwrap();
     }
 

@@ -1,6 +1,6 @@
 //! I10: showing and hiding by hand.
 
-use hecsync::{Interest, ServerSettings, Viewpoint};
+use hecsync::{Interest, ServerSettings, Viewpoint, Visibility};
 
 use crate::game::{self, Position};
 use crate::table::each_mode;
@@ -21,14 +21,18 @@ fn i10_per_connection_beats_for_all_which_beats_policy() {
         }
         let entities =
             [(true, 1.0), (false, 500.0)].map(|(near, x)| (near, t.spawn((Position(x, 0.0),))));
-        let settings = [Some(true), Some(false), None];
-        for (for_all, for_one) in settings
+        let settings = [
+            (Visibility::Shown, Some(true)),
+            (Visibility::Hidden, Some(false)),
+            (Visibility::ByPolicy, None),
+        ];
+        for ((all, for_all), (one, for_one)) in settings
             .into_iter()
             .flat_map(|all| settings.map(|one| (all, one)))
         {
             for (_, entity) in entities {
-                server!(t.set_visible(entity, for_all)).unwrap();
-                t.show(entity, chosen, for_one);
+                server!(t.set_visibility(entity, all)).unwrap();
+                t.show(entity, chosen, one);
             }
             t.rest();
             for (near, entity) in entities {

@@ -55,9 +55,9 @@ pub enum SceneChange {
     /// Unload every scene, and load these: the main one, if any, then the additive ones.
     Normal(Vec<String>),
     /// Load this scene beside the others.
-    Load(String),
+    LoadAdditive(String),
     /// Unload this additive scene.
-    Unload(String),
+    UnloadAdditive(String),
 }
 
 /// The components of a despawned replica, local ones included.

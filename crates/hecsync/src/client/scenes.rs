@@ -21,8 +21,8 @@ impl Client {
         self.scene_counter = counter;
         let (loading, change) = match operation {
             SceneOperation::Nothing => return self.enter(Loading::Normal),
-            SceneOperation::Load(name) => (Loading::Additive, SceneChange::Load(name)),
-            SceneOperation::Unload(name) => (Loading::Additive, SceneChange::Unload(name)),
+            SceneOperation::Load(name) => (Loading::Additive, SceneChange::LoadAdditive(name)),
+            SceneOperation::Unload(name) => (Loading::Additive, SceneChange::UnloadAdditive(name)),
             SceneOperation::Change {
                 frame,
                 main,
@@ -69,16 +69,16 @@ impl Client {
             .unwrap_or(self.protocol.0.player_prefab.is_some());
         // Both calls fail exactly where they are not due.
         if self.settings.auto_ready {
-            let _ = self.ready();
+            let _ = self.send_ready();
         }
         if auto_player && loaded == Loading::Normal {
-            let _ = self.add_player();
+            let _ = self.request_player();
         }
     }
 
     /// Tells the server to start sending entities. Needed only without
     /// [`auto_ready`](crate::ClientSettings::auto_ready).
-    pub fn ready(&mut self) -> Result<(), Error> {
+    pub fn send_ready(&mut self) -> Result<(), Error> {
         self.listening()?;
         if self.ready {
             return Err(Error::AlreadyReady);
@@ -98,7 +98,7 @@ impl Client {
     }
 
     /// Asks the server for a player. [`ClientEvent::LocalPlayer`] follows.
-    pub fn add_player(&mut self) -> Result<(), Error> {
+    pub fn request_player(&mut self) -> Result<(), Error> {
         self.playing()?;
         if !self.ready {
             return Err(Error::NotReady);

@@ -96,7 +96,7 @@ impl ClientSettings {
         self.spectator()
     }
 
-    /// Whether Ready is sent without a call to [`Client::ready`](crate::Client::ready): true by
+    /// Whether Ready is sent without a call to [`Client::send_ready`](crate::Client::send_ready): true by
     /// default.
     pub fn auto_ready(mut self, enabled: bool) -> Self {
         self.auto_ready = enabled;

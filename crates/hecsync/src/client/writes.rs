@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::ids::ConnectionId;
 use crate::link::Channel;
 use crate::replicated::Replicated;
-use crate::rpc::{Endpoint, OutgoingRpc, RpcKind, RpcSender, check_size};
+use crate::rpc::{Endpoint, OutgoingRpc, RpcSender, check_size};
 use crate::schema::Replicate;
 use crate::snapshot::State;
 use crate::wire::{Bytes, RpcId, ToServer, View, Wire};
@@ -170,7 +170,7 @@ impl Endpoint for Client {
     fn queue_rpc(&mut self, call: OutgoingRpc) -> Result<(), Error> {
         self.playing()?;
         let (info, _) = self.protocol.0.rpc(call.rpc)?;
-        if info.kind == RpcKind::Client {
+        if !info.kind.clients_may_call() {
             return Err(Error::WrongSide(info.name().into()));
         } else if !self.ready {
             return Err(Error::NotReady);

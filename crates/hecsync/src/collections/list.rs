@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::{fmt, mem, ops::Deref, slice};
 
-use super::ledger::{Edit, Item, Ledger};
 use crate::bits::BitWriter;
+use crate::schema::edit_log::{Edit, Item, Ledger};
 use crate::schema::{Blob, Budget, DecodeError, Field, Schema, Unpacker, pack_item, unpack_item};
 
 /// Roughly the memory of an item's packed copy, beyond its bytes.
@@ -35,6 +35,7 @@ pub struct SyncList<T> {
 
 /// One edit of a [`SyncList`].
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ListChange<T> {
     /// An item was put at the end.
     Add {

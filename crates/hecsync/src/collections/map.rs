@@ -25,6 +25,7 @@ pub struct SyncMap<K, V>(SyncList<(K, V)>);
 
 /// One edit of a [`SyncMap`].
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum MapChange<K, V> {
     /// A key was added.
     Add {

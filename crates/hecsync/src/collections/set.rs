@@ -25,6 +25,7 @@ pub struct SyncSet<K>(SyncList<K>);
 
 /// One edit of a [`SyncSet`].
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SetChange<K> {
     /// A key was added.
     Add(K),

@@ -196,6 +196,29 @@ pub struct Viewer {
     pub entity: Option<Entity>,
 }
 
+/// An exception to the policies, for [`Server::set_visibility`](crate::Server::set_visibility).
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Visibility {
+    /// No exception.
+    #[default]
+    ByPolicy,
+    /// Seen, wherever it is.
+    Shown,
+    /// Seen by its owner alone.
+    Hidden,
+}
+
+impl Visibility {
+    pub(crate) fn forced(self) -> Option<bool> {
+        match self {
+            Self::ByPolicy => None,
+            Self::Shown => Some(true),
+            Self::Hidden => Some(false),
+        }
+    }
+}
+
 /// Where an observer looks from, for [`Server::set_viewpoints`](crate::Server::set_viewpoints).
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[must_use]

@@ -116,6 +116,11 @@ impl RpcInfo {
         &self.signature
     }
 
+    /// Whether calls are resent until they arrive.
+    pub fn is_reliable(&self) -> bool {
+        self.reliable
+    }
+
     /// The method's name within the signature.
     pub fn name(&self) -> &str {
         let path = self.signature.split('(').next().unwrap_or_default();
@@ -158,7 +163,12 @@ fn read_list<T>(
     (0..count).map(|_| read(input)).collect()
 }
 
-const KINDS: [RpcKind; 3] = [RpcKind::Server, RpcKind::Client, RpcKind::Universal];
+const KINDS: [RpcKind; 4] = [
+    RpcKind::Server,
+    RpcKind::Client,
+    RpcKind::Universal,
+    RpcKind::Targeted,
+];
 
 impl Description {
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -202,9 +212,7 @@ impl Description {
         })?;
         let rpcs = read_list(input, |input| {
             let (signature, arguments) = (read_text(input)?, Schema::decode(input)?);
-            let kind = *KINDS
-                .get(input.get(2) as usize)
-                .ok_or(DecodeError::new("unknown RPC kind"))?;
+            let kind = KINDS[input.get(2) as usize];
             let (id, reliable, needs_owner) = (rpc_id(&signature), input.flag(), input.flag());
             Ok(RpcInfo {
                 id,

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::DecodeError;
+use super::edit_log::Ledger;
 use super::packed::pack_bytes;
 use crate::bits::{BitReader, BitWriter};
-use crate::collections::Ledger;
 
 /// The greatest [`Blob::len`] that a peer accepts.
 pub(crate) const MAX_BLOB_BYTES: usize = 16 << 20;

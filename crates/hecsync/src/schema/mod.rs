@@ -5,6 +5,7 @@ mod codec;
 mod containers;
 mod description;
 mod description_wire;
+pub(crate) mod edit_log;
 mod error;
 mod field;
 #[cfg(feature = "glam")]
@@ -13,6 +14,7 @@ mod net_id;
 mod packed;
 mod primitives;
 mod quantise;
+mod rope;
 mod scalar;
 #[cfg(feature = "serde")]
 mod serde_fallback;

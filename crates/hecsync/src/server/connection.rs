@@ -401,10 +401,14 @@ impl Server {
                 .push(ServerEvent::Disconnected(connection.id, reason));
         } else if matches!(
             reason,
-            DisconnectReason::Malformed(_) | DisconnectReason::LimitExceeded(_)
+            DisconnectReason::Malformed(_)
+                | DisconnectReason::LimitExceeded(_)
+                | DisconnectReason::ProtocolMismatch(_)
+                | DisconnectReason::Refused(_)
+                | DisconnectReason::ServerFull
         ) {
             let id = connection.id;
-            self.report(Some(id), Error::BadGreeting(reason));
+            self.report(Some(id), Error::TurnedAway(reason));
         }
     }
 

@@ -9,6 +9,7 @@ use super::connection::Connection;
 use crate::capture::Traits;
 use crate::error::Error;
 use crate::ids::ConnectionId;
+use crate::interest::Visibility;
 use crate::observer::Farewell;
 use crate::replicated::Replicated;
 use crate::schema::{MAX_BLOB_BYTES, NetId};
@@ -288,38 +289,37 @@ impl Server {
             .map(|traits| traits.meta.parent = parent_id)
     }
 
-    /// Shows (`Some(true)`) or hides the entity for all, whatever the policies say. `None` leaves
-    /// it to them again.
-    pub fn set_visible(
+    /// Shows or hides the entity for all, whatever the policies say, or leaves it to them again.
+    pub fn set_visibility(
         &mut self,
         world: &World,
         entity: Entity,
-        visible: Option<bool>,
+        visibility: Visibility,
     ) -> Result<(), Error> {
-        self.traits_mut(world, entity)?.shown = visible;
-        if visible == Some(false) {
+        self.traits_mut(world, entity)?.shown = visibility.forced();
+        if visibility == Visibility::Hidden {
             let id = self.id(world, entity)?;
             self.calls.note_hidden(id, None);
         }
         Ok(())
     }
 
-    /// Like [`set_visible`](Self::set_visible) for one connection, and stronger.
-    pub fn set_visible_to(
+    /// Like [`set_visibility`](Self::set_visibility) for one connection, and stronger.
+    pub fn set_visibility_for(
         &mut self,
         world: &World,
         entity: Entity,
         connection: ConnectionId,
-        visible: Option<bool>,
+        visibility: Visibility,
     ) -> Result<(), Error> {
         let id = self.id(world, entity)?;
         let observer = &mut self.session_mut(connection)?.1.observer;
-        match visible {
+        match visibility.forced() {
             Some(visible) => observer.manual.insert(id, visible),
             None => observer.manual.remove(&id),
         };
         observer.look_again();
-        if visible == Some(false) {
+        if visibility == Visibility::Hidden {
             self.calls.note_hidden(id, Some(connection));
         }
         Ok(())

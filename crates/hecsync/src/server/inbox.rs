@@ -148,7 +148,7 @@ impl Server {
     ) -> Result<(), Error> {
         let protocol = self.protocol.clone();
         let (info, handler) = protocol.0.rpc(call.rpc)?;
-        if info.kind == RpcKind::Client
+        if !info.kind.clients_may_call()
             || call.target.is_some() != (info.kind == RpcKind::Universal)
         {
             return Err(Error::WrongSide(info.name().into()));

@@ -79,7 +79,11 @@ impl Server {
 
     /// Adds a scene beside those that are loaded. Spawn its entities, put them into it with
     /// [`set_scene`](Self::set_scene), then call [`scene_loaded`](Self::scene_loaded).
-    pub fn load_scene(&mut self, world: &mut World, name: impl Into<String>) -> Result<(), Error> {
+    pub fn load_additive_scene(
+        &mut self,
+        world: &mut World,
+        name: impl Into<String>,
+    ) -> Result<(), Error> {
         self.listening()?;
         self.part.alone("a scene")?;
         let name = name.into();
@@ -97,7 +101,7 @@ impl Server {
     }
 
     /// Unloads an additive scene, and despawns its entities but for the persistent ones.
-    pub fn unload_scene(&mut self, world: &mut World, name: &str) -> Result<(), Error> {
+    pub fn unload_additive_scene(&mut self, world: &mut World, name: &str) -> Result<(), Error> {
         self.listening()?;
         let index = self.scenes.find(name)?;
         self.run_frame(world, Occasion::Flush);
@@ -111,7 +115,7 @@ impl Server {
     }
 
     /// Says that the game has finished a [`change_scene`](Self::change_scene) or a
-    /// [`load_scene`](Self::load_scene) on the server.
+    /// [`load_additive_scene`](Self::load_additive_scene) on the server.
     pub fn scene_loaded(&mut self) -> Result<(), Error> {
         self.scenes.loading = self
             .scenes

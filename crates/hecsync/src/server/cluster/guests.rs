@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hecs::{Entity, EntityBuilder};
-use rustc_hash::FxHashSet;
 
-use super::Part;
+use super::door::{Route, door};
 use super::messages::{Eye, Eyes, Post, Standing, ToNode};
 use super::region::{CONNECTION_BITS, relay_of};
 use super::relay::RelayCore;
@@ -30,55 +29,6 @@ const MAX_UNHANDLED_BYTES: usize = 20 << 20;
 const STALL: Duration = Duration::from_secs(3);
 /// Connection ids move to another stretch when fewer than this are left in theirs.
 const SPARE_IDS: u32 = 2048;
-
-/// Where a client's message goes.
-enum Route {
-    Ready,
-    Everywhere,
-    /// To the node that has its player.
-    Home {
-        asks_for_player: bool,
-    },
-    Node(u16),
-}
-
-/// What the server's hooks need of a relay.
-#[derive(Default)]
-pub(in crate::server) struct Door {
-    /// Whether there is a world to greet clients with.
-    pub(super) open: bool,
-    pub(super) held: FxHashSet<ConnectionId>,
-    diverted: Vec<(ConnectionId, Route, Arrival)>,
-}
-
-impl Door {
-    pub(super) fn divert(
-        &mut self,
-        from: ConnectionId,
-        message: &ToServer,
-        arrival: &Arrival,
-    ) -> bool {
-        let route = match message {
-            ToServer::Hello { .. } | ToServer::Loaded => return false,
-            ToServer::Ready { .. } => {
-                self.held.insert(from);
-                Route::Ready
-            }
-            ToServer::View(_) => Route::Everywhere,
-            ToServer::AddPlayer { .. } => Route::Home {
-                asks_for_player: true,
-            },
-            ToServer::User { .. } => Route::Home {
-                asks_for_player: false,
-            },
-            ToServer::Rpc { id, .. } | ToServer::Write { id, .. } => Route::Node(id.node()),
-        };
-        let (bytes, reliable) = (arrival.bytes.clone(), arrival.reliable);
-        self.diverted
-            .push((from, route, Arrival { bytes, reliable }));
-        !matches!(message, ToServer::View(_))
-    }
-}
 
 /// A connection's session on one node.
 #[derive(Default)]
@@ -117,13 +67,6 @@ pub(super) struct Guest {
     has_new_eyes: bool,
     /// Its backlog, and when that was last seen to shrink.
     progress: (usize, Duration),
-}
-
-fn door(server: &mut Server) -> &mut Door {
-    let Part::Relay(door) = &mut server.part else {
-        unreachable!("a relay's server stays a relay");
-    };
-    door
 }
 
 pub(super) fn end(

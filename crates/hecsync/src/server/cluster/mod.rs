@@ -8,6 +8,7 @@
 //! This file has the hooks by which the rest of the server reaches both.
 
 mod charter;
+mod door;
 mod feed;
 mod guests;
 mod messages;
@@ -36,7 +37,7 @@ use crate::ids::ConnectionId;
 use crate::link::Arrival;
 use crate::schema::NetId;
 use crate::wire::{Bytes, ToServer};
-use guests::Door;
+use door::Door;
 use messages::Post;
 use outpost::Outpost;
 

@@ -9,8 +9,9 @@ use hecs::World;
 
 use super::Part;
 use super::charter::{Charter, charter_difference};
+use super::door::Door;
 use super::feed::Feed;
-use super::guests::{self, Door, Guest};
+use super::guests::{self, Guest};
 use super::messages::{FRAME_TAG, FrameEnd, Many, Rpc, ToNode, ToRelay};
 use super::mirror::Mirror;
 use super::region::{CONNECTION_BITS, Region};

@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, LazyLock};
 
 use super::rope::Rope;
+use super::{DecodeError, MAX_BLOB_BYTES};
 use crate::bits::{BitReader, BitWriter};
-use crate::schema::{DecodeError, MAX_BLOB_BYTES};
 
 /// The log holds as many edits as there are items, within these limits.
 const MIN_EDITS: usize = 1 << 10;
