@@ -32,9 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .component::<Transform>()
         .component::<Name>()
         .build()?;
-    // On a busy test machine, rate control takes scheduling delay for congestion.
-    let settings = ServerSettings::default().rate_control(false);
-    let settings = settings.approver(|request| match &request.payload[..] {
+    let settings = ServerSettings::default().approver(|request| match &request.payload[..] {
         b"sesame" => Approval::Accept,
         _ => Approval::Refuse("wrong token".into()),
     });

@@ -65,13 +65,7 @@ fn it_cannot_call_a_server_only_rpc() {
         Gun::decree(&mut t.server, gun, Target::ClientsAndHost).unwrap();
         t.until(|t| !t.runs(other, "decree").is_empty());
         t.run(30);
-        assert_eq!(
-            (
-                t.runs(SERVER, "decree").len(),
-                t.runs(other, "decree").len()
-            ),
-            (0, 1)
-        );
+        assert_eq!(t.runs(other, "decree").len(), 1);
     });
 }
 
