@@ -89,9 +89,13 @@ impl BitWriter {
     /// Writes all the bits of `other`.
     #[inline(always)]
     pub fn append(&mut self, other: &Self) {
-        for &word in &other.words {
-            self.put(word, 64);
-        }
+        let (shift, mut tail) = (self.tail_len, self.tail);
+        self.words.extend(
+            other.words.iter().map(|&word| {
+                std::mem::replace(&mut tail, word >> 1 >> (63 - shift)) | word << shift
+            }),
+        );
+        self.tail = tail;
         self.put(other.tail, other.tail_len);
     }
 
@@ -104,7 +108,11 @@ impl BitWriter {
 
     /// Appends the bits to `out`, padded with zeros to a whole byte.
     pub fn finish_into(&self, out: &mut Vec<u8>) {
-        out.extend(self.words.iter().flat_map(|word| word.to_le_bytes()));
+        let start = out.len();
+        out.resize(start + self.words.len() * 8, 0);
+        for (bytes, word) in out[start..].as_chunks_mut().0.iter_mut().zip(&self.words) {
+            *bytes = word.to_le_bytes();
+        }
         out.extend_from_slice(&self.tail.to_le_bytes()[..self.tail_len.div_ceil(8) as usize]);
     }
 

@@ -95,7 +95,7 @@ fn each_kind_of_change_raises_its_event() {
     let name = |id: &hecsync::ComponentId| sim.server.protocol().components()[id.index()].name();
     let events = sim.peers[0].events.iter().filter_map(|event| match event {
         ClientEvent::Spawned(_) => Some("spawned".into()),
-        ClientEvent::Changed(_, id) => Some(format!("changed {}", name(id))),
+        ClientEvent::Changed(id, _) => Some(format!("changed {}", name(id))),
         ClientEvent::Inserted(_, id) => Some(format!("inserted {}", name(id))),
         ClientEvent::Removed(_, id) => Some(format!("removed {}", name(id))),
         ClientEvent::Despawned(_, remains) => {

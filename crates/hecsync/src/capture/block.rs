@@ -9,7 +9,7 @@ use super::zone::Bounds;
 use crate::bits::BitWriter;
 use crate::prefetch::prefetch;
 use crate::schema::{Blob, MAX_BLOB_BYTES, NetId};
-use crate::snapshot::{SLOTS, Version};
+use crate::snapshot::{SLOTS, Shape, Version};
 
 /// Beyond this many old versions, unused ones are freed instead of kept for reuse.
 const SPARE_VERSIONS: usize = 10;
@@ -63,10 +63,14 @@ pub(crate) struct Block {
     pub occupied: u64,
     /// The slots that got a new entity in this frame.
     pub arrived: u64,
+    /// The slots in which any part changed in this frame.
+    pub(super) any_dirty: u64,
+    /// The interval of every part, if they have the same.
+    common_interval: Option<u32>,
     /// For each part, the slots that changed in this frame.
-    pub dirty: Vec<u64>,
+    pub(super) dirty: Vec<u64>,
     /// For each part, the ticks between the sends that it causes.
-    pub intervals: Vec<u32>,
+    intervals: Vec<u32>,
     /// For each lane, the frame of its last change.
     pub changed_at: Vec<u64>,
     /// The entities that left for another block in this frame, and the slots that they had.
@@ -93,6 +97,11 @@ pub(crate) struct Block {
 impl Block {
     pub(super) fn new(layout: Arc<Layout>, capacity: usize, axes: usize, every: u32) -> Self {
         let storage = &layout.storage;
+        let intervals: Vec<_> = layout
+            .intervals
+            .iter()
+            .map(|&interval| interval.max(every))
+            .collect();
         Self {
             current: Arc::new(Version::new(storage.lanes, storage.blobs, capacity)),
             zone: 0,
@@ -100,11 +109,10 @@ impl Block {
             occupied: 0,
             arrived: 0,
             dirty: vec![0; storage.parts.len()],
-            intervals: layout
-                .intervals
-                .iter()
-                .map(|&interval| interval.max(every))
-                .collect(),
+            any_dirty: 0,
+            common_interval: (intervals.first().copied())
+                .filter(|first| intervals.iter().all(|other| other == first)),
+            intervals,
             changed_at: vec![0; storage.lanes],
             departures: Vec::new(),
             positions: vec![[f64::NAN; SLOTS]; axes],
@@ -126,6 +134,7 @@ impl Block {
 
     pub(super) fn begin_frame(&mut self) {
         (self.listed, self.arrived, self.touched, self.repointed) = (false, 0, 0, 0);
+        self.any_dirty = 0;
         self.dirty.fill(0);
         self.departures.clear();
     }
@@ -209,6 +218,7 @@ impl Block {
     /// The first step towards [`prefetch_columns`](Self::prefetch_columns).
     pub(super) fn prefetch_versions(&self) {
         self.prefetch_header();
+        prefetch(&self.dirty[..]);
         self.spare
             .iter()
             .take(2)
@@ -219,7 +229,6 @@ impl Block {
     pub fn prefetch_header(&self) {
         prefetch(&*self.current);
         prefetch(&self.changed_at[..]);
-        prefetch(&self.dirty[..]);
     }
 
     /// Asks for the lanes that changed lately, as they are likely to change again.
@@ -240,6 +249,22 @@ impl Block {
 
     pub(super) fn version_mut(&mut self) -> &mut Version {
         Arc::make_mut(&mut self.current)
+    }
+
+    /// The shortest interval among the parts of `shape` that changed in these slots.
+    #[inline]
+    pub fn interval_of_changes(&self, shape: &Shape, slots: u64) -> Option<u32> {
+        if self.any_dirty & slots == 0 {
+            return None;
+        }
+        if self.common_interval.is_some() && shape.parts.len() == self.dirty.len() {
+            return self.common_interval;
+        }
+        let changed = shape
+            .parts
+            .iter()
+            .filter(|part| self.dirty[part.index] & slots != 0);
+        changed.map(|part| self.intervals[part.index]).min()
     }
 
     pub fn pin(&self, slot: usize, frame: u64) -> Pinned {

@@ -12,7 +12,7 @@ pub(super) const FIRST_KEY: Key = (0, NetId(0));
 const CELLS_PER_REACH: f64 = 64.0;
 const BITS: u32 = 21;
 
-pub(super) fn index(locator: &Locator, point: Point) -> u64 {
+pub(crate) fn index(locator: &Locator, point: Point) -> u64 {
     // An offset with mixed bits keeps the origin, where worlds are dense, off the coarsest seams.
     let cell = |axis: usize| {
         ((point[axis] * CELLS_PER_REACH / locator.reach) as i64).wrapping_add(0xa_aaaa) as u32

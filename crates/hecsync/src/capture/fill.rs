@@ -75,6 +75,7 @@ fn fill_block(block: &mut Block, tables: &[Table], traits: &FxHashMap<NetId, Tra
         if repointed != 0 || table.shadow_changed.contains(&true) {
             block.make_writable(frame);
             gather_parts(block, table, slots, traits, frame);
+            block.any_dirty = block.dirty.iter().fold(0, |any, dirty| any | dirty);
         }
         let moved = if table.moved { slots } else { repointed };
         if moved != 0 && !block.positions.is_empty() {

@@ -5,7 +5,7 @@
 //! memory.
 
 mod block;
-mod curve;
+pub(crate) mod curve;
 mod fill;
 #[cfg(feature = "cluster")]
 mod foreign;

@@ -162,6 +162,7 @@ impl Capture {
                                 );
                                 block.changed_at[part.lanes.clone()].fill(self.frame);
                                 block.dirty[part.index] |= 1 << slot;
+                                block.any_dirty |= 1 << slot;
                             }
                         }
                     }

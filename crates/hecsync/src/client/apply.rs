@@ -14,19 +14,38 @@ use crate::ids::ComponentId;
 use crate::protocol::Rows;
 use crate::replicated::Replicated;
 use crate::schema::NetId;
-use crate::snapshot::{Decoded, Meta, Part, PartKind, SLOTS, State, differing};
+use crate::snapshot::{Decoded, Meta, Part, PartKind, SLOTS, State};
 
 /// The slots of `among` in which a part differs between two chunks of one layout.
 fn changed_slots(part: &Part, old: &Decoded, new: &Decoded, among: u64) -> u64 {
+    let lanes = old.differing(new, part.lanes.clone());
     let (old, new) = (&old.version, &new.version);
-    let lanes = part.lanes.clone().fold(0, |mask, lane| {
-        mask | differing(&old.lanes[lane], &new.lanes[lane])
-    });
     part.blobs.clone().fold(lanes & among, |mask, blob| {
         let changed =
             ones(among).filter(|&slot| !old.blobs[blob][slot].same(&new.blobs[blob][slot]));
         changed.fold(mask, |mask, slot| mask | 1 << slot)
     })
+}
+
+/// Adds to the component's `Changed` event, unless another kind of event has come since.
+fn note_changes(events: &mut Vec<ClientEvent>, index: usize, slots: u64, entities: &[Entity]) {
+    if slots == 0 {
+        return;
+    }
+    let (component, changed) = (
+        ComponentId(index as u16),
+        ones(slots).map(|slot| entities[slot]),
+    );
+    for event in events.iter_mut().rev() {
+        match event {
+            ClientEvent::Changed(id, list) if *id == component => return list.extend(changed),
+            ClientEvent::Changed(..) => {}
+            _ => break,
+        }
+    }
+    let mut list = Vec::with_capacity(slots.count_ones() as usize);
+    list.extend(changed);
+    events.push(ClientEvent::Changed(component, list));
 }
 
 fn is_replica(world: &World, entity: Entity, id: NetId) -> bool {
@@ -55,9 +74,7 @@ impl Client {
             .zip(new)
             .filter(|(old, new)| old.storage == new.storage)
         {
-            let replaced =
-                |lane: usize| differing(&old.version.lanes[lane], &new.version.lanes[lane]);
-            kept = applied.seated & new.mask & !replaced(0) & !replaced(1);
+            kept = applied.seated & new.mask & !old.differing(new, 0..2);
         }
         let (left, entities) = (
             std::mem::replace(&mut applied.seated, kept) & !kept,
@@ -156,12 +173,7 @@ impl Client {
                     },
                 );
             }
-            let component = ComponentId(index as u16);
-            self.events.reserve(slots.count_ones() as usize);
-            for slot in ones(slots & !slow) {
-                self.events
-                    .push(ClientEvent::Changed(entities[slot], component));
-            }
+            note_changes(&mut self.events, index, slots & !slow, entities);
         }
         slow
     }
@@ -278,8 +290,7 @@ impl Client {
                     .push(ClientEvent::Inserted(entity, ComponentId(index as u16))),
                 Some(previous) if previous == state => {}
                 Some(old) => {
-                    self.events
-                        .push(ClientEvent::Changed(entity, ComponentId(index as u16)));
+                    note_changes(&mut self.events, index, 1, &[entity]);
                     if behaviour.is_some_and(|behaviour| behaviour.has_hook()) {
                         self.changes.push(Change {
                             entity,

@@ -19,8 +19,8 @@ pub enum ClientEvent {
     Disconnected(DisconnectReason),
     /// An entity came into view. Its components, owner and parent are in place.
     Spawned(Entity),
-    /// A replica's component has a new value.
-    Changed(Entity, ComponentId),
+    /// This component changed on these replicas. One that changed twice is listed twice.
+    Changed(ComponentId, Vec<Entity>),
     /// A replica got a component.
     Inserted(Entity, ComponentId),
     /// A replica lost a component.

@@ -39,6 +39,8 @@ struct History {
     chunks: VecDeque<Kept>,
     /// The newest frame that the server has named as a baseline.
     base_frame: u64,
+    /// A retired chunk to decode the next one into. Its lanes at rest are right already.
+    spare: Option<Kept>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -96,21 +98,18 @@ impl Store {
                 bytes: 0,
             };
             if age != 0 || !empty_chunk_follows(input) {
-                let history = self
-                    .blocks
-                    .get(&block)
-                    .into_iter()
-                    .flat_map(|history| &history.chunks);
-                let base = history
+                let mut history = self.blocks.get_mut(&block);
+                let spare = history.as_mut().and_then(|history| history.spare.take());
+                self.bytes -= spare.as_ref().map_or(0, |spare| spare.bytes);
+                let base = (history.into_iter().flat_map(|history| &history.chunks))
                     .rev()
                     .find(|kept| kept.frame == base_frame)
                     .map(|kept| &*kept.chunk);
                 if age != 0 && base.is_none() {
                     return Err(Unreadable::NoBaseline);
                 }
-                let unused = self
-                    .pool
-                    .pop_back()
+                let unused = (spare.map(|spare| spare.chunk))
+                    .or_else(|| self.pool.pop_back())
                     .filter(|chunk| Arc::strong_count(chunk) == 1);
                 let mut chunk = unused.unwrap_or_default();
                 decode_chunk(
@@ -165,13 +164,22 @@ impl Store {
         for _ in 0..retired.max(history.chunks.len().saturating_sub(MAX_HISTORY)) {
             // When acknowledgements are lost the baseline grows old, and must outlast newer chunks.
             let is_base = history.chunks[0].frame == history.base_frame && retired == 0;
-            let Some(Kept { chunk, bytes, .. }) = history.chunks.remove(is_base.into()) else {
+            let Some(kept) = history.chunks.remove(is_base.into()) else {
                 break;
             };
-            (self.bytes, retired) = (self.bytes - bytes, retired.saturating_sub(1));
-            if self.pool.len() < MAX_POOLED && chunk.version.blobs.is_empty() {
-                self.pool.push_back(chunk);
+            retired = retired.saturating_sub(1);
+            let is_reusable = kept.chunk.version.blobs.is_empty();
+            if is_reusable && history.spare.is_none() {
+                history.spare = Some(kept);
+                continue;
             }
+            self.bytes -= kept.bytes;
+            if is_reusable && self.pool.len() < MAX_POOLED {
+                self.pool.push_back(kept.chunk);
+            }
+        }
+        if let Some(spare) = history.spare.take_if(|_| history.chunks.is_empty()) {
+            self.bytes -= spare.bytes;
         }
     }
 }

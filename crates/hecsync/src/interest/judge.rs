@@ -7,7 +7,7 @@ use multiversion::multiversion;
 
 use super::{Interest, Origin, Viewer, Viewpoint};
 use crate::bits::ones;
-use crate::capture::{Block, Bounds, Capture, Point, ZoneKey};
+use crate::capture::{Block, Bounds, Capture, Point, ZoneKey, curve};
 use crate::ids::ConnectionId;
 use crate::replicated::Replicated;
 use crate::scope::Scope;
@@ -45,6 +45,8 @@ pub(crate) struct Outlook {
     viewer: Viewer,
     standing: Standing,
     eyes: Vec<(Point, Option<f64>)>,
+    /// The first eye's place on the curve; zero without one.
+    pub place: u64,
 }
 
 impl Outlook {
@@ -56,6 +58,7 @@ impl Outlook {
             },
             standing: Standing::default(),
             eyes: Vec::new(),
+            place: 0,
         }
     }
 
@@ -93,6 +96,8 @@ impl Outlook {
             self.eyes
                 .extend(point.map(|point| (point, viewpoint.range)));
         }
+        let first_eye = interest.locator.as_ref().zip(self.eyes.first());
+        self.place = first_eye.map_or(0, |(locator, eye)| curve::index(locator, eye.0));
         let by_scope = interest.scenes || interest.matches || interest.teams || interest.rooms;
         if let Some(entity) = self.viewer.entity.filter(|_| by_scope) {
             let key = zone_of(capture, world, entity, false);

@@ -3,7 +3,7 @@
 use std::sync::{Arc, PoisonError};
 
 use super::flights::Carried;
-use super::view::{Sent, View};
+use super::view::{Sent, View, Views};
 use super::{Frame, Tally};
 use crate::bits::BitWriter;
 use crate::capture::{Block, Encoding, Pinned, ShareKey};
@@ -76,7 +76,7 @@ impl Workshop {
             }
             if let Some(known) = shared.encodings[..shared.used]
                 .iter()
-                .find(|known| known.key == key)
+                .rfind(|known| known.key == key)
             {
                 return then(known);
             }
@@ -87,6 +87,7 @@ impl Workshop {
                     .resize_with(shared.used.max(shared.encodings.len()), Encoding::default);
                 let fresh = &mut shared.encodings[shared.used - 1];
                 fresh.key = key;
+                view.prefetch_lanes(block);
                 encode(&mut self.encoder, frame, view, shape, fresh);
                 return then(fresh);
             }
@@ -118,29 +119,33 @@ impl View {
         let has_last = self.base.as_ref().map_or(0, |base| base.frame) == self.last_sent;
         !chunk.differs && has_last && (self.mask == 0 || !self.forced && !self.reshaped)
     }
+}
 
+impl Views {
     /// Notes that a chunk in which `moving` differed from the baseline is going out.
     #[inline]
     pub fn dispatch(&mut self, index: u32, block: &Block, frame: u64, moving: u64) -> Carried {
-        let before = self.base.as_ref().filter(|_| moving != 0);
+        self.busy += usize::from(self[index].in_flight == 0);
+        let view = &mut self[index];
+        let before = view.base.as_ref().filter(|_| moving != 0);
         let before = before.map(|base| (base.version.clone(), frame - base.frame));
-        let sent = (self.mask != 0).then(|| Sent {
+        let sent = (view.mask != 0).then(|| Sent {
             frame,
-            mask: self.mask,
+            mask: view.mask,
             moving,
             version: block.current.clone(),
             before,
         });
         if sent.is_none() {
             // The client frees what it has of the block when it reads this.
-            self.drop_baseline(frame);
+            view.drop_baseline(frame);
         }
-        (self.last_sent, self.in_flight) = (frame, self.in_flight + 1);
-        self.clear_pending();
+        (view.last_sent, view.in_flight) = (frame, view.in_flight + 1);
+        view.clear_pending();
         Carried {
             view: index,
             frame,
-            dirty_since: self.dirty_since,
+            dirty_since: view.dirty_since,
             sent,
         }
     }

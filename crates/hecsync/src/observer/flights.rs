@@ -9,6 +9,7 @@ use crate::prefetch::prefetch;
 
 /// A baseline is given up after this many losses in a row, in case the client lacks it.
 const MAX_LOSSES: u8 = 64;
+const MAX_SPARE_LISTS: usize = 32;
 
 /// One chunk under way.
 #[derive(Debug)]
@@ -24,24 +25,24 @@ pub(super) struct Carried {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Flight {
     pub sequence: u64,
-    /// Where its chunks end among all that were carried.
-    pub end: u64,
-    pub chunks: u32,
     pub frame: u64,
     pub tick: u64,
     /// Whether a client that has it holds its whole tick.
     pub suffices: bool,
-    pub settled: bool,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Flights {
-    datagrams: VecDeque<Flight>,
-    /// With the sequence number of their datagram. Settled ones leave a gap.
-    carried: VecDeque<(u64, Option<Carried>)>,
-    first_carried: u64,
-    /// No chunk before this one is both under way and the newest of its view.
+    /// Each with its chunks, until it is settled.
+    datagrams: VecDeque<(Flight, Option<Vec<Carried>>)>,
+    /// The chunks of the datagram that is being filled.
+    loading: Vec<Carried>,
+    /// Lists that were just emptied, and so are still in the cache.
+    spare: Vec<Vec<Carried>>,
+    /// No datagram before this one holds a chunk that is the newest of its view.
     relied_on: u64,
+    /// The newest frame with chunks, and how many it has.
+    loaded: (u64, usize),
     /// Chunks on the bulk stream, and whole frames on the control stream, by where they end.
     pub bulk: VecDeque<(u64, Carried)>,
     pub frames: VecDeque<(u64, u64)>,
@@ -60,32 +61,36 @@ pub(super) struct Flights {
 }
 
 impl Flights {
-    pub fn carry(&mut self, sequence: u64, chunk: Carried) {
-        self.carried.push_back((sequence, Some(chunk)));
+    #[inline]
+    pub fn load(&mut self, chunk: Carried) {
+        if self.loading.is_empty() {
+            self.loading = self.spare.pop().unwrap_or_default();
+        }
+        if self.loaded.0 != chunk.frame {
+            self.loaded = (chunk.frame, 0);
+        }
+        self.loaded.1 += 1;
+        self.loading.push(chunk);
     }
 
-    pub fn carried_end(&self) -> u64 {
-        self.first_carried + self.carried.len() as u64
-    }
-
+    /// Sends off the chunks that were loaded.
     pub fn launch(&mut self, flight: Flight) {
-        self.datagrams.push_back(flight);
+        let chunks = std::mem::take(&mut self.loading);
+        self.datagrams.push_back((flight, Some(chunks)));
     }
 
-    /// The oldest datagram that the client needs in order to be up to date.
-    pub fn oldest_needed(&mut self, views: &Views) -> Option<u64> {
-        self.relied_on = self.relied_on.max(self.first_carried);
-        while let Some((sequence, chunk)) = self
-            .carried
-            .get((self.relied_on - self.first_carried) as usize)
-        {
-            if chunk
-                .as_ref()
-                .is_some_and(|chunk| views[chunk.view].last_sent == chunk.frame)
-            {
-                return Some(*sequence);
+    /// The oldest datagram under way that the client needs in order to be up to date.
+    pub fn oldest_needed(&mut self, views: &Views, frame: u64) -> Option<u64> {
+        let is_all_renewed = self.loaded == (frame, views.busy);
+        let first =
+            (self.datagrams).partition_point(|(flight, _)| flight.sequence < self.relied_on);
+        for (flight, chunks) in self.datagrams.range(first..) {
+            let is_newest = |chunk: &Carried| views[chunk.view].last_sent == chunk.frame;
+            let is_outdated = is_all_renewed && flight.frame < frame;
+            if !is_outdated && chunks.iter().flatten().any(is_newest) {
+                return Some(flight.sequence);
             }
-            self.relied_on += 1;
+            self.relied_on = flight.sequence + 1;
         }
         None
     }
@@ -93,27 +98,18 @@ impl Flights {
     /// Takes in what the link has learned.
     pub fn settle(&mut self, link: &mut Link, views: &mut Views, frame: u64) {
         for (sequence, acknowledged) in link.outcomes.drain(..) {
-            let Ok(index) = self
-                .datagrams
-                .binary_search_by_key(&sequence, |flight| flight.sequence)
-            else {
-                continue;
-            };
-            self.datagrams[index].settled = true;
-            let flight = self.datagrams[index];
-            let end = (flight.end - self.first_carried) as usize;
-            let chunks = || {
-                self.carried
-                    .range(end - flight.chunks as usize..end)
-                    .flat_map(|(_, chunk)| chunk)
-            };
-            chunks().for_each(|chunk| prefetch(&views[chunk.view]));
-            // Letting go of a baseline writes to its count.
-            chunks().for_each(|chunk| views[chunk.view].baselines().for_each(prefetch));
-            for (_, chunk) in self.carried.range_mut(end - flight.chunks as usize..end) {
-                if let Some(chunk) = chunk.take() {
-                    settle_chunk(views, chunk, acknowledged, frame);
-                }
+            let found =
+                (self.datagrams).binary_search_by_key(&sequence, |(flight, _)| flight.sequence);
+            let Ok(index) = found else { continue };
+            let (flight, chunks) = &mut self.datagrams[index];
+            let (flight, mut chunks) = (*flight, chunks.take().unwrap_or_default());
+            prefetch(&chunks[..]);
+            chunks.iter().for_each(|chunk| prefetch(&views[chunk.view]));
+            for chunk in chunks.drain(..) {
+                settle_chunk(views, chunk, acknowledged, frame);
+            }
+            if chunks.capacity() > 0 && self.spare.len() < MAX_SPARE_LISTS {
+                self.spare.push(chunks);
             }
             if acknowledged && self.acknowledged_frame <= Some(flight.frame) {
                 (self.acknowledged_frame, self.acknowledged_tick) =
@@ -124,10 +120,11 @@ impl Flights {
                 self.at_rest = true;
             }
         }
-        while let Some(flight) = self.datagrams.pop_front_if(|flight| flight.settled) {
-            self.carried.drain(..flight.chunks as usize);
-            self.first_carried = flight.end;
-        }
+        while self
+            .datagrams
+            .pop_front_if(|(_, chunks)| chunks.is_none())
+            .is_some()
+        {}
         while let Some((_, chunk)) = self
             .bulk
             .pop_front_if(|(end, _)| link.has_delivered(Channel::Bulk, *end))
@@ -160,6 +157,7 @@ impl Flights {
 
 #[inline]
 pub(super) fn settle_chunk(views: &mut Views, chunk: Carried, acknowledged: bool, frame: u64) {
+    views.busy -= usize::from(views[chunk.view].in_flight == 1);
     let view = &mut views[chunk.view];
     view.in_flight -= 1;
     if acknowledged {

@@ -50,7 +50,7 @@ pub(crate) struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    fn number(&self) -> u64 {
+    pub fn number(&self) -> u64 {
         self.capture.frame
     }
 
@@ -137,6 +137,14 @@ impl Observer {
         self.views
             .find(place.block())
             .is_some_and(|view| view.mask & place.bit() != 0)
+    }
+
+    /// Observers that are close in this order read the same blocks, or the same versions of them.
+    pub fn rank(&self) -> u64 {
+        match self.outlook.place {
+            0 => self.flights.acknowledged_frame.unwrap_or(0),
+            place => place,
+        }
     }
 
     pub fn view_count(&self) -> usize {

@@ -118,7 +118,7 @@ impl Observer {
             });
             self.views[index].clear_pending();
             if let Some(moving) = moving {
-                let chunk = self.views[index].dispatch(
+                let chunk = self.views.dispatch(
                     index,
                     &frame.capture.blocks[block as usize],
                     number,
@@ -211,7 +211,7 @@ impl Observer {
             capacity: chunk_bits(link.room()),
             credit_bytes: link.credit(),
         };
-        let (carried_before, mut starved) = (self.flights.carried_end(), false);
+        let (mut progressed, mut starved) = (false, false);
         // Those that see by distance have few chunks in common, and read most from memory.
         let encodes_alone = self.sight.is_local() || !frame.share;
         upcoming.clear();
@@ -259,23 +259,21 @@ impl Observer {
                     self.views.free_if_done(index);
                 }
                 Outcome::Packed { moving } => {
-                    self.flights.carry(
-                        link.next_sequence(),
-                        view.dispatch(index, block, number, moving),
-                    );
+                    progressed = true;
+                    self.flights
+                        .load(self.views.dispatch(index, block, number, moving));
                 }
                 Outcome::Bulk { moving, end } => {
                     view.in_bulk = true;
                     self.flights
                         .bulk
-                        .push_back((end, view.dispatch(index, block, number, moving)));
+                        .push_back((end, self.views.dispatch(index, block, number, moving)));
                 }
             }
             starved
         });
         let complete = pending.is_empty() && self.flights.bulk.is_empty();
         self.views.pending = pending;
-        let progressed = self.flights.carried_end() != carried_before;
         if progressed || !complete || self.fence.is_some_and(|(fence, _)| fence == number) {
             (
                 self.flights.at_rest,
@@ -366,7 +364,10 @@ impl Observer {
             fence,
         };
         let completes = if complete {
-            sequence + 1 - flights.oldest_needed(&self.views).unwrap_or(sequence)
+            sequence + 1
+                - flights
+                    .oldest_needed(&self.views, number)
+                    .unwrap_or(sequence)
         } else {
             0
         };
@@ -385,12 +386,10 @@ impl Observer {
         link.send_snapshot(frame.now, |bytes| out.finish_into(bytes));
         flights.launch(Flight {
             sequence,
-            end: flights.carried_end(),
-            chunks: open.chunks,
+
             frame: number,
             tick: frame.tick,
             suffices: completes == 1 && fence.is_none(),
-            settled: false,
         });
         flights.last_sent = Some((frame.now, frame.tick));
         open.body.clear();

@@ -38,6 +38,7 @@ impl Sent {
 }
 
 #[derive(Debug, Default)]
+#[repr(align(64))]
 pub(super) struct View {
     pub block: u32,
     /// The block's birth frame, as block numbers are reused.
@@ -93,6 +94,8 @@ pub(super) struct Views {
     slots: Vec<View>,
     by_block: FxHashMap<u32, u32>,
     free: Vec<u32>,
+    /// How many views have a chunk under way.
+    pub busy: usize,
     /// The views with something to send, each after its block's number.
     pub pending: Vec<(u32, u32)>,
 }
@@ -108,6 +111,11 @@ impl Views {
 
     #[inline]
     pub fn index_of(&self, block: u32) -> Option<u32> {
+        // One that sees everything mostly has each view at its block's number.
+        let is_there = |view: &View| view.block == block && view.shape.is_some();
+        if self.slots.get(block as usize).is_some_and(is_there) {
+            return Some(block);
+        }
         self.by_block.get(&block).copied()
     }
 

@@ -244,9 +244,9 @@ impl Observer {
             view.reshaped = true;
             return self.views.schedule(index, frame.number(), 0);
         }
-        let parts = view.shape.iter().flat_map(|shape| &shape.parts);
-        let changed = parts.filter(|part| block.dirty[part.index] & mask != 0);
-        if let Some(interval) = changed.map(|part| block.intervals[part.index]).min() {
+        if let Some(interval) =
+            (view.shape.as_ref()).and_then(|shape| block.interval_of_changes(shape, mask))
+        {
             let due = if self.delivery == Delivery::Latest {
                 view.last_sent + u64::from(interval)
             } else {

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::Server;
 use super::connection::{Connection, Session};
+use crate::delivery::Delivery;
 use crate::link::Link;
 use crate::observer::Frame;
 
@@ -28,21 +29,39 @@ pub(super) enum Occasion {
     Flush,
 }
 
+/// Runs `run` for each session, in an order that keeps what they share in the cache.
+/// Returns the sums of the times that it gives.
 fn for_each_session(
     connections: &mut [Connection],
+    order: &mut Vec<(u64, usize)>,
     parallel: bool,
-    run: impl Fn(&mut Link, &mut Session) + Sync,
-) {
-    let run = |connection: &mut Connection| {
-        if let Some((link, session)) = connection.session() {
-            run(link, session);
-        }
-    };
+    run: impl Fn(&mut Link, &mut Session) -> [Duration; 2] + Sync,
+) -> [Duration; 2] {
+    let add = |a: [Duration; 2], b: [Duration; 2]| [a[0] + b[0], a[1] + b[1]];
     if parallel {
-        connections.par_iter_mut().for_each(run)
-    } else {
-        connections.iter_mut().for_each(run)
+        let mut sessions: Vec<_> =
+            (connections.iter_mut().filter_map(Connection::session)).collect();
+        sessions.sort_unstable_by_key(|(_, session)| session.observer.rank());
+        let times = sessions
+            .into_par_iter()
+            .map(|(link, session)| run(link, session));
+        return times.reduce(Default::default, add);
     }
+    let ranks = connections
+        .iter_mut()
+        .map(|connection| Some(connection.session()?.1.observer.rank()));
+    order.clear();
+    order.extend(
+        ranks
+            .zip(0..)
+            .filter_map(|(rank, index)| Some((rank?, index))),
+    );
+    order.sort_unstable();
+    let times = order.iter().filter_map(|&(_, index)| {
+        let (link, session) = connections[index].session()?;
+        Some(run(link, session))
+    });
+    times.fold(Default::default(), add)
 }
 
 impl Server {
@@ -118,17 +137,6 @@ impl Server {
             || self.pace.paused
             || self.calls.has_outgoing();
         let outgoing = self.resolve_calls(world);
-        let (number, loading) = (self.capture.frame + 1, self.scenes.loading > 0);
-        // Baselines move first, so that capture can reuse the versions that they free.
-        for_each_session(&mut self.connections, many_views, |link, session| {
-            link.expire(now);
-            // Whole frames keep their order behind a scene, so they need not wait for the client.
-            let unordered = session.observer.delivery == crate::delivery::Delivery::Latest;
-            session.observer.waiting = loading || session.loads > 0 && unordered;
-            session.observer.settle(link, number);
-        });
-        let settled = clock();
-
         tracing::debug_span!("capture").in_scope(|| {
             self.capture.begin_frame();
             if reads {
@@ -156,20 +164,28 @@ impl Server {
             share: self.connections.len() > 1,
             count_components: self.settings.component_stats,
         };
-        tracing::debug_span!("interest").in_scope(|| {
-            for_each_session(&mut self.connections, many_views, |_, session| {
-                session.observer.look(&frame)
-            });
-        });
-        let looked = clock();
-        tracing::debug_span!("pack").in_scope(|| {
-            for_each_session(&mut self.connections, many_views, |link, session| {
-                session.observer.pack(&frame, link)
-            });
-        });
-        self.stats.capture_time = captured.saturating_sub(settled);
-        self.stats.interest_time = looked.saturating_sub(captured);
-        self.stats.pack_time = settled.saturating_sub(start) + clock().saturating_sub(looked);
+        let (loading, parent) = (self.scenes.loading > 0, tracing::Span::current());
+        // An observer goes through all its stages at once, while its views are in the cache.
+        let serve = |link: &mut Link, session: &mut Session| {
+            let (observer, start) = (&mut session.observer, clock());
+            link.expire(now);
+            // Whole frames keep their order behind a scene, so they need not wait for the client.
+            observer.waiting =
+                loading || session.loads > 0 && observer.delivery == Delivery::Latest;
+            observer.settle(link, frame.number());
+            let settled = clock();
+            tracing::debug_span!(parent: &parent, "interest").in_scope(|| observer.look(&frame));
+            let looking = clock().saturating_sub(settled);
+            tracing::debug_span!(parent: &parent, "pack").in_scope(|| observer.pack(&frame, link));
+            [looking, clock().saturating_sub(start + looking)]
+        };
+        [self.stats.interest_time, self.stats.pack_time] = for_each_session(
+            &mut self.connections,
+            &mut self.session_order,
+            many_views,
+            serve,
+        );
+        self.stats.capture_time = captured.saturating_sub(start);
     }
 
     fn limit_history(&mut self) {

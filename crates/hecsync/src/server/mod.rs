@@ -77,6 +77,8 @@ pub struct Server {
     capture: Capture,
     /// Sorted by id.
     connections: Vec<Connection>,
+    /// Scratch space: the order in which a frame serves the connections.
+    session_order: Vec<(u64, usize)>,
     next_connection: u32,
     closed: VecDeque<ConnectionId>,
     events: Vec<ServerEvent>,
@@ -111,6 +113,7 @@ impl Server {
                 settings.first_number,
             ),
             connections: Vec::new(),
+            session_order: Vec::new(),
             next_connection: 1,
             closed: VecDeque::new(),
             events: Vec::new(),

@@ -16,7 +16,7 @@ pub struct ServerStats {
     pub datagrams_dropped: u64,
     /// The time of each stage; zero without a [stopwatch](crate::ServerSettings::stopwatch).
     pub capture_time: Duration,
-    /// See `capture_time`.
+    /// See `capture_time`. This and the next are summed over the threads.
     pub interest_time: Duration,
     /// See `capture_time`. It includes acknowledgements and scheduling.
     pub pack_time: Duration,

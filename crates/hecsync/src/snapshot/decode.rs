@@ -1,5 +1,6 @@
 //! Reads one chunk. Any bits give a result or a failed reader, never a panic.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use multiversion::multiversion;
@@ -27,7 +28,20 @@ pub(crate) struct Decoded {
     span: u64,
     /// That difference, for each lane that has one.
     velocity: Vec<Column>,
-    has_velocity: Vec<bool>,
+    notes: Vec<LaneNote>,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+struct LaneNote {
+    /// Lanes with the same stamp are equal, and so need no copying or comparing. Zero is no stamp.
+    stamp: u64,
+    has_velocity: bool,
+}
+
+impl LaneNote {
+    fn matches(self, other: Self) -> bool {
+        self.stamp != 0 && self.stamp == other.stamp
+    }
 }
 
 impl Default for Decoded {
@@ -39,7 +53,7 @@ impl Default for Decoded {
             moving: 0,
             span: 0,
             velocity: Vec::new(),
-            has_velocity: Vec::new(),
+            notes: Vec::new(),
         }
     }
 }
@@ -54,7 +68,24 @@ impl Decoded {
             moving: 0,
             span: 0,
             velocity: Vec::new(),
-            has_velocity: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// The slots in which any of `lanes` differs from a chunk of the same layout.
+    pub fn differing(&self, other: &Self, lanes: Range<usize>) -> u64 {
+        differing_lanes(self, other, lanes)
+    }
+
+    #[inline(always)]
+    fn copy_lanes(&mut self, base: &Self) {
+        self.version.lanes.resize(base.storage.lanes, [0; SLOTS]);
+        self.notes.resize(base.storage.lanes, LaneNote::default());
+        for (lane, (note, &theirs)) in self.notes.iter_mut().zip(&base.notes).enumerate() {
+            if !note.matches(theirs) {
+                self.version.lanes[lane] = base.version.lanes[lane];
+            }
+            (note.stamp, note.has_velocity) = (theirs.stamp, false);
         }
     }
 
@@ -63,12 +94,25 @@ impl Decoded {
     }
 }
 
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn differing_lanes(a: &Decoded, b: &Decoded, lanes: Range<usize>) -> u64 {
+    let mut slots = 0;
+    for lane in lanes {
+        let notes = a.notes.get(lane).zip(b.notes.get(lane));
+        if !notes.is_some_and(|(a, &b)| a.matches(b)) {
+            slots |= differing(&a.version.lanes[lane], &b.version.lanes[lane]);
+        }
+    }
+    slots
+}
+
 /// The bits received for each lane, then each blob, of each component; and known layouts.
 #[derive(Debug)]
 pub(crate) struct BitCosts {
     pub fields: Vec<Vec<u64>>,
     layouts: FxHashMap<Vec<PartKind>, Arc<Storage>>,
     kinds: Vec<PartKind>,
+    last_stamp: u64,
 }
 
 impl BitCosts {
@@ -81,6 +125,7 @@ impl BitCosts {
             fields,
             layouts: FxHashMap::default(),
             kinds: Vec::new(),
+            last_stamp: 0,
         }
     }
 
@@ -133,7 +178,7 @@ pub(crate) fn decode_chunk(
         if !Arc::ptr_eq(&out.storage, &base.storage) {
             out.storage = base.storage.clone();
         }
-        out.version.lanes.clone_from(&base.version.lanes);
+        out.copy_lanes(base);
         out.version.blobs.clone_from(&base.version.blobs);
         out.span = frame - base.version.frame;
         let regrouped = input.flag();
@@ -155,13 +200,13 @@ pub(crate) fn decode_chunk(
             return input.fail();
         }
         out.version.lanes.resize(out.storage.lanes, [0; SLOTS]);
+        out.notes.clear();
+        out.notes.resize(out.storage.lanes, LaneNote::default());
         out.version.blobs.clear();
         out.version.blobs.resize(out.storage.blobs, Vec::new());
         (kept, arrived) = (0, subset::get_arrivals(input, u64::MAX));
     }
     (out.version.frame, out.mask, out.moving) = (frame, kept | arrived, 0);
-    out.has_velocity.clear();
-    out.has_velocity.resize(out.storage.lanes, false);
     for column in &mut out.version.blobs {
         column.resize(
             (u64::BITS - out.mask.leading_zeros()) as usize,
@@ -209,14 +254,18 @@ fn get_changes(
                 continue;
             }
             let (now, then) = (&mut out.version.lanes[lane], &base.version.lanes[lane]);
-            if moved & active != 0 && input.flag() && base.has_velocity[lane] {
+            if moved & active != 0 && input.flag() && base.notes[lane].has_velocity {
                 residual::predict(now, &base.velocity[lane], &predictable, ratio, bits);
             }
             residual::add_changes(input, now, active, bits);
             for (i, velocity) in out.velocity[lane].iter_mut().enumerate() {
                 *velocity = difference(now[i], then[i], bits) as u32;
             }
-            out.has_velocity[lane] = true;
+            costs.last_stamp += 1;
+            out.notes[lane] = LaneNote {
+                stamp: costs.last_stamp,
+                has_velocity: true,
+            };
             out.moving |= differing(now, then);
             costs.add(
                 part,
@@ -247,6 +296,10 @@ fn get_arrivals(
     costs: &mut BitCosts,
     out: &mut Decoded,
 ) {
+    for note in &mut out.notes {
+        costs.last_stamp += 1;
+        note.stamp = costs.last_stamp;
+    }
     let reference = residual::reference_slot(&out.version.lanes[0], kept);
     let get_lane = |input: &mut BitReader<'_>, lane: &mut Column, bits: u32| {
         residual::get_values(

@@ -3,13 +3,17 @@
 //! Every choice is made from the slots being sent alone, so the bits say nothing of the others.
 
 use super::subset;
-use super::version::{Column, SLOTS, differing};
+use super::version::{Column, SLOTS, differing, spread};
 use crate::bits::{BitReader, BitWriter, ones, unzigzag, zigzag};
 
 /// A Rice quotient from here on is sent as a number, so a teleport costs its own length.
 const ESCAPE: u32 = 8;
 /// What an escaped value costs beyond the Rice parameter, roughly.
 const ESCAPE_COST: u32 = 20;
+/// Stands for the length of an escaped value, and is more than any four others.
+const ESCAPED: u32 = 128;
+/// Fewer values than this are faster to code one by one.
+const MIN_VECTOR: u32 = 16;
 /// Fewer slots than this have no sparse form.
 const MIN_SPARSE: u32 = 4;
 /// A single new value this narrow is sent as it is.
@@ -65,6 +69,39 @@ fn choose_parameter(values: &Column, magnitude: u32, count: u32) -> (u32, u32) {
 #[inline(always)]
 fn put_rice(out: &mut BitWriter, values: &Column, slots: u64, k: u32) {
     out.small(k);
+    if k + ESCAPE > 16 || slots.count_ones() < MIN_VECTOR {
+        return put_rice_singly(out, values, slots, k);
+    }
+    // Codes of up to 16 bits are made and paired in vectors, and then written in fours.
+    let (mut codes, mut lens) = (spread(slots), [0; SLOTS]);
+    for i in 0..SLOTS {
+        let quotient = (values[i] >> k).min(ESCAPE);
+        lens[i] = codes[i]
+            & if quotient < ESCAPE {
+                quotient + 1 + k
+            } else {
+                ESCAPED
+            };
+        codes[i] &= ((values[i] & ((1 << k) - 1)) << 1 | 1) << quotient;
+    }
+    let (mut pairs, mut pair_lens) = ([0; SLOTS / 2], [0; SLOTS / 2]);
+    for i in 0..SLOTS / 2 {
+        pairs[i] = codes[2 * i] | codes[2 * i + 1].wrapping_shl(lens[2 * i]);
+        pair_lens[i] = lens[2 * i] + lens[2 * i + 1];
+    }
+    for i in 0..SLOTS / 4 {
+        let len = pair_lens[2 * i] + pair_lens[2 * i + 1];
+        if len < ESCAPED {
+            let second = u64::from(pairs[2 * i + 1]) << pair_lens[2 * i];
+            out.put(u64::from(pairs[2 * i]) | second, len);
+        } else {
+            put_rice_singly(out, values, slots & 0xf << (4 * i), k);
+        }
+    }
+}
+
+#[inline(always)]
+fn put_rice_singly(out: &mut BitWriter, values: &Column, slots: u64, k: u32) {
     let (mut pending, mut pending_len) = (0, 0);
     for slot in ones(slots) {
         let value = values[slot];
