@@ -89,14 +89,23 @@ impl BitWriter {
     /// Writes all the bits of `other`.
     #[inline(always)]
     pub fn append(&mut self, other: &Self) {
+        match other.words[..] {
+            [] => {}
+            [word] => self.put(word, 64),
+            _ => self.append_words(&other.words),
+        }
+        self.put(other.tail, other.tail_len);
+    }
+
+    #[inline(always)]
+    fn append_words(&mut self, words: &[u64]) {
         let (shift, mut tail) = (self.tail_len, self.tail);
         self.words.extend(
-            other.words.iter().map(|&word| {
+            words.iter().map(|&word| {
                 std::mem::replace(&mut tail, word >> 1 >> (63 - shift)) | word << shift
             }),
         );
         self.tail = tail;
-        self.put(other.tail, other.tail_len);
     }
 
     /// Writes a `bitvec` slice.

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use hecs::{Entity, World};
 use rustc_hash::FxHashMap;
 
-pub(crate) use block::{Block, Encoding, Pinned, ShareKey};
+pub(crate) use block::{Block, Encoding, Pinned, ShareKey, Shared};
 pub(crate) use layout::Layout;
 pub(crate) use locate::{Locator, Point};
 pub(crate) use variables::Change;

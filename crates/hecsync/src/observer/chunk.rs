@@ -6,7 +6,7 @@ use super::flights::Carried;
 use super::view::{Sent, View, Views};
 use super::{Frame, Tally};
 use crate::bits::BitWriter;
-use crate::capture::{Block, Encoding, Pinned, ShareKey};
+use crate::capture::{Block, Encoding, Pinned, ShareKey, Shared};
 use crate::snapshot::{Addressing, Chunk, Encoder, Shape, Stamp, finish};
 
 /// Distinct chunks kept for each block and frame.
@@ -45,59 +45,83 @@ fn encode(
 
 impl Workshop {
     /// Calls `then` with the view's chunk.
-    #[inline]
+    #[inline(always)]
     pub fn with_chunk<R>(
         &mut self,
         frame: &Frame<'_>,
         view: &View,
         then: impl FnOnce(&Encoding) -> R,
     ) -> R {
-        let Some(shape) = view.shape.as_ref().filter(|_| view.mask != 0) else {
-            self.own.bits.clear();
-            Encoder::encode_empty(&mut self.own.bits);
-            (self.own.moving, self.own.differs) = (0, view.last_sent != 0);
-            self.own.part_bits.clear();
-            return then(&self.own);
-        };
         let block = &frame.capture.blocks[view.block as usize];
-        // Two observers seldom see the same part of a block, so only whole views are looked up.
-        if frame.share && view.mask == block.occupied {
-            let mut key = ShareKey {
-                shape: Arc::as_ptr(shape).addr(),
-                ..ShareKey::default()
-            };
-            if let Some(base) = &view.base {
-                (key.base_frame, key.base_mask, key.moving) = (base.frame, base.mask, base.moving);
-                key.span = base.before.as_ref().map_or(0, |before| before.1);
+        let mut shared;
+        let chunk = match view.shape.as_ref().filter(|_| view.mask != 0) {
+            None => self.encode_empty(view),
+            // Two observers seldom see the same part of a block, so only whole views are looked up.
+            Some(shape) if frame.share && view.mask == block.occupied => {
+                let key = view.share_key(shape);
+                shared = block.shared.lock().unwrap_or_else(PoisonError::into_inner);
+                if shared.frame != frame.number() {
+                    (shared.frame, shared.used) = (frame.number(), 0);
+                }
+                match shared.encodings[..shared.used]
+                    .iter()
+                    .rposition(|known| known.key == key)
+                {
+                    Some(index) => &shared.encodings[index],
+                    None => self.encode_for_all(frame, view, shape, &mut shared),
+                }
             }
-            let shared = &mut *block.shared.lock().unwrap_or_else(PoisonError::into_inner);
-            if shared.frame != frame.number() {
-                (shared.frame, shared.used) = (frame.number(), 0);
+            Some(shape) => {
+                encode(&mut self.encoder, frame, view, shape, &mut self.own);
+                &self.own
             }
-            if let Some(known) = shared.encodings[..shared.used]
-                .iter()
-                .rfind(|known| known.key == key)
-            {
-                return then(known);
-            }
-            if shared.used < MAX_SHARED {
-                shared.used += 1;
-                shared
-                    .encodings
-                    .resize_with(shared.used.max(shared.encodings.len()), Encoding::default);
-                let fresh = &mut shared.encodings[shared.used - 1];
-                fresh.key = key;
-                view.prefetch_lanes(block);
-                encode(&mut self.encoder, frame, view, shape, fresh);
-                return then(fresh);
-            }
+        };
+        then(chunk)
+    }
+
+    fn encode_empty(&mut self, view: &View) -> &Encoding {
+        self.own.bits.clear();
+        Encoder::encode_empty(&mut self.own.bits);
+        (self.own.moving, self.own.differs) = (0, view.last_sent != 0);
+        self.own.part_bits.clear();
+        &self.own
+    }
+
+    fn encode_for_all<'a>(
+        &'a mut self,
+        frame: &Frame<'_>,
+        view: &View,
+        shape: &Arc<Shape>,
+        shared: &'a mut Shared,
+    ) -> &'a Encoding {
+        let mut out = &mut self.own;
+        if shared.used < MAX_SHARED {
+            shared.used += 1;
+            (shared.encodings)
+                .resize_with(shared.used.max(shared.encodings.len()), Encoding::default);
+            out = &mut shared.encodings[shared.used - 1];
+            out.key = view.share_key(shape);
         }
-        encode(&mut self.encoder, frame, view, shape, &mut self.own);
-        then(&self.own)
+        view.prefetch_lanes(&frame.capture.blocks[view.block as usize]);
+        encode(&mut self.encoder, frame, view, shape, out);
+        out
     }
 }
 
 impl View {
+    #[inline(always)]
+    fn share_key(&self, shape: &Arc<Shape>) -> ShareKey {
+        let mut key = ShareKey {
+            shape: Arc::as_ptr(shape).addr(),
+            ..ShareKey::default()
+        };
+        if let Some(base) = &self.base {
+            (key.base_frame, key.base_mask, key.moving) = (base.frame, base.mask, base.moving);
+            key.span = base.before.as_ref().map_or(0, |before| before.1);
+        }
+        key
+    }
+
     /// Asks for the lanes that its next chunk is made from.
     pub fn prefetch_lanes(&self, block: &Block) {
         let since = self.base.as_ref().map_or(0, |base| base.frame);
@@ -123,7 +147,7 @@ impl View {
 
 impl Views {
     /// Notes that a chunk in which `moving` differed from the baseline is going out.
-    #[inline]
+    #[inline(always)]
     pub fn dispatch(&mut self, index: u32, block: &Block, frame: u64, moving: u64) -> Carried {
         self.busy += usize::from(self[index].in_flight == 0);
         let view = &mut self[index];
@@ -152,21 +176,25 @@ impl Views {
 }
 
 impl Tally {
-    #[inline]
+    #[inline(always)]
     pub(super) fn count(&mut self, frame: &Frame<'_>, view: &View, chunk: &Encoding, bits: usize) {
         self.snapshot_bits += bits as u64;
         self.worst_staleness = self.worst_staleness.max(frame.number() - view.dirty_since);
         if frame.count_components {
-            self.component_bits.resize(frame.registry.wire.len(), 0);
-            for (part, &bits) in view
-                .shape
-                .iter()
-                .flat_map(|shape| &shape.parts)
-                .zip(&chunk.part_bits)
-            {
-                if let Some(component) = part.kind.component() {
-                    self.component_bits[component] += u64::from(bits);
-                }
+            self.count_components(frame, view, chunk);
+        }
+    }
+
+    fn count_components(&mut self, frame: &Frame<'_>, view: &View, chunk: &Encoding) {
+        self.component_bits.resize(frame.registry.wire.len(), 0);
+        for (part, &bits) in view
+            .shape
+            .iter()
+            .flat_map(|shape| &shape.parts)
+            .zip(&chunk.part_bits)
+        {
+            if let Some(component) = part.kind.component() {
+                self.component_bits[component] += u64::from(bits);
             }
         }
     }

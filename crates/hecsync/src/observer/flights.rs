@@ -61,7 +61,7 @@ pub(super) struct Flights {
 }
 
 impl Flights {
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, chunk: Carried) {
         if self.loading.is_empty() {
             self.loading = self.spare.pop().unwrap_or_default();
@@ -155,7 +155,7 @@ impl Flights {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn settle_chunk(views: &mut Views, chunk: Carried, acknowledged: bool, frame: u64) {
     views.busy -= usize::from(views[chunk.view].in_flight == 1);
     let view = &mut views[chunk.view];

@@ -228,15 +228,12 @@ impl Observer {
             .for_each(|&index| self.views[index].baselines().for_each(prefetch));
         pending.retain(|&(block, index)| {
             position += 1;
-            let ahead = |steps: usize| {
-                upcoming
-                    .get(position + steps)
-                    .filter(|_| !starved)
-                    .map(|&index| &self.views[index])
-            };
-            ahead(2).inspect(|view| view.baselines().for_each(prefetch));
-            ahead(0)
-                .inspect(|view| view.prefetch_lanes(&frame.capture.blocks[view.block as usize]));
+            if !starved
+                && let Some(next) = upcoming.get(position..)
+                && !next.is_empty()
+            {
+                self.prefetch_views(frame, next);
+            }
             let (view, block) = (&self.views[index], &frame.capture.blocks[block as usize]);
             // A collection that is sent whole twice would reach its hooks as a clear and adds.
             let first_under_way = view.base.is_none() && view.in_flight > 0 && view.mask != 0;
@@ -246,11 +243,14 @@ impl Observer {
             if starved || held_up || view.due > number {
                 return true;
             }
-            let mut outcome = self.pack_view(frame, link, workshop, &mut open, index);
-            if matches!(outcome, Outcome::NoRoom) && open.chunks > 0 {
-                self.send_datagram(frame, link, &mut open, datagram, false);
-                outcome = self.pack_view(frame, link, workshop, &mut open, index);
-            }
+            let outcome = loop {
+                match self.pack_view(frame, link, workshop, &mut open, index) {
+                    Outcome::NoRoom if open.chunks > 0 => {
+                        self.send_datagram(frame, link, &mut open, datagram, false)
+                    }
+                    outcome => break outcome,
+                }
+            };
             let view = &mut self.views[index];
             match outcome {
                 Outcome::NoRoom => starved = true,
@@ -288,6 +288,15 @@ impl Observer {
         link.set_snapshots_waiting(starved, progressed);
     }
 
+    /// Each of the views that come next is one step further on its way into the cache.
+    fn prefetch_views(&self, frame: &Frame<'_>, next: &[u32]) {
+        if let Some(&index) = next.get(2) {
+            self.views[index].baselines().for_each(prefetch);
+        }
+        let view = &self.views[next[0]];
+        view.prefetch_lanes(&frame.capture.blocks[view.block as usize]);
+    }
+
     /// Whether to say that the tick is whole although there is nothing to send. A world at rest
     /// says so only in place of a keep-alive.
     fn is_marker_due(&self, frame: &Frame<'_>) -> bool {
@@ -299,7 +308,7 @@ impl Observer {
             || (quiet || frame.settling) && self.flights.whole_tick != Some(frame.tick)
     }
 
-    #[inline]
+    #[inline(always)]
     fn pack_view(
         &mut self,
         frame: &Frame<'_>,

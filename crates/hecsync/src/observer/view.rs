@@ -109,7 +109,7 @@ impl Views {
         self.slots.iter().filter(|view| view.shape.is_some())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn index_of(&self, block: u32) -> Option<u32> {
         // One that sees everything mostly has each view at its block's number.
         let is_there = |view: &View| view.block == block && view.shape.is_some();
@@ -138,7 +138,7 @@ impl Views {
     }
 
     /// Frees the view if the client is known to hold nothing of its block.
-    #[inline]
+    #[inline(always)]
     pub fn free_if_done(&mut self, index: u32) {
         let view = &mut self.slots[index as usize];
         if view.mask == 0
@@ -153,7 +153,7 @@ impl Views {
     }
 
     /// Asks for the view to be sent in frame `due`, or earlier.
-    #[inline]
+    #[inline(always)]
     pub fn schedule(&mut self, index: u32, frame: u64, due: u64) {
         let view = &mut self.slots[index as usize];
         if !view.is_pending() {
@@ -179,14 +179,14 @@ impl Views {
 impl Index<u32> for Views {
     type Output = View;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: u32) -> &View {
         &self.slots[index as usize]
     }
 }
 
 impl IndexMut<u32> for Views {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, index: u32) -> &mut View {
         &mut self.slots[index as usize]
     }

@@ -126,11 +126,16 @@ impl Observer {
             candidates.sort_unstable();
             candidates.dedup();
         }
-        if candidates.len() <= MAX_PREFETCHED {
+        // A pass over most views reads them in order, which needs no hints.
+        let is_scattered = self.sight.is_local() || candidates.len() * 2 < self.views.len();
+        if is_scattered && candidates.len() <= MAX_PREFETCHED {
             self.prefetch_candidates(capture, &candidates);
         }
+        let is_plain = !everything && self.sight.exceptions.is_empty();
         for block in candidates.drain(..) {
-            self.judge_block(frame, block);
+            if !(is_plain && self.follow_whole_block(frame, block)) {
+                self.judge_block(frame, block);
+            }
         }
         self.sight.candidates = candidates;
     }
@@ -215,7 +220,27 @@ impl Observer {
         });
     }
 
-    #[inline]
+    /// The common case of `judge_block`: all of a block stays in view, and nothing came or went.
+    #[inline(always)]
+    fn follow_whole_block(&mut self, frame: &Frame<'_>, number: u32) -> bool {
+        let block = &frame.capture.blocks[number as usize];
+        let is_open =
+            block.occupied != 0 && self.sight.verdicts[block.zone as usize] == Verdict::Visible;
+        if !is_open || block.arrived != 0 {
+            return false;
+        }
+        let Some(index) = self.views.index_of(number) else {
+            return false;
+        };
+        let view = &self.views[index];
+        if view.mask != block.occupied || view.born != block.born {
+            return false;
+        }
+        self.schedule_changes(frame, index, block);
+        true
+    }
+
+    #[inline(never)]
     fn judge_block(&mut self, frame: &Frame<'_>, number: u32) {
         let block = &frame.capture.blocks[number as usize];
         let index = self.views.index_of(number);
@@ -244,8 +269,14 @@ impl Observer {
             view.reshaped = true;
             return self.views.schedule(index, frame.number(), 0);
         }
+        self.schedule_changes(frame, index, block);
+    }
+
+    #[inline(always)]
+    fn schedule_changes(&mut self, frame: &Frame<'_>, index: u32, block: &Block) {
+        let view = &self.views[index];
         if let Some(interval) =
-            (view.shape.as_ref()).and_then(|shape| block.interval_of_changes(shape, mask))
+            (view.shape.as_ref()).and_then(|shape| block.interval_of_changes(shape, view.mask))
         {
             let due = if self.delivery == Delivery::Latest {
                 view.last_sent + u64::from(interval)

@@ -151,8 +151,18 @@ impl Addressing {
     pub const MAX_BITS: usize = 3 + 44 + 1 + 77;
 
     /// An `age` of zero means no baseline.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, out: &mut BitWriter, block: u32, age: u64) {
+        if (block, age) == (self.next_block, self.age) {
+            // No gap, and no new age.
+            out.put(0b01, 2);
+            self.next_block = block.wrapping_add(1);
+        } else {
+            self.write_change(out, block, age);
+        }
+    }
+
+    fn write_change(&mut self, out: &mut BitWriter, block: u32, age: u64) {
         match block.checked_sub(self.next_block) {
             Some(gap) if gap < 1 << 12 => out.small(gap + u32::from(gap >= JUMP)),
             _ => {
