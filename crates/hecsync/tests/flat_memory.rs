@@ -8,7 +8,7 @@ use std::time::Duration;
 use hecsync::hecs::World;
 use hecsync::{
     Client, ClientSettings, Interest, Prefab, Protocol, Replicate, Replicated, Server,
-    ServerSettings, SyncList,
+    ServerSettings, SyncList, Visibility,
 };
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
@@ -113,4 +113,38 @@ fn a_day_of_churn_leaves_the_heap_flat() {
         mean(&heap[18..]) < mean(&heap[2..8]) + (64 << 10),
         "{heap:?}"
     );
+}
+
+#[test]
+fn an_entity_that_stays_hidden_from_one_client_leaves_the_heap_flat() {
+    let _alone = ONE_AT_A_TIME.lock();
+    let protocol = Protocol::builder().component::<Position>().build().unwrap();
+    let mut server = Server::new(protocol.clone(), ServerSettings::default());
+    let mut client = Client::new(protocol, ClientSettings::default());
+    let (mut world, mut copy) = (World::new(), World::new());
+    let connection = server.accept(Duration::ZERO);
+    let secret = world.spawn((Replicated::new(), Position([0.0; 2])));
+    let mut heap = Vec::with_capacity(5000);
+    for tick in 0..5000 {
+        let now = Duration::from_secs(tick) / 30;
+        client.receive(now, &mut copy);
+        client.transmit(now, |datagram| {
+            server.handle_datagram(now, connection, datagram.bytes)
+        });
+        server.receive(now, &mut world);
+        if tick == 10 {
+            assert_eq!(copy.len(), 1);
+            server
+                .set_visibility_for(&world, secret, connection, Visibility::Hidden)
+                .unwrap();
+        }
+        server.tick(now, &mut world);
+        server.transmit(now, |_, datagram| {
+            client.handle_datagram(now, datagram.bytes)
+        });
+        heap.push(heap_bytes());
+    }
+    assert!(copy.is_empty() && server.is_ready(connection));
+    let (early, late) = (heap[200], heap[4999]);
+    assert!(late < early + (16 << 10), "{early} grew to {late}");
 }

@@ -138,6 +138,9 @@ impl Observer {
             }
         }
         self.sight.candidates = candidates;
+        // A block without a view cannot note that it was judged, so it may have been twice.
+        self.sight.volatile.sort_unstable();
+        self.sight.volatile.dedup();
     }
 
     fn prefetch_candidates(&self, capture: &Capture, candidates: &[u32]) {
