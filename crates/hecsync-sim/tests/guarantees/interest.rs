@@ -372,3 +372,25 @@ fn moving_observers_hold_the_brute_force_set_and_nothing_flickers() {
         }
     }
 }
+
+#[test]
+fn g6_a_call_before_a_despawn_reaches_an_observer_that_loses_its_viewpoint_in_that_tick() {
+    let settings = ServerSettings::default().interest(within(10.0));
+    let mut sim = start(settings, None, (Conditions::default(), 0));
+    let eye = spawn_at(&mut sim, 0.0, 0.0);
+    let bell = spawn_at(&mut sim, 1.0, 0.0);
+    set(&mut sim, bell, Bell(0));
+    let connection = sim.peers[0].connection;
+    sim.server
+        .set_viewpoints(connection, [Viewpoint::entity(eye)])
+        .unwrap();
+    sim.settle().unwrap();
+    sim.world.despawn(eye).unwrap();
+    // Judging an entity that no tick has seen brings the observer's outlook up to date.
+    let brief = spawn_at(&mut sim, 0.0, 0.0);
+    sim.despawn(brief).unwrap();
+    Bell::ring(&mut sim.server, bell, 1).unwrap();
+    sim.despawn(bell).unwrap();
+    sim.settle().unwrap();
+    assert_eq!(sim.peers[0].game.rings, [1]);
+}

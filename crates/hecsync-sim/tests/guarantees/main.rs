@@ -14,6 +14,7 @@ mod interest;
 mod messages;
 mod model;
 mod privacy;
+mod returning;
 mod state_pitfalls;
 mod support;
 mod sweep;

@@ -94,7 +94,6 @@ impl Client {
                 });
                 self.replicas.absences.push_back(Absence {
                     id,
-                    frame: moment.frame,
                     seen: old_moment.frame,
                     fence,
                 });
@@ -431,9 +430,16 @@ impl Client {
             };
             let seen = source.moment.frame;
             // If it has been in another block since, that block has the last word.
-            if seen == absence.seen && self.replicas.note(absence.id).moved_at <= seen {
-                // It may be in view again in this very frame, in another block.
-                self.replicas.note_removal(absence.id, absence.frame - 1);
+            if seen != absence.seen {
+                continue;
+            }
+            let moved_at = self.replicas.note(absence.id).moved_at;
+            if moved_at > seen {
+                // It may have been out of view before the move, so no earlier tick is exact.
+                self.replicas.newest.frame = self.replicas.newest.frame.max(moved_at);
+            } else {
+                // It may have left at any frame since, and be in view again in another block.
+                self.replicas.note_removal(absence.id, seen);
                 self.despawn_replica(site, absence.id);
             }
         }

@@ -76,11 +76,10 @@ pub(super) struct Note {
     pub removed_at: u64,
 }
 
-/// An entity was missing from its block at `frame`.
+/// An entity has gone missing from its block.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Absence {
     pub id: NetId,
-    pub frame: u64,
     /// The last frame at which it was there.
     pub seen: u64,
     pub fence: u64,

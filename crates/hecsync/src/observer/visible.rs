@@ -28,6 +28,8 @@ pub(super) struct Sight {
     pub stale: bool,
     /// The generation of the zones that the verdicts are for; nothing before the first frame.
     generation: Option<u64>,
+    /// The outlook changed between two frames, so the next must judge every block.
+    outlook_changed: bool,
     verdicts: Vec<Verdict>,
     open_zones: Vec<u32>,
     exceptions: FxHashMap<u32, Exceptions>,
@@ -76,9 +78,7 @@ impl Observer {
         {
             return self.sees(place);
         }
-        if self.update_outlook(interest, capture, world) {
-            self.sight.generation = None;
-        }
+        self.sight.outlook_changed |= self.update_outlook(interest, capture, world);
         self.manual
             .get(&id)
             .copied()
@@ -94,8 +94,9 @@ impl Observer {
         let Frame {
             capture, interest, ..
         } = *frame;
-        let rescan =
-            self.update_outlook(interest, capture, frame.world) | self.sight.generation.is_none();
+        let rescan = self.update_outlook(interest, capture, frame.world)
+            | std::mem::take(&mut self.sight.outlook_changed)
+            | self.sight.generation.is_none();
         self.sight.stale = false;
         if rescan || self.sight.generation != Some(capture.zones.generation()) {
             self.judge_zones(frame);
