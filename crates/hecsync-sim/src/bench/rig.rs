@@ -145,6 +145,11 @@ impl<'a> Rig<'a> {
         let mut total = self.catch_up("never got the whole world")?;
         total.server += cost.time;
         total.floor = self.floor(total.bytes as usize);
+        // Until the join is acknowledged each change resends a block whole, which for a million
+        // entities is more than may be in flight.
+        for _ in 0..*self.bench.link.ack_delay_ticks.end() {
+            self.tick()?;
+        }
         self.is_in_step = self.loss == 0.0;
         self.set_deferring(true);
         Ok(total)
