@@ -89,6 +89,12 @@ fn build(manifest: &str) -> anyhow::Result<PathBuf> {
             "--manifest-path",
         ])
         .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(manifest));
+    // `cargo run` sets these for us, and `ring` is built again whenever it sees them change.
+    for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
     let messages = output_of(&mut cargo)?;
     let mut messages = messages
         .lines()
