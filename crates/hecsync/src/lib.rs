@@ -37,6 +37,7 @@ mod snapshot;
 mod stats;
 mod ticker;
 pub mod udp;
+mod varint;
 mod wire;
 
 pub use client::{Client, ClientEvent, ClientSettings, FieldBits, Remains, SceneChange};
@@ -74,9 +75,10 @@ pub mod __cluster {
     pub use crate::server::cluster::exports::*;
 }
 
-/// What the macros expand to. Not part of the stable interface.
+/// What the macros expand to, and what `hecsync-sim` needs of the wire. Not part of the stable interface.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::rpc::{Endpoint, OutgoingRpc, RpcKind, RpcSpec, RpcTable, send_rpc};
     pub use crate::schema::support::*;
+    pub use crate::varint::write_varint;
 }

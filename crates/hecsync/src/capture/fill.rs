@@ -14,12 +14,11 @@ use crate::prefetch::prefetch;
 use crate::schema::NetId;
 use crate::snapshot::{PartKind, SLOTS, differing};
 
-/// Fewer changed blocks than this are not worth a second thread.
-const MIN_PARALLEL_BLOCKS: usize = 256;
-const TASK_BLOCKS: usize = 64;
+/// Changed blocks for fewer tasks than this are not worth a second thread.
+const MIN_TASKS: usize = 4;
 
 impl Capture {
-    pub(super) fn fill(&mut self, parallel: bool) {
+    pub(super) fn fill(&mut self, task_blocks: Option<usize>) {
         self.changed.sort_unstable();
         let (tables, traits, frame, changed) =
             (&self.tables, &self.traits, self.frame, &self.changed);
@@ -38,9 +37,9 @@ impl Capture {
                 fill_block(&mut blocks[index as usize - first], tables, traits, frame);
             }
         };
-        if parallel && changed.len() >= MIN_PARALLEL_BLOCKS {
-            let runs = self.blocks.par_chunks_mut(TASK_BLOCKS).enumerate();
-            runs.for_each(|(number, blocks)| fill_run(number * TASK_BLOCKS, blocks));
+        if let Some(task_blocks) = task_blocks.filter(|size| changed.len() >= MIN_TASKS * size) {
+            let runs = self.blocks.par_chunks_mut(task_blocks).enumerate();
+            runs.for_each(|(number, blocks)| fill_run(number * task_blocks, blocks));
         } else {
             fill_run(0, &mut self.blocks);
         }

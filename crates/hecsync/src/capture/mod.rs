@@ -177,12 +177,14 @@ impl Capture {
     }
 
     /// Reads the world. Linear in its replicated columns.
-    pub fn read(&mut self, world: &World, parallel: bool) {
+    ///
+    /// With `task_blocks` it runs in parallel, in tasks of that many blocks.
+    pub fn read(&mut self, world: &World, task_blocks: Option<usize>) {
         self.match_rows(world);
-        self.scan_columns(world, parallel);
+        self.scan_columns(world, task_blocks.is_some());
         self.remove_missing();
         self.settle();
-        self.fill(parallel);
+        self.fill(task_blocks);
         self.track_variables();
     }
 

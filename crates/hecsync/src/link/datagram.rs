@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::stream::Channel;
 use crate::error::DisconnectReason;
+use crate::varint::{read_varint, write_varint};
 
 /// The largest payload. With a checksum and the UDP transport's framing it stays within 1,200.
 pub(crate) const MAX_DATAGRAM: usize = 1164;
@@ -127,25 +128,4 @@ pub(super) fn write_close(out: &mut Vec<u8>, reason: &DisconnectReason) {
     let (code, text) = reason.to_wire();
     out.extend([CLOSE, code]);
     out.extend_from_slice(&text.as_bytes()[..text.floor_char_boundary(MAX_REASON_BYTES)]);
-}
-
-pub(super) fn write_varint(out: &mut impl Extend<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.extend([value as u8 | 0x80]);
-        value >>= 7;
-    }
-    out.extend([value as u8]);
-}
-
-/// Reads at most nine bytes, so sums of two results cannot overflow.
-pub(super) fn read_varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..63).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(value);
-        }
-    }
-    None
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::datagram::{read_varint, write_varint};
+use crate::varint::{read_varint, write_varint};
 
 /// Segments that may be under way, and so the most that a receiver holds out of order.
 const WINDOW: u64 = 2048;

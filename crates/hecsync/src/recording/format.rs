@@ -3,6 +3,7 @@
 use std::io::{self, BufReader, Read, Seek};
 
 use super::error::{Fault, RecordingError};
+use crate::varint::{read_wide_varint, write_varint};
 
 const MAGIC: [u8; 8] = *b"\x89HECSREC";
 const VERSION: u16 = 1;
@@ -27,26 +28,6 @@ pub(super) enum Kind {
 
 const KINDS: [Kind; 4] = [Kind::Next, Kind::Later, Kind::Key, Kind::Bracket];
 
-pub(super) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = bytes.split_off_first()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte & 0x80 == 0 {
-            return Some(value);
-        }
-    }
-    None
-}
-
 /// Covers the offset too, so that a record in the wrong place is caught.
 fn checksum(offset: u64, parts: [&[u8]; 2]) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
@@ -70,7 +51,7 @@ pub(super) fn put_record(
         return Err(RecordingError::TooLarge);
     }
     let start = out.len();
-    put_varint(out, (body.len() as u64) << 2 | kind as u64);
+    write_varint(out, (body.len() as u64) << 2 | kind as u64);
     let sum = checksum(offset, [&out[start..], body]);
     out.extend_from_slice(body);
     out.extend_from_slice(&sum);
@@ -90,9 +71,9 @@ impl<'a> TickRecord<'a> {
         let mut parse = || {
             let (tick, tick_rate) = match kind {
                 Kind::Next => (last?.checked_add(1)?, None),
-                Kind::Later => (last?.checked_add(take_varint(&mut body)?)?, None),
+                Kind::Later => (last?.checked_add(read_wide_varint(&mut body)?)?, None),
                 Kind::Key => {
-                    let tick = take_varint(&mut body).filter(|&tick| Some(tick) >= last)?;
+                    let tick = read_wide_varint(&mut body).filter(|&tick| Some(tick) >= last)?;
                     let rate = f64::from_le_bytes(body.split_off(..8)?.try_into().ok()?);
                     (
                         tick,
@@ -136,10 +117,10 @@ impl Index {
     /// The body of an end record at `offset`.
     pub fn to_bytes(&self, offset: u64) -> Vec<u8> {
         let mut out = Vec::new();
-        put_varint(&mut out, self.last_tick.unwrap_or(0));
+        write_varint(&mut out, self.last_tick.unwrap_or(0));
         for &(tick, offset) in &self.keys {
-            put_varint(&mut out, tick);
-            put_varint(&mut out, offset);
+            write_varint(&mut out, tick);
+            write_varint(&mut out, offset);
         }
         out.extend_from_slice(&offset.to_le_bytes());
         out
@@ -147,9 +128,9 @@ impl Index {
 
     fn from_bytes(body: &[u8], end: u64) -> Option<Self> {
         let (mut bytes, _) = body.split_last_chunk::<8>()?;
-        let (last_tick, mut keys) = (take_varint(&mut bytes)?, Vec::new());
+        let (last_tick, mut keys) = (read_wide_varint(&mut bytes)?, Vec::new());
         while !bytes.is_empty() && keys.len() < MAX_INDEXED {
-            let key = (take_varint(&mut bytes)?, take_varint(&mut bytes)?);
+            let key = (read_wide_varint(&mut bytes)?, read_wide_varint(&mut bytes)?);
             keys.push(Some(key).filter(|key| key.0 <= last_tick && key.1 < end)?);
         }
         let sound = bytes.is_empty() && keys.is_sorted_by(|a, b| a.0 <= b.0 && a.1 < b.1);
@@ -242,7 +223,7 @@ impl<R: Read + Seek> Records<R> {
             head_len += 1;
         }
         let head = &head[..head_len];
-        let Some(word) = take_varint(&mut &*head).filter(|word| word >> 2 <= MAX_RECORD_BYTES)
+        let Some(word) = read_wide_varint(&mut &*head).filter(|word| word >> 2 <= MAX_RECORD_BYTES)
         else {
             return Ok(Found::Fault(Fault::Malformed(
                 "a record's length is impossible",

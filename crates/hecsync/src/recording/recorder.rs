@@ -7,10 +7,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::error::RecordingError;
-use super::format::{Index, Kind, preamble, put_record, put_varint};
+use super::format::{Index, Kind, preamble, put_record};
 use super::table::{ID_LANES, Sighting, Table};
 use crate::client::Client;
 use crate::snapshot::{PartKind, Storage};
+use crate::varint::write_varint;
 
 /// A key frame comes once the records since the last are this many, and this many times its size.
 const MIN_KEY_INTERVAL: u64 = 64;
@@ -111,12 +112,12 @@ impl<W: Write> Recorder<W> {
         {
             Some(1) => Kind::Next,
             Some(gap) => {
-                put_varint(&mut body, gap);
+                write_varint(&mut body, gap);
                 Kind::Later
             }
             None => {
                 (self.table, self.layouts) = Default::default();
-                put_varint(&mut body, tick);
+                write_varint(&mut body, tick);
                 body.extend_from_slice(&tick_rate.to_le_bytes());
                 Kind::Key
             }

@@ -11,9 +11,6 @@ use crate::delivery::Delivery;
 use crate::link::Link;
 use crate::observer::Frame;
 
-/// Smaller ticks are over before a second thread has woken.
-pub(super) const PARALLEL_ENTITIES: usize = 20_000;
-const PARALLEL_VIEWS: usize = 2000;
 /// The history is weighed once in this many frames.
 const HISTORY_INTERVAL: u64 = 16;
 /// Frames between ticks run at this pace, or at the tick rate if that is slower.
@@ -100,8 +97,8 @@ impl Server {
             .map(|(_, session)| session.observer.view_count())
             .sum();
         let large = (
-            self.capture.len() >= PARALLEL_ENTITIES,
-            views >= PARALLEL_VIEWS,
+            self.capture.len() >= self.settings.parallelism.min_entities,
+            views >= self.settings.parallelism.min_views,
         );
         let pool = self.settings.thread_pool.clone();
         let threads = || {
@@ -140,7 +137,8 @@ impl Server {
         tracing::debug_span!("capture").in_scope(|| {
             self.capture.begin_frame();
             if reads {
-                self.capture.read(world, large_world);
+                let task_blocks = self.settings.parallelism.task_blocks;
+                self.capture.read(world, large_world.then_some(task_blocks));
                 self.edited = false;
                 self.check_players();
                 while let Some(fault) = self.capture.faults.pop() {

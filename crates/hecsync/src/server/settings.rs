@@ -50,6 +50,15 @@ pub enum StartOrder {
     RoundRobin,
 }
 
+/// From what size a frame is spread over threads. A smaller one is over before a second has woken.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Parallelism {
+    pub min_entities: usize,
+    pub min_views: usize,
+    /// The blocks that one task of the capture fills.
+    pub task_blocks: usize,
+}
+
 type Approver = Arc<dyn Fn(&ConnectionRequest) -> Approval + Send + Sync>;
 
 /// A server's settings.
@@ -81,6 +90,7 @@ pub struct ServerSettings {
     pub(super) max_backlog_bytes: usize,
     pub(super) max_history_bytes: usize,
     pub(super) thread_pool: Option<Arc<ThreadPool>>,
+    pub(super) parallelism: Parallelism,
     pub(crate) transport: TransportTraits,
     pub(crate) stopwatch: Option<fn() -> Duration>,
     pub(super) component_stats: bool,
@@ -108,6 +118,11 @@ impl Default for ServerSettings {
             max_backlog_bytes: 64 << 20,
             max_history_bytes: 1 << 30,
             thread_pool: None,
+            parallelism: Parallelism {
+                min_entities: 20_000,
+                min_views: 2000,
+                task_blocks: 64,
+            },
             transport: TransportTraits::default(),
             stopwatch: None,
             component_stats: false,
@@ -245,6 +260,18 @@ impl ServerSettings {
     /// The pool that large ticks run on, in place of the caller's.
     pub fn thread_pool(mut self, pool: Arc<ThreadPool>) -> Self {
         self.thread_pool = Some(pool);
+        self
+    }
+
+    /// Spreads even the smallest frame over the pool, so that tests reach the parallel path.
+    #[cfg(feature = "fuzzing")]
+    #[doc(hidden)]
+    pub fn always_parallel(mut self) -> Self {
+        self.parallelism = Parallelism {
+            min_entities: 0,
+            min_views: 0,
+            task_blocks: 1,
+        };
         self
     }
 

@@ -22,7 +22,7 @@ use crate::replicated::Replicated;
 use crate::rpc::Target;
 use crate::schema::{MAX_BLOB_BYTES, NetId};
 use crate::server::Server;
-use crate::server::frame::{Occasion, PARALLEL_ENTITIES};
+use crate::server::frame::Occasion;
 use crate::wire::{Bytes, RpcId, Wire};
 
 /// A relay, as its node sees it.
@@ -216,8 +216,13 @@ impl Outpost {
 
         server.capture.begin_frame();
         if is_news && server.running {
-            let parallel = server.capture.len() >= PARALLEL_ENTITIES;
-            let mut read = || server.capture.read(world, parallel);
+            let parallel = server.capture.len() >= server.settings.parallelism.min_entities;
+            let mut read = || {
+                server.capture.read(
+                    world,
+                    parallel.then_some(server.settings.parallelism.task_blocks),
+                )
+            };
             match server.settings.thread_pool.as_ref().filter(|_| parallel) {
                 Some(pool) => pool.install(read),
                 None => read(),
