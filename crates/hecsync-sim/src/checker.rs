@@ -31,13 +31,13 @@ impl<T: Any + Debug + PartialEq> Value for T {
 }
 
 /// A component, if the entity has it.
-type Held = Option<Box<dyn Value>>;
+type OptionalValue = Option<Box<dyn Value>>;
 type Matcher = Box<dyn Fn(&dyn Any, &dyn Any) -> bool>;
 type Visibility = Box<dyn Fn(&Server, &World, ConnectionId, Entity) -> bool>;
 
 struct Tracked {
     name: &'static str,
-    read: fn(&World, Entity) -> Held,
+    read: fn(&World, Entity) -> OptionalValue,
     matches: Matcher,
     permissions: fn(&Server) -> (bool, bool),
 }
@@ -45,7 +45,7 @@ struct Tracked {
 /// An entity from some tick on.
 struct Entry {
     tick: u64,
-    values: Vec<Held>,
+    values: Vec<OptionalValue>,
     owner: Option<ConnectionId>,
     /// Empty once it is gone.
     seen_by: Vec<ConnectionId>,
@@ -53,7 +53,7 @@ struct Entry {
 
 impl Entry {
     fn same(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Held, &Held)| match (a, b) {
+        let same = |(a, b): (&OptionalValue, &OptionalValue)| match (a, b) {
             (Some(a), Some(b)) => a.equals(&**b),
             _ => a.is_none() && b.is_none(),
         };
@@ -230,20 +230,23 @@ impl Checker {
             .iter()
             .zip(&entry.values)
             .zip(&self.permissions);
-        fields.find_map(|((tracked, theirs), &(owner_only, owner_writes))| {
-            let ours = (tracked.read)(world, entity);
-            let wrong = match (theirs, &ours) {
+        fields.find_map(|((tracked, original), &(owner_only, owner_writes))| {
+            let copy = (tracked.read)(world, entity);
+            let wrong = match (original, &copy) {
                 _ if owner_only && !owns => {
-                    return ours.map(|ours| ("G4", format!("it holds the private {ours:?}")));
+                    return copy.map(|copy| ("G4", format!("it holds the private {copy:?}")));
                 }
                 (Some(_), Some(_)) if owner_writes && owns && !settled => false,
-                (Some(theirs), Some(ours)) => !(tracked.matches)(&**theirs, &**ours),
-                _ => theirs.is_some() != ours.is_some(),
+                (Some(original), Some(copy)) => !(tracked.matches)(&**original, &**copy),
+                _ => original.is_some() != copy.is_some(),
             };
             wrong.then(|| {
                 (
                     "G2",
-                    format!("{} is {ours:?}, and on the server {theirs:?}", tracked.name),
+                    format!(
+                        "{} is {copy:?}, and on the server {original:?}",
+                        tracked.name
+                    ),
                 )
             })
         })

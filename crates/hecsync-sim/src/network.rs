@@ -149,6 +149,16 @@ impl Pipe {
         Some((arrived, bytes))
     }
 
+    /// When the next datagram arrives, if one is under way.
+    pub fn next_arrival(&self) -> Option<Duration> {
+        self.under_way.keys().next().map(|&(arrives, _)| arrives)
+    }
+
+    /// How many datagrams are under way.
+    pub fn in_flight(&self) -> usize {
+        self.under_way.len()
+    }
+
     /// How long a datagram sent now would wait at the bottleneck.
     pub fn queueing_delay(&self, now: Duration) -> Duration {
         self.busy_until.saturating_sub(now)

@@ -266,16 +266,16 @@ impl<G: Any + Default> Simulation<G> {
     ///
     /// Like [`step`](Self::step).
     pub fn settle(&mut self) -> Result<(), Unsettled> {
-        let (deadline, mut calm) = (self.now + Duration::from_secs(60), 0);
-        // A few calm ticks in a row leave time for answers to what has just arrived.
-        while calm < 3 {
+        let (deadline, mut settled) = (self.now + Duration::from_secs(60), 0);
+        // A few settled ticks in a row leave time for answers to what has just arrived.
+        while settled < 3 {
             self.step();
-            calm = match self.peers.iter().find(|peer| !self.is_calm(peer)) {
+            settled = match self.peers.iter().find(|peer| !self.is_settled(peer)) {
                 Some(peer) if self.now > deadline => {
                     return Err(Unsettled::Stuck(self.seed, peer.connection));
                 }
                 Some(_) => 0,
-                None => calm + 1,
+                None => settled + 1,
             };
         }
         let Some(checker) = &self.checker else {
@@ -290,7 +290,7 @@ impl<G: Any + Default> Simulation<G> {
         converged.map_err(|violation| Unsettled::Diverged(self.seed, violation))
     }
 
-    fn is_calm(&self, peer: &Peer<G>) -> bool {
+    fn is_settled(&self, peer: &Peer<G>) -> bool {
         let Some(stats) = self.server.connection_stats(peer.connection) else {
             return peer.stalled || peer.client.is_disconnected();
         };

@@ -6,10 +6,14 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use hecsync::__private::write_varint;
+
 /// The first byte of an acknowledgement. Every other datagram of an open connection is numbered.
 const ACK: u8 = 2;
 /// A real client names each arrival in this many acknowledgements.
 const REPEATS: usize = 4;
+/// A real client states how long the newest datagram waited, which is 0 if it came in this tick.
+const ACK_DELAY_MS: u64 = 0;
 const BURST_TICKS: usize = 64;
 
 #[derive(Default)]
@@ -58,13 +62,11 @@ impl Deferral {
     /// The acknowledgement that the client would send, in the format of `docs/protocol.md`.
     pub fn ack(&self) -> Option<Vec<u8>> {
         let numbers: Vec<u64> = self.recent.iter().flatten().rev().copied().collect();
-        let (mut datagram, mut end) = (vec![ACK], numbers.first()? + 1);
-        while end >= 0x80 {
-            datagram.push(end as u8 | 0x80);
-            end >>= 7;
-        }
-        datagram.extend([end as u8, 0]);
+        let mut datagram = vec![ACK];
+        write_varint(&mut datagram, numbers.first()? + 1);
+        write_varint(&mut datagram, ACK_DELAY_MS);
         let (mut bits, mut above) = (Vec::new(), None);
+        // Runs of received and missing numbers alternate, each in Elias gamma code.
         let mut put_run = |len: u64| {
             bits.extend((0..=len.ilog2()).map(|bit| bit == len.ilog2()));
             bits.extend((0..len.ilog2()).map(|bit| len >> bit & 1 == 1));

@@ -15,17 +15,17 @@ pub(super) type Upstream = (u64, Vec<u8>);
 pub(super) struct Observer {
     pub connection: ConnectionId,
     pub viewer: Option<Entity>,
-    pub end: End,
+    pub role: Role,
     pub snapshot_bits: u64,
 }
 
-pub(super) enum End {
-    Real(Box<Replica>),
-    /// Is sent the same bytes as the observer with this number, and so answers the same.
-    Twin(usize),
+pub(super) enum Role {
+    Client(Box<Endpoint>),
+    /// The observer is sent the same bytes as the one with this number, and repeats its acks.
+    Duplicate(usize),
 }
 
-pub(super) struct Replica {
+pub(super) struct Endpoint {
     pub client: Client,
     pub world: World,
     pub ack_delay: u64,
@@ -34,7 +34,7 @@ pub(super) struct Replica {
     pub deferral: Deferral,
 }
 
-impl Replica {
+impl Endpoint {
     /// Decodes and applies what survives the link, and returns the time that took.
     pub fn receive<'a>(
         &mut self,
@@ -65,8 +65,8 @@ impl Replica {
         Ok(time)
     }
 
-    /// Sends whatever the client has to say after `tick`.
-    pub fn answer(&mut self, now: Duration, loss: f64, tick: u64) {
+    /// Sends the client's datagrams after `tick`, or an ack in its place while it defers decoding.
+    pub fn transmit(&mut self, now: Duration, loss: f64, tick: u64) {
         if self.deferral.is_active {
             let ack = self.deferral.ack().filter(|_| self.rng.f64() >= loss);
             return self

@@ -8,7 +8,7 @@ use super::Bench;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sample {
     pub server: Duration,
-    /// The first observer's.
+    /// The first observer's time to decode and apply.
     pub client: Duration,
     pub floor: Duration,
     pub allocations: usize,
@@ -38,12 +38,6 @@ impl Sample {
             ..next
         }
     }
-}
-
-/// What holds for a run as a whole.
-pub(super) struct Outcome {
-    pub real_clients: usize,
-    pub failure: Option<String>,
 }
 
 /// The figures of a run. Times are medians over the measured ticks; counts are means.
@@ -87,7 +81,12 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn new(bench: &Bench, samples: &[Sample], outcome: Outcome) -> Self {
+    pub(super) fn new(
+        bench: &Bench,
+        samples: &[Sample],
+        real_clients: usize,
+        failure: Option<String>,
+    ) -> Self {
         let quantile = |share: f64, time: fn(&Sample) -> Duration| {
             let mut times: Vec<_> = samples.iter().map(time).collect();
             times.sort_unstable();
@@ -120,8 +119,8 @@ impl Report {
                 .then(|| heap(samples.len() - 1) - heap(samples.len() / 2)),
             allocations_per_tick: is_counted
                 .then(|| total(|sample| sample.allocations as u64) / samples.len() as f64),
-            real_clients: outcome.real_clients,
-            failure: outcome.failure,
+            real_clients,
+            failure,
         }
     }
 

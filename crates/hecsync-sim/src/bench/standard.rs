@@ -2,8 +2,10 @@
 
 use std::alloc::System;
 
+use stats_alloc::StatsAlloc;
+
 use super::{
-    Bench, Error, Report, StatsAlloc,
+    Bench, Error, Report,
     scene::{self, Health, Kind, Lossless, Precision, Quantised, Scene},
 };
 use crate::workload::Workload;

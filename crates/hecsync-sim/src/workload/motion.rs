@@ -21,7 +21,7 @@ pub struct Body {
 }
 
 #[derive(Clone, Copy)]
-struct Gait {
+struct Speeds {
     metres_per_tick: f32,
     radians_per_tick: f32,
 }
@@ -31,11 +31,11 @@ pub struct Motion {
     workload: Workload,
     rng: Rng,
     bodies: Vec<Body>,
-    gaits: Vec<Gait>,
+    speeds: Vec<Speeds>,
     movers: Vec<usize>,
     viewers: Vec<usize>,
     /// The slots that may be replaced. The first `replaced` of them just were.
-    mortals: Vec<usize>,
+    replaceable: Vec<usize>,
     replaced: usize,
 }
 
@@ -47,7 +47,7 @@ impl Motion {
         let bodies = (0..count)
             .map(|_| random_body(&mut rng, workload.side_metres))
             .collect();
-        let gaits = (0..count).map(|_| random_gait(&mut rng)).collect();
+        let speeds = (0..count).map(|_| random_speeds(&mut rng)).collect();
 
         let mut slots: Vec<_> = (0..count).collect();
         rng.shuffle(&mut slots);
@@ -59,10 +59,10 @@ impl Motion {
             workload: workload.clone(),
             rng,
             bodies,
-            gaits,
+            speeds,
             movers,
             viewers,
-            mortals: slots.split_off(viewer_count.min(count)),
+            replaceable: slots.split_off(viewer_count.min(count)),
             replaced: 0,
         }
     }
@@ -74,16 +74,17 @@ impl Motion {
             if self.workload.is_noise {
                 self.bodies[slot] = random_body(&mut self.rng, side);
             } else {
-                steer(&mut self.bodies[slot], self.gaits[slot], side);
+                steer(&mut self.bodies[slot], self.speeds[slot], side);
             }
         }
-        self.replaced = share_of(self.bodies.len(), self.workload.replaced).min(self.mortals.len());
+        self.replaced =
+            share_of(self.bodies.len(), self.workload.replaced).min(self.replaceable.len());
         for drawn in 0..self.replaced {
-            let pick = self.rng.u64(drawn as u64..self.mortals.len() as u64);
-            self.mortals.swap(drawn, pick as usize);
-            let slot = self.mortals[drawn];
+            let pick = self.rng.u64(drawn as u64..self.replaceable.len() as u64);
+            self.replaceable.swap(drawn, pick as usize);
+            let slot = self.replaceable[drawn];
             self.bodies[slot] = random_body(&mut self.rng, side);
-            self.gaits[slot] = random_gait(&mut self.rng);
+            self.speeds[slot] = random_speeds(&mut self.rng);
         }
     }
 
@@ -99,7 +100,7 @@ impl Motion {
 
     /// The slots whose entities the last step replaced.
     pub fn replaced(&self) -> &[usize] {
-        &self.mortals[..self.replaced]
+        &self.replaceable[..self.replaced]
     }
 
     /// The slot that each observer looks from, or none if all see everything.
@@ -140,18 +141,18 @@ fn random_body(rng: &mut Rng, side: f32) -> Body {
     }
 }
 
-fn random_gait(rng: &mut Rng) -> Gait {
-    Gait {
+fn random_speeds(rng: &mut Rng) -> Speeds {
+    Speeds {
         metres_per_tick: (1.5 + rng.f32() * 3.5) / TICK_RATE_HZ as f32,
         radians_per_tick: (rng.f32() - 0.5) / TICK_RATE_HZ as f32,
     }
 }
 
-fn steer(body: &mut Body, gait: Gait, side: f32) {
-    let mut heading = body.heading + gait.radians_per_tick;
+fn steer(body: &mut Body, speeds: Speeds, side: f32) {
+    let mut heading = body.heading + speeds.radians_per_tick;
     let (sin, cos) = heading.sin_cos();
-    let x = body.position[0] + cos * gait.metres_per_tick;
-    let y = body.position[1] + sin * gait.metres_per_tick;
+    let x = body.position[0] + cos * speeds.metres_per_tick;
+    let y = body.position[1] + sin * speeds.metres_per_tick;
     if (0.0..=side).contains(&x) && (0.0..=side).contains(&y) {
         body.position = [x, y, body.position[2]];
     } else {

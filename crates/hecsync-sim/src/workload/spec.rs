@@ -81,7 +81,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// The workloads that have targets.
+    /// The workloads that the performance figures are given for.
     pub const STANDARD: [&str; 7] = [
         "broadcast",
         "hot",

@@ -1,4 +1,8 @@
 //! The workloads, and the harness that measures them.
 
+mod acks;
+// No report shows the acks, so their writer is compiled in here.
+#[path = "../../src/bench/deferred.rs"]
+mod deferred;
 mod harness;
 mod motion;

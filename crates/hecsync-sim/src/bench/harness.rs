@@ -14,22 +14,24 @@ use hecsync::{
 };
 
 use super::{
-    Bench, Error, Scenario, check,
+    Bench, Error, Scenario,
     meter::Cost,
-    observer::{End, Observer, Replica},
-    report::{Outcome, Sample},
+    observer::{Endpoint, Observer, Role},
+    report::{Report, Sample},
+    views,
 };
 use crate::workload::TICK_RATE_HZ;
 
 /// What the UDP transport adds to a datagram: its header, laminar's, and the authentication tag.
 const TRANSPORT_BYTES: u16 = 24;
 /// How long observers get to connect, to join, or to catch up at the end.
-const PATIENCE_TICKS: u32 = 3_000;
-/// So many observers are compared at every tick. One more takes its turn, and all are at the end.
+const TIMEOUT_TICKS: u32 = 3_000;
+/// The first observers, up to this many, are compared with the server at every tick. One more is
+/// in rotation, and all are at the end.
 const ALWAYS_CHECKED: usize = 2;
-
-/// So many clients decode at once, and stand for all in staleness. Others decode in bursts.
-const PROMPT_CLIENTS: usize = 6;
+/// The first clients, up to this many, decode at every tick and give the staleness figures. The
+/// others decode in bursts.
+const UNDEFERRED_CLIENTS: usize = 6;
 
 fn transport() -> TransportTraits {
     TransportTraits::default()
@@ -54,7 +56,7 @@ impl Outbox {
     }
 }
 
-pub(super) struct Rig<'a> {
+pub(super) struct Harness<'a> {
     bench: &'a Bench,
     world: World,
     server: Server,
@@ -66,11 +68,12 @@ pub(super) struct Rig<'a> {
     tick: u64,
     loss: f64,
     /// The observers have joined, and no datagram has been lost since.
-    is_in_step: bool,
-    failure: Option<String>,
+    is_synchronised: bool,
+    /// The first difference between a client and the server.
+    pub failure: Option<String>,
 }
 
-impl<'a> Rig<'a> {
+impl<'a> Harness<'a> {
     /// A server that has captured the scenario's first state, with nobody connected.
     pub fn new(bench: &'a Bench, scenario: &mut impl Scenario) -> Result<Self, Error> {
         bench.validate()?;
@@ -89,7 +92,7 @@ impl<'a> Rig<'a> {
         let server = cost.add(bench.allocator, || {
             Server::new(bench.protocol.clone(), settings)
         });
-        let mut rig = Self {
+        let mut harness = Self {
             bench,
             world: World::new(),
             server,
@@ -99,18 +102,18 @@ impl<'a> Rig<'a> {
             heap_bytes: cost.heap_growth,
             tick: 0,
             loss: 0.0,
-            is_in_step: false,
+            is_synchronised: false,
             failure: None,
         };
-        rig.simulate(scenario);
-        rig.tick()?;
-        rig.tick()?;
-        Ok(rig)
+        harness.simulate(scenario);
+        harness.tick()?;
+        harness.tick()?;
+        Ok(harness)
     }
 
     pub fn set_loss(&mut self, loss: f64) {
         self.loss = loss;
-        self.is_in_step &= loss == 0.0;
+        self.is_synchronised &= loss == 0.0;
     }
 
     pub fn simulate(&mut self, scenario: &mut impl Scenario) {
@@ -133,11 +136,11 @@ impl<'a> Rig<'a> {
             }
             let now = self.now();
             let connection = cost.add(self.bench.allocator, || self.server.accept(now));
-            let end = self.end_of(index);
+            let role = self.role_of(index);
             self.observers.push(Observer {
                 connection,
                 viewer,
-                end,
+                role,
                 snapshot_bits: 0,
             });
         }
@@ -150,29 +153,23 @@ impl<'a> Rig<'a> {
         for _ in 0..*self.bench.link.ack_delay_ticks.end() {
             self.tick()?;
         }
-        self.is_in_step = self.loss == 0.0;
+        self.is_synchronised = self.loss == 0.0;
         self.set_deferring(true);
         Ok(total)
     }
 
     fn set_deferring(&mut self, is_active: bool) {
-        let has_twins = self
-            .observers
-            .iter()
-            .any(|observer| matches!(observer.end, End::Twin(_)));
-        for observer in self
-            .observers
-            .iter_mut()
-            .skip(PROMPT_CLIENTS)
-            .filter(|_| !has_twins)
-        {
-            if let End::Real(replica) = &mut observer.end {
-                replica.deferral.is_active = is_active;
+        // Where there are duplicates, too few clients decode to disturb the server's cache.
+        let is_duplicate = |observer: &Observer| matches!(observer.role, Role::Duplicate(_));
+        let is_active = is_active && !self.observers.iter().any(is_duplicate);
+        for observer in self.observers.iter_mut().skip(UNDEFERRED_CLIENTS) {
+            if let Role::Client(endpoint) = &mut observer.role {
+                endpoint.deferral.is_active = is_active;
             }
         }
     }
 
-    /// Heals the link, lets the observers catch up with the world at rest, and compares them all.
+    /// Stops the loss, lets the observers catch up with the world at rest, and compares them all.
     pub fn finish(&mut self) -> Result<(), Error> {
         self.loss = 0.0;
         self.set_deferring(false);
@@ -181,24 +178,22 @@ impl<'a> Rig<'a> {
         Ok(())
     }
 
-    pub fn outcome(self) -> Outcome {
-        let is_real = |observer: &&Observer| matches!(observer.end, End::Real(_));
-        Outcome {
-            real_clients: self.observers.iter().filter(is_real).count(),
-            failure: self.failure,
-        }
+    pub fn report(self, samples: &[Sample]) -> Report {
+        let is_real = |observer: &&Observer| matches!(observer.role, Role::Client(_));
+        let real_clients = self.observers.iter().filter(is_real).count();
+        Report::new(self.bench, samples, real_clients, self.failure)
     }
 
     /// Observers that see the same over the same clean link need not each hold a copy.
-    fn end_of(&self, index: usize) -> End {
+    fn role_of(&self, index: usize) -> Role {
         let Bench { link, views, .. } = self.bench;
         let delay = link.ack_delay_of(index);
         let first_alike = (0..index).find(|&other| link.ack_delay_of(other) == delay);
         match first_alike {
             Some(other) if index >= ALWAYS_CHECKED && views.is_none() && link.loss == 0.0 => {
-                End::Twin(other)
+                Role::Duplicate(other)
             }
-            _ => End::Real(Box::new(Replica {
+            _ => Role::Client(Box::new(Endpoint {
                 client: Client::new(
                     self.bench.protocol.clone(),
                     ClientSettings::default()
@@ -215,23 +210,18 @@ impl<'a> Rig<'a> {
         }
     }
 
-    fn catch_up(&mut self, complaint: &str) -> Result<Sample, Error> {
+    fn catch_up(&mut self, reason_if_late: &str) -> Result<Sample, Error> {
         let (goal, mut total) = (self.tick, Sample::default());
-        let mut behind = None;
-        for _ in 0..PATIENCE_TICKS {
+        let mut observer = 0;
+        for _ in 0..TIMEOUT_TICKS {
             total = total.followed_by(self.tick()?);
-            behind = (0..self.observers.len()).find(|&index| !self.has_reached(index, goal));
-            if behind.is_none() {
-                break;
+            match (0..self.observers.len()).find(|&index| !self.has_reached(index, goal)) {
+                Some(behind) => observer = behind,
+                None => return Ok(total),
             }
         }
-        match behind {
-            Some(observer) => Err(Error::Observer {
-                observer,
-                reason: complaint.into(),
-            }),
-            None => Ok(total),
-        }
+        let reason = reason_if_late.into();
+        Err(Error::Observer { observer, reason })
     }
 
     fn has_reached(&self, index: usize, goal: u64) -> bool {
@@ -242,7 +232,7 @@ impl<'a> Rig<'a> {
                 .connection_stats(self.observers[index].connection);
             stats.is_some_and(|stats| stats.lag_ticks == 0)
         };
-        self.replica(index)
+        self.endpoint(index)
             .client
             .whole_tick()
             .is_some_and(|tick| tick >= goal || is_at_rest())
@@ -280,10 +270,11 @@ impl<'a> Rig<'a> {
         for index in
             (0..self.observers.len()).filter(|&index| index < ALWAYS_CHECKED || index == turn)
         {
-            let Replica {
+            let Endpoint {
                 client, deferral, ..
-            } = self.replica(index);
-            if self.is_in_step && !deferral.is_active || client.whole_tick() == Some(self.tick) {
+            } = self.endpoint(index);
+            if self.is_synchronised && !deferral.is_active || client.whole_tick() == Some(self.tick)
+            {
                 self.compare(index);
             }
         }
@@ -294,7 +285,7 @@ impl<'a> Rig<'a> {
         let (now, tick, allocator) = (self.now(), self.tick, self.bench.allocator);
         let mut arrivals = Vec::new();
         for (index, observer) in self.observers.iter().enumerate() {
-            let upstream = &replica_of(&self.observers, index).upstream;
+            let upstream = &endpoint_of(&self.observers, index).upstream;
             let due = upstream.iter().take_while(|(arrival, _)| *arrival <= tick);
             arrivals.extend(due.map(|(_, bytes)| (observer.connection, bytes)));
         }
@@ -341,20 +332,22 @@ impl<'a> Rig<'a> {
     fn tick_observer(&mut self, index: usize) -> Result<Duration, String> {
         let now = self.now();
         let received = self.outbox.to(self.observers[index].connection);
-        // The greeting holds the connection's id, and so differs even between twins.
-        let is_greeting = self.replica(index).client.newest_tick().is_none();
-        match self.observers[index].end {
-            End::Twin(_) if is_greeting => Ok(Duration::ZERO),
-            End::Twin(other) => {
+        // The handshake holds the connection's id, and so differs even for a duplicate.
+        let is_connecting = self.endpoint(index).client.newest_tick().is_none();
+        match self.observers[index].role {
+            Role::Duplicate(_) if is_connecting => Ok(Duration::ZERO),
+            Role::Duplicate(other) => {
                 let is_same = received.eq(self.outbox.to(self.observers[other].connection));
                 is_same.then_some(Duration::ZERO).ok_or_else(|| {
                     format!("was sent other bytes than observer {other}, which is just like it")
                 })
             }
-            End::Real(ref mut replica) => {
-                replica.upstream.retain(|(arrival, _)| *arrival > self.tick);
-                let time = replica.receive(now, self.loss, received)?;
-                replica.answer(now, self.loss, self.tick);
+            Role::Client(ref mut endpoint) => {
+                endpoint
+                    .upstream
+                    .retain(|(arrival, _)| *arrival > self.tick);
+                let time = endpoint.receive(now, self.loss, received)?;
+                endpoint.transmit(now, self.loss, self.tick);
                 Ok(time)
             }
         }
@@ -366,12 +359,12 @@ impl<'a> Rig<'a> {
             sample.snapshot_bits += stats.snapshot_bits - observer.snapshot_bits;
             observer.snapshot_bits = stats.snapshot_bits;
         }
-        let Replica {
+        let Endpoint {
             world, deferral, ..
-        } = self.replica(index);
+        } = self.endpoint(index);
         let client = &self
-            .replica(if deferral.is_active {
-                index % PROMPT_CLIENTS
+            .endpoint(if deferral.is_active {
+                index % UNDEFERRED_CLIENTS
             } else {
                 index
             })
@@ -379,9 +372,9 @@ impl<'a> Rig<'a> {
         sample.entities += u64::from(world.len());
         sample.fields += self
             .bench
-            .checks
+            .columns
             .iter()
-            .map(|check| check.fields_in(world))
+            .map(|column| column.fields_in(world))
             .sum::<u64>();
         let staleness = self.tick - client.whole_tick().unwrap_or(self.tick);
         sample.staleness += staleness;
@@ -390,15 +383,14 @@ impl<'a> Rig<'a> {
 
     fn compare(&mut self, index: usize) {
         let observer = &self.observers[index];
-        if let (End::Real(replica), None) = (&observer.end, &self.failure) {
+        if let (Role::Client(endpoint), None) = (&observer.role, &self.failure) {
             let view = self.bench.views.as_ref().zip(observer.viewer);
-            let found = check::difference(
-                &self.bench.checks,
-                &self.world,
-                view,
-                &replica.client,
-                &replica.world,
-            );
+            let copy = &endpoint.world;
+            let pairs = views::expected_pairs(&self.world, view, &endpoint.client, copy);
+            let found =
+                self.bench
+                    .comparer
+                    .difference(&self.world, copy, &pairs, copy.len() as usize);
             self.failure =
                 found.map(|what| format!("observer {index} at tick {}: {what}", self.tick));
         }
@@ -408,15 +400,15 @@ impl<'a> Rig<'a> {
     fn floor(&mut self, bytes: usize) -> Duration {
         self.floor_buffer.resize(2 * bytes, 1);
         let start = Instant::now();
-        for check in &self.bench.checks {
-            (check.read_column)(&self.world);
+        for column in &self.bench.columns {
+            (column.read)(&self.world);
         }
         black_box(&mut self.floor_buffer).copy_within(..bytes, bytes);
         start.elapsed()
     }
 
-    fn replica(&self, index: usize) -> &Replica {
-        replica_of(&self.observers, index)
+    fn endpoint(&self, index: usize) -> &Endpoint {
+        endpoint_of(&self.observers, index)
     }
 
     fn now(&self) -> Duration {
@@ -425,9 +417,9 @@ impl<'a> Rig<'a> {
 }
 
 /// The client that decodes an observer's bytes.
-fn replica_of(observers: &[Observer], index: usize) -> &Replica {
-    match &observers[index].end {
-        End::Real(replica) => replica,
-        End::Twin(other) => replica_of(observers, *other),
+fn endpoint_of(observers: &[Observer], index: usize) -> &Endpoint {
+    match &observers[index].role {
+        Role::Client(endpoint) => endpoint,
+        Role::Duplicate(other) => endpoint_of(observers, *other),
     }
 }

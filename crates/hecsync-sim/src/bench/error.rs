@@ -1,0 +1,22 @@
+//! How a benchmark can fail to run.
+
+/// Why a benchmark gave no figures. Unequal copies are in
+/// [`Report::failure`](super::Report::failure) instead.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting makes no sense.
+    #[error("{0}")]
+    Settings(String),
+    /// The threads could not be started.
+    #[error("cannot start the threads: {0}")]
+    Threads(#[from] rayon::ThreadPoolBuildError),
+    /// An observer never got the world, or was disconnected.
+    #[error("observer {observer} {reason}")]
+    Observer {
+        /// Its number, from 0.
+        observer: usize,
+        /// What happened to it.
+        reason: String,
+    },
+}

@@ -1,0 +1,163 @@
+//! The settings of a benchmark.
+
+use std::alloc::System;
+
+use hecsync::{Delivery, Protocol, Replicate};
+use stats_alloc::StatsAlloc;
+
+use super::{Error, column::Column, views::Views};
+use crate::{Comparer, workload::Link};
+
+/// A benchmark of one protocol on one link.
+///
+/// ```
+/// use hecsync::{Protocol, Replicate, Replicated, hecs::World};
+/// use hecsync_sim::bench::{Bench, Link};
+///
+/// #[derive(Replicate)]
+/// struct Height(#[replicate(step = 0.01)] f32);
+///
+/// let report = Bench::new(Protocol::builder().component::<Height>().build()?)
+///     .check(|original: &Height, copy| (original.0 - copy.0).abs() < 0.0051)
+///     .link(Link::default().loss(0.05))
+///     .run(|world: &mut World| {
+///         if world.is_empty() {
+///             world.spawn_batch((0..500).map(|_| (Replicated::new(), Height(0.0))));
+///         }
+///         world.query_mut::<&mut Height>().into_iter().for_each(|height| height.0 += 0.1);
+///     })?;
+/// assert!(report.is_verified());
+/// assert!(report.bits_per_field < 8.0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use]
+pub struct Bench {
+    pub(super) protocol: Protocol,
+    pub(super) comparer: Comparer,
+    pub(super) columns: Vec<Column>,
+    pub(super) views: Option<Views>,
+    pub(super) link: Link,
+    pub(super) delivery: Delivery,
+    pub(super) observers: usize,
+    pub(super) threads: usize,
+    pub(super) warm_up: u32,
+    pub(super) ticks: u32,
+    pub(super) seed: u64,
+    pub(super) allocator: Option<&'static StatsAlloc<System>>,
+}
+
+impl Bench {
+    /// Two observers that see everything, one thread, and 100 ticks after 30 of warming up.
+    pub fn new(protocol: Protocol) -> Self {
+        Self {
+            protocol,
+            comparer: Comparer::default(),
+            columns: Vec::new(),
+            views: None,
+            link: Link::default(),
+            delivery: Delivery::Latest,
+            observers: 2,
+            threads: 1,
+            warm_up: 30,
+            ticks: 100,
+            seed: 1,
+            allocator: None,
+        }
+    }
+
+    /// Says when a client's copy of a component is good enough. Every component needs one.
+    pub fn check<T: Replicate>(mut self, is_same: impl Fn(&T, &T) -> bool + 'static) -> Self {
+        self.comparer = self.comparer.check(is_same);
+        self.columns.push(Column::of::<T>());
+        self
+    }
+
+    /// Lets each observer see only what is strictly nearer than `range` to its
+    /// [viewer](super::Scenario::viewer), in the plane.
+    ///
+    /// # Panics
+    ///
+    /// If `range` is not positive.
+    pub fn views<P: Replicate>(
+        mut self,
+        range: f32,
+        place: impl Fn(&P) -> [f32; 2] + Copy + Send + Sync + 'static,
+    ) -> Self {
+        self.views = Some(Views::new(range, place));
+        self
+    }
+
+    /// Sets the network.
+    pub fn link(mut self, link: Link) -> Self {
+        self.link = link;
+        self
+    }
+
+    /// Sets how the observers take snapshots.
+    pub fn delivery(mut self, delivery: Delivery) -> Self {
+        self.delivery = delivery;
+        self
+    }
+
+    /// Sets the number of observers.
+    pub fn observers(mut self, observers: usize) -> Self {
+        self.observers = observers;
+        self
+    }
+
+    /// Sets the number of threads that the server may use.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = threads;
+        self
+    }
+
+    /// Sets the number of ticks that are run between the join and the first measurement.
+    pub fn warm_up(mut self, ticks: u32) -> Self {
+        self.warm_up = ticks;
+        self
+    }
+
+    /// Sets the number of ticks that are measured.
+    pub fn ticks(mut self, ticks: u32) -> Self {
+        self.ticks = ticks;
+        self
+    }
+
+    /// Seeds the link's losses.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Reports heap and allocations, as counted by the program's global allocator. Nothing else
+    /// in the process should allocate meanwhile.
+    ///
+    /// ```
+    /// use hecsync_sim::bench::{INSTRUMENTED_SYSTEM, StatsAlloc};
+    ///
+    /// #[global_allocator]
+    /// static ALLOCATOR: &StatsAlloc<std::alloc::System> = &INSTRUMENTED_SYSTEM;
+    /// # fn measured(bench: hecsync_sim::bench::Bench) -> hecsync_sim::bench::Bench {
+    /// bench.allocator(ALLOCATOR)
+    /// # }
+    /// ```
+    pub fn allocator(mut self, allocator: &'static StatsAlloc<System>) -> Self {
+        self.allocator = Some(allocator);
+        self
+    }
+
+    pub(super) fn validate(&self) -> Result<(), Error> {
+        let mut names = self.protocol.components().iter().map(|info| info.name());
+        let unchecked = names.find(|name| self.columns.iter().all(|column| column.name != *name));
+        let problem = if self.observers == 0 || self.threads == 0 || self.ticks == 0 {
+            "observers, threads and ticks must each be at least 1".into()
+        } else if !(0.0..1.0).contains(&self.link.loss) {
+            "the loss must be at least 0 and less than 1".into()
+        } else if let Some(name) = unchecked {
+            format!("component `{name}` has no check")
+        } else {
+            return Ok(());
+        };
+        Err(Error::Settings(problem))
+    }
+}
