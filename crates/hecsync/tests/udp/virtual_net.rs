@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use hecsync::udp::testing::{self, Endpoint, Log, MemoryWire, PeerId};
+use hecsync_sim::{Conditions, Pipe};
 
 pub const STEP: Duration = Duration::from_millis(4);
 
@@ -117,6 +118,14 @@ impl Link {
             cut: [false; 2],
         }
     }
+
+    fn conditions(self, is_cut: bool) -> Conditions {
+        Conditions::default()
+            .loss(if is_cut { 1.0 } else { self.loss })
+            .duplication(self.duplication)
+            .delay(ms(self.delay_ms))
+            .jitter(ms(self.jitter_ms))
+    }
 }
 
 pub struct Net {
@@ -128,8 +137,8 @@ pub struct Net {
     pub wire_bytes: usize,
     pub longest: usize,
     rng: fastrand::Rng,
-    serial: u64,
-    flying: BTreeMap<(Duration, u64), (SocketAddr, SocketAddr, Vec<u8>)>,
+    /// One for each source and destination, as a client may change its address.
+    pipes: BTreeMap<(SocketAddr, SocketAddr), Pipe>,
 }
 
 impl Net {
@@ -142,8 +151,7 @@ impl Net {
             wire_bytes: 0,
             longest: 0,
             rng: fastrand::Rng::with_seed(seed),
-            serial: 0,
-            flying: BTreeMap::new(),
+            pipes: BTreeMap::new(),
         };
         assert!(
             net.run_until(ms(10_000), |net| !net.server.log.opened.is_empty()),
@@ -154,17 +162,14 @@ impl Net {
 
     pub fn step(&mut self) {
         self.now += STEP;
-        while let Some(due) = self
-            .flying
-            .first_entry()
-            .filter(|entry| entry.key().0 <= self.now)
-        {
-            let (from, to, datagram) = due.remove();
-            if let Some(node) = [&mut self.server, &mut self.client]
-                .into_iter()
-                .find(|node| node.addr == to)
-            {
-                node.endpoint.wire().arriving.push_back((from, datagram));
+        for (&(from, to), pipe) in &mut self.pipes {
+            while let Some((_, datagram)) = pipe.receive(self.now) {
+                if let Some(node) = [&mut self.server, &mut self.client]
+                    .into_iter()
+                    .find(|node| node.addr == to)
+                {
+                    node.endpoint.wire().arriving.push_back((from, datagram));
+                }
             }
         }
         for (node, cut) in [&mut self.client, &mut self.server]
@@ -174,17 +179,12 @@ impl Net {
             for (to, datagram) in node.poll(self.now) {
                 self.wire_bytes += datagram.len() + 28;
                 self.longest = self.longest.max(datagram.len());
-                if cut || self.rng.f64() < self.link.loss {
-                    continue;
-                }
-                for _ in 0..1 + usize::from(self.rng.f64() < self.link.duplication) {
-                    let delay = ms(self.link.delay_ms + self.rng.u64(..=self.link.jitter_ms));
-                    self.serial += 1;
-                    self.flying.insert(
-                        (self.now + delay, self.serial),
-                        (node.addr, to, datagram.clone()),
-                    );
-                }
+                let pipe = self
+                    .pipes
+                    .entry((node.addr, to))
+                    .or_insert_with(|| Pipe::new(Conditions::default(), self.rng.u64(..)));
+                pipe.conditions = self.link.conditions(cut);
+                pipe.send(self.now, &datagram);
             }
         }
     }
