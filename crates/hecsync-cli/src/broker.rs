@@ -7,7 +7,7 @@ use hecsync_cluster::{ClusterError, ClusterSettings, ConnectOptions};
 
 use crate::failure::bad_input;
 
-/// They go with a command's own `--nats`.
+/// The flags that go with a command's own `--nats`.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct BrokerArgs {

@@ -7,14 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use hecsync::{Client, hecs::World};
+use hecsync::Client;
 
-use crate::{
-    failure::bad_input,
-    lens::Lens,
-    scene::{self, SourceInfo},
-    trace::{Row, Writer},
-};
+use crate::{failure::bad_input, position::PositionExtractor, trace::Writer};
 
 pub struct Dump {
     path: PathBuf,
@@ -63,24 +58,16 @@ impl Dump {
     }
 
     /// Writes one tick and flushes it, so that the file always ends with a whole tick.
-    pub fn write(&mut self, world: &World, tick: u64, step: f64) -> anyhow::Result<()> {
-        self.writer.set_step(step);
-        self.write_rows(&scene::rows(world, tick, step))
-    }
-
-    /// Like [`Self::write`], for a client that has no Rust types.
-    pub fn write_seen(&mut self, client: &Client, lens: &Lens, tick: u64) -> anyhow::Result<()> {
-        if let Some(step) = SourceInfo::seen_by(client)
-            .map(|info| info.step)
-            .or(lens.step)
-        {
+    pub fn write(
+        &mut self,
+        client: &Client,
+        extractor: &PositionExtractor,
+        tick: u64,
+    ) -> anyhow::Result<()> {
+        if let Some(step) = extractor.step(client) {
             self.writer.set_step(step);
         }
-        self.write_rows(&lens.rows(client, tick)?)
-    }
-
-    fn write_rows(&mut self, rows: &[Row]) -> anyhow::Result<()> {
-        let written = self.writer.write(rows);
+        let written = self.writer.write(&extractor.rows(client, tick)?);
         written
             .and_then(|()| self.writer.flush())
             .with_context(|| format!("cannot write {}", self.path.display()))

@@ -3,5 +3,7 @@
 //! This is not a stable API. The library is the `hecsync` crate.
 #![doc(hidden)]
 
+pub mod components;
 pub mod proxy;
 pub mod trace;
+pub mod verify;

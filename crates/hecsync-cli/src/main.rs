@@ -8,26 +8,24 @@ macro_rules! log {
     }};
 }
 
-mod audit;
 mod broker;
 mod commands;
 mod dump;
 mod failure;
-mod feed;
 mod inspector;
 mod interrupt;
-mod lens;
 mod observer;
-mod outlet;
+mod position;
 mod record;
-mod scene;
 mod source;
+mod source_server;
+mod transport;
 mod values;
 
 use std::{alloc::System, process::ExitCode};
 
 use clap::{Parser, Subcommand};
-use hecsync_cli::trace;
+use hecsync_cli::{components, trace, verify};
 use hecsync_sim::bench::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 /// Lets `bench` report the server's heap.

@@ -3,13 +3,12 @@
 use anyhow::bail;
 use hecsync::{ClientEvent, UdpClient, hecs::World};
 
-use crate::scene::SourceInfo;
+use crate::components::SourceInfo;
 
 /// A tick of the source that the observer's world equals.
 #[derive(Clone, Copy)]
 pub struct WholeTick {
     pub tick: u64,
-    pub step: f64,
     pub is_last: bool,
 }
 
@@ -45,30 +44,16 @@ impl Observer {
             let Some(tick) = whole else {
                 return Ok(None);
             };
-            // Before the source starts there is no step, and while it waits a tick may come again.
+            // A tick may come again while the source waits.
             let is_new = self.newest.is_none_or(|newest| tick > newest.tick);
-            if let Some(SourceInfo { step, last_tick }) = self.source_info().filter(|_| is_new) {
-                self.newest = Some(WholeTick {
-                    tick,
-                    step,
-                    is_last: last_tick == Some(tick),
-                });
+            // A source has no `SourceInfo` before it starts, and a user's server never has one.
+            let info = SourceInfo::seen_by(&self.client);
+            if is_new && (info.is_some() || !SourceInfo::is_in(&self.client)) {
+                let is_last = info.is_some_and(|info| info.last_tick == Some(tick));
+                self.newest = Some(WholeTick { tick, is_last });
                 self.whole_ticks += 1;
                 return Ok(self.newest);
             }
-        }
-    }
-
-    /// A user's own server states no step and no end.
-    fn source_info(&self) -> Option<SourceInfo> {
-        let plain = SourceInfo {
-            step: 1.0,
-            last_tick: None,
-        };
-        if SourceInfo::is_in(&self.client) {
-            SourceInfo::seen_by(&self.client)
-        } else {
-            Some(plain)
         }
     }
 

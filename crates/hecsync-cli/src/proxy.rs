@@ -1,8 +1,6 @@
-//! A bad network on loopback: a UDP proxy that loses, delays, reorders and repeats datagrams.
+//! A bad network on loopback: a UDP proxy that runs the simulator's [`Pipe`] on real time.
 
 use std::{
-    cmp::Reverse,
-    collections::BinaryHeap,
     io,
     net::{Ipv4Addr, SocketAddr, UdpSocket},
     sync::{
@@ -14,24 +12,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hecsync_sim::{Conditions, Pipe};
+
 /// Datagrams held in each direction. More are dropped, as a router would.
 const MAX_HELD: usize = 16_384;
 const MAX_DATAGRAM: usize = 2_048;
 /// How long a thread waits before it looks whether the proxy was dropped.
 const IDLE_WAIT: Duration = Duration::from_millis(50);
-
-/// What happens to each datagram, in each direction.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Faults {
-    /// The chance that it is lost.
-    pub loss: f64,
-    /// The chance that it arrives twice.
-    pub duplication: f64,
-    /// Its least delay.
-    pub latency: Duration,
-    /// The most that is added to its delay at random, which reorders datagrams.
-    pub jitter: Duration,
-}
 
 /// Stands between one client and a server until it is dropped.
 pub struct Proxy {
@@ -41,8 +28,9 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Starts a proxy to `server`, on IPv4 loopback. The first to send to it is its client.
-    pub fn start(server: SocketAddr, faults: Faults, seed: u64) -> io::Result<Self> {
+    /// Starts a proxy to `server`, on IPv4 loopback, with `conditions` in each direction.
+    /// The first to send to it is its client.
+    pub fn start(server: SocketAddr, conditions: Conditions, seed: u64) -> io::Result<Self> {
         let front = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         let back = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         let mut proxy = Self {
@@ -50,17 +38,17 @@ impl Proxy {
             stop: Arc::default(),
             threads: Vec::new(),
         };
-        let client_end = Arc::new(End::new(front, OnceLock::new())?);
-        let server_end = Arc::new(End::new(back, server.into())?);
+        let client_side = Arc::new(Side::new(front, OnceLock::new())?);
+        let server_side = Arc::new(Side::new(back, server.into())?);
         let mut rng = fastrand::Rng::with_seed(seed);
         for (from, to) in [
-            (client_end.clone(), server_end.clone()),
-            (server_end, client_end),
+            (client_side.clone(), server_side.clone()),
+            (server_side, client_side),
         ] {
             let (sender, receiver) = mpsc::sync_channel(MAX_HELD);
-            let (stop, rng) = (proxy.stop.clone(), rng.fork());
-            proxy.spawn(move || from.admit(&sender, faults, rng, &stop))?;
-            proxy.spawn(move || to.deliver(&receiver))?;
+            let (stop, pipe) = (proxy.stop.clone(), Pipe::new(conditions, rng.u64(..)));
+            proxy.spawn(move || from.receive(&sender, &stop))?;
+            proxy.spawn(move || to.deliver(&receiver, pipe))?;
         }
         Ok(proxy)
     }
@@ -86,14 +74,13 @@ impl Drop for Proxy {
     }
 }
 
-type Held = (Instant, Vec<u8>);
-
-struct End {
+/// One of the two sockets, and the only address that it talks to.
+struct Side {
     socket: UdpSocket,
     peer: OnceLock<SocketAddr>,
 }
 
-impl End {
+impl Side {
     fn new(socket: UdpSocket, peer: OnceLock<SocketAddr>) -> io::Result<Self> {
         socket.set_read_timeout(Some(IDLE_WAIT))?;
         // Room for a burst, so that the faults asked for are the only ones. The system may grant less.
@@ -101,43 +88,29 @@ impl End {
         Ok(Self { socket, peer })
     }
 
-    fn admit(
-        &self,
-        held: &SyncSender<Held>,
-        faults: Faults,
-        mut rng: fastrand::Rng,
-        stop: &AtomicBool,
-    ) {
+    fn receive(&self, arrivals: &SyncSender<Vec<u8>>, stop: &AtomicBool) {
         let mut buffer = [0; MAX_DATAGRAM];
         while !stop.load(Ordering::Relaxed) {
-            let Ok((length, from)) = self.socket.recv_from(&mut buffer) else {
-                continue;
-            };
-            if *self.peer.get_or_init(|| from) != from || rng.f64() < faults.loss {
-                continue;
-            }
-            for _ in 0..1 + usize::from(rng.f64() < faults.duplication) {
-                let due = Instant::now() + faults.latency + faults.jitter.mul_f64(rng.f64());
-                let _ = held.try_send((due, buffer[..length].to_vec()));
+            if let Ok((length, from)) = self.socket.recv_from(&mut buffer)
+                && *self.peer.get_or_init(|| from) == from
+            {
+                let _ = arrivals.try_send(buffer[..length].to_vec());
             }
         }
     }
 
-    fn deliver(&self, arrivals: &Receiver<Held>) {
-        let mut held = BinaryHeap::<Reverse<Held>>::new();
+    fn deliver(&self, arrivals: &Receiver<Vec<u8>>, mut pipe: Pipe) {
+        let start = Instant::now();
         loop {
-            let next_due = held.peek().map(|Reverse((due, _))| *due);
-            let wait = next_due.map_or(IDLE_WAIT, |due| {
-                due.saturating_duration_since(Instant::now())
-            });
-            if wait.is_zero() {
-                if let (Some(Reverse((_, bytes))), Some(peer)) = (held.pop(), self.peer.get()) {
-                    let _ = self.socket.send_to(&bytes, peer);
-                }
-                continue;
+            while let Some(((_, bytes), peer)) = pipe.receive(start.elapsed()).zip(self.peer.get())
+            {
+                let _ = self.socket.send_to(&bytes, peer);
             }
+            let wait = pipe
+                .next_arrival()
+                .map_or(IDLE_WAIT, |due| due.saturating_sub(start.elapsed()));
             match arrivals.recv_timeout(wait) {
-                Ok(datagram) if held.len() < MAX_HELD => held.push(Reverse(datagram)),
+                Ok(bytes) if pipe.in_flight() < MAX_HELD => pipe.send(start.elapsed(), &bytes),
                 Ok(_) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }

@@ -11,7 +11,7 @@ use hecsync::{Client, Recorder};
 
 use crate::failure::bad_input;
 
-pub struct Record {
+pub struct RecordingFile {
     path: PathBuf,
     /// The file stays as it was until there is a tick to write.
     file: File,
@@ -19,7 +19,7 @@ pub struct Record {
     recorder: Option<Recorder<File>>,
 }
 
-impl Record {
+impl RecordingFile {
     /// Refuses an existing file unless asked to `overwrite` it. Pipes and devices lose nothing.
     pub fn create(path: &Path, overwrite: bool) -> anyhow::Result<Self> {
         let created = File::create_new(path);
@@ -79,7 +79,7 @@ impl Record {
     }
 }
 
-impl Drop for Record {
+impl Drop for RecordingFile {
     fn drop(&mut self) {
         // An empty file would only stand in the way of the next attempt.
         if self.is_new {

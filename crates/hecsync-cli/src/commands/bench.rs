@@ -15,7 +15,7 @@ use hecsync_sim::{
 use serde_json::{Value, json};
 
 use crate::{
-    scene::Position,
+    components::Position,
     source::{self, Source},
     trace::ColumnNames,
     values,
@@ -149,7 +149,7 @@ fn measure_workload(
 }
 
 fn measure_trace(args: &Args, path: &Path, printer: &mut Printer) -> anyhow::Result<()> {
-    let trace = source::read_trace(path, args.columns.as_ref(), args.step)?;
+    let trace = source::read_playable(path, args.columns.as_ref(), args.step)?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let length = Source::replay(trace.clone(), args.step).ticks_left();
     let length = length.min(args.ticks.unwrap_or(u32::MAX).into()) as u32;
@@ -194,7 +194,7 @@ struct Printer {
 }
 
 impl Printer {
-    fn print(&mut self, name: &str, mut setting: Value, report: &Report) -> io::Result<()> {
+    fn print(&mut self, name: &str, setting: Value, report: &Report) -> io::Result<()> {
         self.failures.extend(
             report
                 .failure
@@ -205,36 +205,28 @@ impl Printer {
         let heap_mib = report.server_heap_bytes.unwrap_or(0) as f64 / MIB;
         let mut out = io::stdout().lock();
         if self.is_json {
-            for (key, value) in [
-                ("ticks", json!(report.ticks)),
-                ("server_ms", json!(ms(report.server_time))),
-                ("server_ms_p99", json!(ms(report.server_time_p99))),
-                ("floor_ms", json!(ms(report.floor_time))),
-                ("client_ms", json!(ms(report.client_time))),
-                (
-                    "bytes_per_observer_tick",
-                    json!(report.bytes_per_observer_tick),
-                ),
-                (
-                    "datagrams_per_observer_tick",
-                    json!(report.datagrams_per_observer_tick),
-                ),
-                ("bits_per_entity", json!(report.bits_per_entity)),
-                ("bits_per_field", json!(report.bits_per_field)),
-                ("staleness_ticks", json!(report.staleness_ticks)),
-                ("worst_staleness_ticks", json!(report.worst_staleness_ticks)),
-                ("server_heap_mib", json!(heap_mib)),
-                (
-                    "server_heap_growth_bytes",
-                    json!(report.server_heap_growth_bytes),
-                ),
-                ("allocations_per_tick", json!(report.allocations_per_tick)),
-                ("real_clients", json!(report.real_clients)),
-                ("verified", json!(report.is_verified())),
-            ] {
-                setting[key] = value;
+            let mut figures = json!({
+                "ticks": report.ticks,
+                "server_ms": ms(report.server_time),
+                "server_ms_p99": ms(report.server_time_p99),
+                "floor_ms": ms(report.floor_time),
+                "client_ms": ms(report.client_time),
+                "bytes_per_observer_tick": report.bytes_per_observer_tick,
+                "datagrams_per_observer_tick": report.datagrams_per_observer_tick,
+                "bits_per_entity": report.bits_per_entity,
+                "bits_per_field": report.bits_per_field,
+                "staleness_ticks": report.staleness_ticks,
+                "worst_staleness_ticks": report.worst_staleness_ticks,
+                "server_heap_mib": heap_mib,
+                "server_heap_growth_bytes": report.server_heap_growth_bytes,
+                "allocations_per_tick": report.allocations_per_tick,
+                "real_clients": report.real_clients,
+                "verified": report.is_verified(),
+            });
+            for (key, value) in setting.as_object().into_iter().flatten() {
+                figures[key] = value.clone();
             }
-            return writeln!(out, "{setting}");
+            return writeln!(out, "{figures}");
         }
         if !std::mem::replace(&mut self.has_header, true) {
             writeln!(

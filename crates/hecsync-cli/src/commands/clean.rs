@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use hecsync_cli::trace::{self, ColumnNames};
 
-use crate::failure::bad_input;
+use crate::source;
 
 /// Print a trace in the clean form, to see how it is read
 #[derive(clap::Args)]
@@ -20,9 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let mut options = trace::Options::default();
-    options.columns = args.columns.clone().unwrap_or_default();
-    let trace = trace::read(&args.file, &options).map_err(bad_input)?;
+    let trace = source::read_trace(&args.file, args.columns.as_ref())?;
     let mut writer = trace::Writer::new(io::stdout().lock(), None)?;
     for rows in trace.rows().chunks(4096) {
         writer.write(rows)?;

@@ -14,7 +14,7 @@ use crate::{
     failure::bad_input,
     inspector::{Control, Inspector, Timeline},
     interrupt,
-    lens::Lens,
+    position::PositionExtractor,
     values,
 };
 
@@ -64,7 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         .map_err(bad_input)?;
     let playback = Playback::open(file, PlaybackSettings::default())
         .map_err(|error| unreadable(args, error))?;
-    let lens = Lens::new(playback.recorded_protocol(), args.position.as_deref())?;
+    let extractor = PositionExtractor::new(playback.recorded_protocol(), args.position.as_deref())?;
     if playback.is_cut_short() {
         match playback.ticks() {
             Some(ticks) => log!(
@@ -92,14 +92,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     interrupt::catch()?;
     if args.dump.is_some() || args.web.is_none() {
-        player.play_through(&lens)?;
+        player.play_through(&extractor)?;
     }
     if let Some(address) = args.web.as_ref().filter(|_| !interrupt::is_requested()) {
         player.rewind()?;
         let title = args.file.file_name().unwrap_or_default().to_string_lossy();
         player.show(
             Inspector::start(address, &title, args.dump.as_deref())?,
-            &lens,
+            &extractor,
         );
     }
     Ok(())
@@ -119,7 +119,7 @@ impl Player<'_> {
             .map_err(|error| unreadable(self.args, error))
     }
 
-    fn play_through(&mut self, lens: &Lens) -> anyhow::Result<()> {
+    fn play_through(&mut self, extractor: &PositionExtractor) -> anyhow::Result<()> {
         let args = self.args;
         let mut dump = args
             .dump
@@ -135,7 +135,7 @@ impl Player<'_> {
                     Some((span.map_or(tick, |(first, _)| first), tick)),
                 );
                 if let Some(dump) = &mut dump {
-                    dump.write_seen(self.playback.client(), lens, tick)?;
+                    dump.write(self.playback.client(), extractor, tick)?;
                 }
             }
             if self
@@ -157,7 +157,7 @@ impl Player<'_> {
     }
 
     /// Plays at the recorded rate, as the page directs. Damage stops it and is shown there.
-    fn show(&mut self, inspector: Inspector, lens: &Lens) {
+    fn show(&mut self, inspector: Inspector, extractor: &PositionExtractor) {
         let ticks = self.playback.ticks().unwrap_or(0..=0);
         let mut timeline = Timeline {
             first: *ticks.start(),
@@ -175,7 +175,7 @@ impl Player<'_> {
             };
             let control = inspector.serve(
                 self.playback.client(),
-                lens,
+                extractor,
                 Some(&timeline),
                 wait.min(WAKE_INTERVAL),
             );

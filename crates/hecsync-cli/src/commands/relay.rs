@@ -18,10 +18,10 @@ use crate::{
     interrupt, values,
 };
 
-/// How often it looks for Ctrl-C.
+/// How often the relay looks for Ctrl-C.
 const WAKE_INTERVAL: Duration = Duration::from_millis(50);
-/// How long observers then get to learn that the relay stops.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long observers get to learn that the relay stops.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serve the world that simulation nodes publish on NATS
 #[derive(clap::Args)]
@@ -63,5 +63,5 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             log!("{event}");
         }
     }
-    Ok(relay.shutdown(FAREWELL)?)
+    Ok(relay.shutdown(SHUTDOWN_TIMEOUT)?)
 }

@@ -13,27 +13,28 @@ use hecsync::{
     ClientSettings, Delivery, Viewpoint,
     udp::{UdpClient, UdpServer, UdpSettings},
 };
-use hecsync_cli::proxy::{Faults, Proxy};
+use hecsync_cli::proxy::Proxy;
+use hecsync_sim::Conditions;
 use indicatif::ProgressBar;
 
 use crate::{
-    audit::{self, Audit, View},
+    components::{self, SourceId},
     dump::{self, Dump},
-    feed::{self, Feed, POLL_INTERVAL},
     inspector::Inspector,
     interrupt,
-    lens::Lens,
     observer::Observer,
-    scene::{self, SourceId},
+    position::PositionExtractor,
     source::SourceArgs,
+    source_server::{self, POLL_INTERVAL, SourceServer},
     values,
+    verify::{self, DigestHistory, View},
 };
 
-const USUAL_RATE: f64 = 30.0;
+const DEFAULT_RATE: f64 = 30.0;
 /// Five seconds, for a source that has no end of its own.
-const USUAL_TICKS: u64 = 150;
+const DEFAULT_TICKS: u64 = 150;
 /// Once the source has ended, a run fails if no observer reaches a new tick for this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// The server's time is kept for this many of the latest ticks.
 const MAX_TIMES: usize = 1 << 16;
 
@@ -88,20 +89,12 @@ impl Args {
         })
     }
 
-    fn faults(&self) -> Faults {
-        let Self {
-            loss,
-            duplication,
-            latency,
-            jitter,
-            ..
-        } = *self;
-        Faults {
-            loss,
-            duplication,
-            latency,
-            jitter,
-        }
+    fn conditions(&self) -> Conditions {
+        Conditions::default()
+            .loss(self.loss)
+            .duplication(self.duplication)
+            .delay(self.latency)
+            .jitter(self.jitter)
     }
 }
 
@@ -109,10 +102,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut source = args.source.open()?;
     let mut rate = args.rate;
     if args.web.is_some() {
-        rate = rate.or(Some(USUAL_RATE));
+        rate = rate.or(Some(DEFAULT_RATE));
     } else if args.source.trace.is_none() {
-        source.end_after(args.source.ticks.unwrap_or(USUAL_TICKS));
-        rate = rate.or(Some(USUAL_RATE));
+        source.end_after(args.source.ticks.unwrap_or(DEFAULT_TICKS));
+        rate = rate.or(Some(DEFAULT_RATE));
     }
     interrupt::catch()?;
     let dump = args
@@ -122,28 +115,29 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let dump = dump.transpose()?;
     let server = UdpServer::bind_with(
         "127.0.0.1:0",
-        scene::protocol(),
-        feed::settings(rate),
+        components::protocol(),
+        source_server::settings(rate),
         UdpSettings::default(),
     )?;
 
-    let (observers, _proxies) = dial(args, server.local_addr())?;
+    let (observers, _proxies) = connect_observers(args, server.local_addr())?;
 
     let start = |address| Inspector::start(address, "first observer", args.dump.as_deref());
     let inspector = args.web.as_deref().map(start).transpose()?;
 
     let mut session = Session {
-        inspector: inspector.zip(Some(Lens::new(&scene::protocol(), None)?)),
+        inspector,
+        extractor: PositionExtractor::new(&components::protocol(), None)?,
         bar: match args.web {
             Some(_) => ProgressBar::hidden(),
             None => ProgressBar::new(source.ticks_left()),
         },
-        feed: Feed::new(server, source, rate),
+        source_server: SourceServer::new(server, source, rate),
         views: vec![None; observers.len()],
         observers,
-        audit: Audit::default(),
+        digests: DigestHistory::default(),
         dump,
-        tally: Tally::default(),
+        totals: Totals::default(),
     };
     let outcome = session
         .connect()
@@ -156,13 +150,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 /// Connects the observers, each through a proxy of its own if the link is to have faults.
-fn dial(args: &Args, server: SocketAddr) -> anyhow::Result<(Vec<Observer>, Vec<Proxy>)> {
+fn connect_observers(
+    args: &Args,
+    server: SocketAddr,
+) -> anyhow::Result<(Vec<Observer>, Vec<Proxy>)> {
     let mut proxies = Vec::new();
-    if args.faults() != Faults::default() {
+    if args.conditions() != Conditions::default() {
         for index in 0..args.observers {
             proxies.push(Proxy::start(
                 server,
-                args.faults(),
+                args.conditions(),
                 (args.seed << 16) + u64::from(index),
             )?);
         }
@@ -178,7 +175,7 @@ fn dial(args: &Args, server: SocketAddr) -> anyhow::Result<(Vec<Observer>, Vec<P
             scope.spawn(move || {
                 UdpClient::connect_with(
                     address,
-                    scene::protocol(),
+                    components::protocol(),
                     settings,
                     UdpSettings::default(),
                 )
@@ -198,7 +195,7 @@ fn dial(args: &Args, server: SocketAddr) -> anyhow::Result<(Vec<Observer>, Vec<P
 }
 
 #[derive(Default)]
-struct Tally {
+struct Totals {
     ticks: u64,
     /// Entities, added up over the ticks; and the same for what the observers may see.
     entities: u64,
@@ -207,20 +204,21 @@ struct Tally {
 }
 
 struct Session {
-    feed: Feed,
+    source_server: SourceServer,
     observers: Vec<Observer>,
     views: Vec<View>,
-    audit: Audit,
+    digests: DigestHistory,
     dump: Option<Dump>,
-    inspector: Option<(Inspector, Lens)>,
+    inspector: Option<Inspector>,
+    extractor: PositionExtractor,
     bar: ProgressBar,
-    tally: Tally,
+    totals: Totals,
 }
 
 impl Session {
-    /// Returns false if it was interrupted first.
+    /// Waits until all observers are ready. Returns false if Ctrl-C came first.
     fn connect(&mut self) -> anyhow::Result<bool> {
-        while self.feed.ready_observers() < self.observers.len() {
+        while self.source_server.ready_observers() < self.observers.len() {
             if interrupt::is_requested() {
                 return Ok(false);
             }
@@ -234,27 +232,27 @@ impl Session {
         let mut progressed = Instant::now();
         while !self.observers.iter().all(Observer::holds_last_tick) {
             if interrupt::is_requested() {
-                self.feed.end_soon();
+                self.source_server.end_soon();
             }
-            let wait = self.feed.wait();
+            let wait = self.source_server.wait();
             if wait.is_zero() {
                 self.tick()?;
             }
-            if self.exchange()? || !self.feed.has_ended() {
+            if self.exchange()? || !self.source_server.has_ended() {
                 progressed = Instant::now();
             }
             ensure!(
-                progressed.elapsed() < PATIENCE,
+                progressed.elapsed() < STALL_TIMEOUT,
                 "an observer never got the last tick"
             );
             thread::sleep(wait);
         }
         for (index, (observer, &view)) in self.observers.iter().zip(&self.views).enumerate() {
-            audit::compare(
-                &self.feed.world,
+            verify::compare(
+                &self.source_server.world,
                 view,
                 &observer.world,
-                self.feed.source.step(),
+                self.source_server.source.step(),
             )
             .with_context(|| format!("observer {} differs at the end", index + 1))?;
         }
@@ -262,32 +260,42 @@ impl Session {
     }
 
     fn tick(&mut self) -> anyhow::Result<()> {
-        let tick = self.feed.advance()?;
-        if self.tally.ticks == 0 {
+        let tick = self.source_server.advance()?;
+        if self.totals.ticks == 0 {
             self.place_views()?;
         }
-        let time = self.feed.publish(tick);
-        let visible = self.audit.record(tick, &self.feed.world, &self.views);
+        let time = self.source_server.publish(tick);
+        let visible = self
+            .digests
+            .record(tick, &self.source_server.world, &self.views);
 
-        let tally = &mut self.tally;
-        match tally.server_times.get_mut(tally.ticks as usize % MAX_TIMES) {
+        let totals = &mut self.totals;
+        match totals
+            .server_times
+            .get_mut(totals.ticks as usize % MAX_TIMES)
+        {
             Some(oldest) => *oldest = time,
-            None => tally.server_times.push(time),
+            None => totals.server_times.push(time),
         }
-        tally.ticks += 1;
-        tally.entities += self.feed.world.query_mut::<&SourceId>().into_iter().len() as u64;
-        tally.visible += visible;
+        totals.ticks += 1;
+        totals.entities += self
+            .source_server
+            .world
+            .query_mut::<&SourceId>()
+            .into_iter()
+            .len() as u64;
+        totals.visible += visible;
         self.bar.inc(1);
         Ok(())
     }
 
     fn place_views(&mut self) -> anyhow::Result<()> {
         for (index, observer) in self.observers.iter().enumerate() {
-            self.views[index] = self.feed.source.viewer(index);
+            self.views[index] = self.source_server.source.viewer(index);
             if let Some(((viewer, range), connection)) =
                 self.views[index].zip(observer.client.connection())
             {
-                self.feed
+                self.source_server
                     .server
                     .set_viewpoints(connection, [Viewpoint::entity(viewer).range(range)])?;
             }
@@ -295,30 +303,35 @@ impl Session {
         Ok(())
     }
 
-    /// Lets both ends take what has come. Returns whether an observer reached a new tick.
+    /// Lets the observers and the server receive. Returns whether an observer reached a new tick.
     fn exchange(&mut self) -> anyhow::Result<bool> {
         let mut has_progressed = false;
         for (index, observer) in self.observers.iter_mut().enumerate() {
             let name = || format!("observer {}", index + 1);
             while let Some(whole) = observer.next_tick().with_context(name)? {
                 has_progressed = true;
-                self.audit
+                self.digests
                     .check(whole.tick, index, &observer.world)
                     .with_context(name)?;
                 if let Some(dump) = self.dump.as_mut().filter(|_| index == 0) {
-                    dump.write(&observer.world, whole.tick, whole.step)?;
+                    dump.write(&observer.client, &self.extractor, whole.tick)?;
                 }
             }
         }
-        if let Some((inspector, lens)) = &self.inspector {
-            inspector.serve(&self.observers[0].client, lens, None, Duration::ZERO);
+        if let Some(inspector) = &self.inspector {
+            inspector.serve(
+                &self.observers[0].client,
+                &self.extractor,
+                None,
+                Duration::ZERO,
+            );
         }
-        self.feed.receive()?;
+        self.source_server.receive()?;
         Ok(has_progressed)
     }
 
     fn summary(&mut self, delivery: Delivery) -> String {
-        let server = &self.feed.server;
+        let server = &self.source_server.server;
         let stats: Vec<_> = server
             .connections()
             .filter_map(|connection| server.connection_stats(connection))
@@ -330,12 +343,12 @@ impl Session {
             .iter()
             .map(|observer| observer.whole_ticks)
             .sum();
-        let Tally {
+        let Totals {
             ticks,
             entities,
             visible,
             ref mut server_times,
-        } = self.tally;
+        } = self.totals;
         server_times.sort_unstable();
         let observers = self.observers.len() as u64;
         format!(

@@ -15,23 +15,23 @@ use hecsync_cluster::Node;
 
 use crate::{
     broker::{self, BrokerArgs},
+    components,
     failure::bad_input,
-    feed::{self, Feed, POLL_INTERVAL},
     interrupt,
-    outlet::Outlet,
-    scene,
     source::{Source, SourceArgs},
+    source_server::{self, POLL_INTERVAL, SourceServer},
+    transport::ServerTransport,
     values,
 };
 
 /// How long observers get to receive the last tick after Ctrl-C.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
 
-/// How long they then get to learn that the server stops.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long observers get to learn that the server stops.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long relays get to receive the last tick, which outlasts a restart of the broker.
-const RELAY_PATIENCE: Duration = Duration::from_secs(10);
+const RELAY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Serve a source to any number of observers
 #[derive(clap::Args)]
@@ -85,80 +85,87 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     };
     let public_key = key.public_key();
     let (settings, udp) = (
-        feed::settings(Some(args.rate)),
+        source_server::settings(Some(args.rate)),
         UdpSettings::default().key(key),
     );
-    let server = UdpServer::bind_with(&args.listen, scene::protocol(), settings, udp)?;
+    let server = UdpServer::bind_with(&args.listen, components::protocol(), settings, udp)?;
     interrupt::catch()?;
     writeln!(io::stdout(), "listening on {}", server.local_addr())?;
     log!("server key {public_key}");
 
-    let mut feed = Feed::new(server, source, Some(args.rate));
-    let ticks = play(args, &mut feed)?;
-    if feed.has_ended() {
-        see_observers_out(&mut feed)?;
+    let mut source_server = SourceServer::new(server, source, Some(args.rate));
+    let ticks = play(args, &mut source_server)?;
+    if source_server.has_ended() {
+        drain_observers(&mut source_server)?;
     }
-    feed.server.shutdown(&mut feed.world, FAREWELL)?;
+    source_server
+        .server
+        .shutdown(&mut source_server.world, SHUTDOWN_TIMEOUT)?;
     log!("served {ticks} ticks");
     Ok(())
 }
 
 fn publish(args: &Args, url: &str, source: Source) -> anyhow::Result<()> {
     // Each relay has a cap of its own.
-    let settings = feed::settings(Some(args.rate))
+    let settings = source_server::settings(Some(args.rate))
         .node(args.node)
         .max_connections(1 << 20);
-    let node = Node::connect(args.broker.settings(url)?, scene::protocol(), settings)
+    let node = Node::connect(args.broker.settings(url)?, components::protocol(), settings)
         .map_err(broker::failure)?;
     interrupt::catch()?;
     writeln!(io::stdout(), "publishing to {}", args.broker.world)?;
 
-    let mut feed = Feed::new(node, source, Some(args.rate));
-    let ticks = play(args, &mut feed)?;
-    let patience = if interrupt::is_requested() {
+    let mut source_server = SourceServer::new(node, source, Some(args.rate));
+    let ticks = play(args, &mut source_server)?;
+    let timeout = if interrupt::is_requested() {
         INTERRUPT_GRACE
     } else {
-        RELAY_PATIENCE
+        RELAY_TIMEOUT
     };
-    let is_delivered = feed.server.shutdown(&mut feed.world, patience)?;
+    let is_delivered = source_server
+        .server
+        .shutdown(&mut source_server.world, timeout)?;
     log!("published {ticks} ticks");
     if !is_delivered && !interrupt::is_requested() {
-        anyhow::bail!("a relay did not take the last tick in {patience:?}");
+        anyhow::bail!("a relay did not take the last tick in {timeout:?}");
     }
     anyhow::ensure!(
-        feed.server.cluster_stats().is_connected || interrupt::is_requested(),
+        source_server.server.cluster_stats().is_connected || interrupt::is_requested(),
         "the NATS broker was unreachable when the source ended"
     );
     Ok(())
 }
 
 /// Plays the source to its end, and returns how many ticks that took.
-fn play(args: &Args, feed: &mut Feed<impl Outlet>) -> anyhow::Result<u64> {
-    feed.token = args.token.clone();
-    while feed.ready_observers() < args.wait_for.into() && !interrupt::is_requested() {
-        receive(feed)?;
-        feed.server.wait(POLL_INTERVAL);
+fn play(
+    args: &Args,
+    source_server: &mut SourceServer<impl ServerTransport>,
+) -> anyhow::Result<u64> {
+    source_server.token = args.token.clone();
+    while source_server.ready_observers() < args.wait_for.into() && !interrupt::is_requested() {
+        receive(source_server)?;
+        source_server.server.wait(POLL_INTERVAL);
     }
     let mut ticks = 0u64;
-    while !feed.has_ended() && (ticks > 0 || !interrupt::is_requested()) {
-        receive(feed)?;
+    while !source_server.has_ended() && (ticks > 0 || !interrupt::is_requested()) {
+        receive(source_server)?;
         if interrupt::is_requested() {
-            feed.end_soon();
+            source_server.end_soon();
         }
-        match feed.wait() {
+        match source_server.wait() {
             Duration::ZERO => {
-                let tick = feed.advance()?;
-                feed.publish(tick);
+                let tick = source_server.advance()?;
+                source_server.publish(tick);
                 ticks += 1;
             }
-            wait => feed.server.wait(wait),
+            wait => source_server.server.wait(wait),
         }
     }
     Ok(ticks)
 }
 
-fn receive(feed: &mut Feed<impl Outlet>) -> anyhow::Result<()> {
-    for event in feed.receive()? {
+fn receive(source_server: &mut SourceServer<impl ServerTransport>) -> anyhow::Result<()> {
+    for event in source_server.receive()? {
         match event {
             ServerEvent::Ready(connection) => log!("observer {connection} is ready"),
             ServerEvent::Disconnected(connection, reason) => {
@@ -171,20 +178,21 @@ fn receive(feed: &mut Feed<impl Outlet>) -> anyhow::Result<()> {
 }
 
 /// Goes on until each observer holds the last tick or has timed out.
-fn see_observers_out(feed: &mut Feed) -> anyhow::Result<()> {
+fn drain_observers(source_server: &mut SourceServer) -> anyhow::Result<()> {
     let mut interrupted = None;
     loop {
-        receive(feed)?;
+        receive(source_server)?;
         let is_served = |connection| {
-            feed.server
+            source_server
+                .server
                 .connection_stats(connection)
                 .is_none_or(|stats| stats.settled)
         };
         let is_out_of_time = interrupt::is_requested()
             && interrupted.get_or_insert_with(Instant::now).elapsed() > INTERRUPT_GRACE;
-        if is_out_of_time || feed.server.connections().all(is_served) {
+        if is_out_of_time || source_server.server.connections().all(is_served) {
             return Ok(());
         }
-        feed.server.wait(POLL_INTERVAL);
+        source_server.server.wait(POLL_INTERVAL);
     }
 }

@@ -9,21 +9,21 @@ use hecsync::{
 };
 
 use crate::{
+    components::SourceInfo,
     dump::{self, Dump},
     failure::bad_input,
     inspector::Inspector,
     interrupt,
-    lens::Lens,
     observer::Observer,
-    record::Record,
-    scene::SourceInfo,
+    position::PositionExtractor,
+    record::RecordingFile,
     values::{self, View},
 };
 
 /// How often a quiet connection is looked at, for repeated acks and for Ctrl-C.
 const WAKE_INTERVAL: Duration = Duration::from_millis(10);
 /// How long the server gets to learn that this observer leaves.
-const FAREWELL: Duration = Duration::from_millis(500);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Observe a server until its source ends
 #[derive(clap::Args)]
@@ -108,7 +108,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let record = args
         .record
         .as_deref()
-        .map(|path| Record::create(path, args.overwrite));
+        .map(|path| RecordingFile::create(path, args.overwrite));
     let mut record = record.transpose()?;
     let dump = args
         .dump
@@ -124,7 +124,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut observer = Observer::new(client);
     interrupt::catch()?;
     let outcome = observe(args, &mut observer, dump.as_mut(), record.as_mut());
-    observer.client.shutdown(&observer.world, FAREWELL);
+    observer.client.shutdown(&observer.world, SHUTDOWN_TIMEOUT);
     // What was recorded is kept, however the connection ended.
     let finished = record.map_or(Ok(()), |record| record.finish(&observer.client));
     outcome.and(finished)?;
@@ -144,9 +144,9 @@ fn observe(
     args: &Args,
     observer: &mut Observer,
     mut dump: Option<&mut Dump>,
-    mut record: Option<&mut Record>,
+    mut record: Option<&mut RecordingFile>,
 ) -> anyhow::Result<()> {
-    let (mut lens, mut inspector) = (None, None);
+    let (mut extractor, mut inspector) = (None, None);
     while !observer.holds_last_tick() && !interrupt::is_requested() {
         let whole = match observer.next_tick() {
             // A user's own server has no last tick: its source ends when it stops.
@@ -161,20 +161,23 @@ fn observe(
         };
         let client = &observer.client;
         // The protocol comes with the server's approval.
-        if lens.is_none() && client.connection().is_some() {
-            lens = Some(Lens::new(client.protocol(), args.position.as_deref())?);
+        if extractor.is_none() && client.connection().is_some() {
+            extractor = Some(PositionExtractor::new(
+                client.protocol(),
+                args.position.as_deref(),
+            )?);
             let start = |address| Inspector::start(address, &args.address, args.dump.as_deref());
             inspector = args.web.as_deref().map(start).transpose()?;
         }
-        if let Some((whole, lens)) = whole.zip(lens.as_ref()) {
+        if let Some((whole, extractor)) = whole.zip(extractor.as_ref()) {
             record
                 .as_mut()
                 .map_or(Ok(()), |record| record.write(client))?;
             dump.as_mut()
-                .map_or(Ok(()), |dump| dump.write_seen(client, lens, whole.tick))?;
+                .map_or(Ok(()), |dump| dump.write(client, extractor, whole.tick))?;
         }
-        if let Some((inspector, lens)) = inspector.as_ref().zip(lens.as_ref()) {
-            inspector.serve(client, lens, None, Duration::ZERO);
+        if let Some((inspector, extractor)) = inspector.as_ref().zip(extractor.as_ref()) {
+            inspector.serve(client, extractor, None, Duration::ZERO);
         }
         if whole.is_none() {
             observer.client.wait(WAKE_INTERVAL);

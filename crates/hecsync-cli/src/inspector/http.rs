@@ -1,95 +1,143 @@
-//! Just enough HTTP for one page, with every resource bounded.
+//! The inspector's HTTP server: its limits, and who may ask it.
 
 use std::{
-    io::{self, Read, Write},
-    net::{IpAddr, TcpListener, TcpStream},
-    sync::Arc,
-    thread,
-    time::{Duration, Instant},
+    convert::Infallible, io, net::IpAddr, pin::pin, str::FromStr, sync::Arc, thread, time::Duration,
+};
+
+use http_body_util::Full;
+use hyper::{
+    Method, StatusCode,
+    body::{Body, Bytes, Incoming},
+    header::{self, HeaderValue},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
 };
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 64;
-/// How long a connection may take over a request, or be idle before one.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long a connection may take over a request's head, or be idle before one.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(15);
+/// A connection takes requests for this long, and has as long again for its last response.
+/// That ends the wait for a peer that stops reading, for which `hyper` has no time-out.
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(30);
 /// The page loads nothing but its own files, and runs no inline script.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-pub struct Request {
-    pub is_post: bool,
-    pub path: String,
-    query: String,
+pub type Request = hyper::Request<Incoming>;
+pub type Response = hyper::Response<Full<Bytes>>;
+
+pub fn parameter<T: FromStr>(request: &Request, name: &str) -> Option<T> {
+    let mut pairs = request.uri().query()?.split('&');
+    pairs
+        .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?
+        .parse()
+        .ok()
 }
 
-impl Request {
-    pub fn parameter<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
-        self.query
-            .split('&')
-            .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?
-            .parse()
-            .ok()
+pub fn ok(content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    for (name, value) in [
+        ("content-type", content_type),
+        ("cache-control", "no-store"),
+        ("content-security-policy", POLICY),
+        ("x-content-type-options", "nosniff"),
+        ("cross-origin-resource-policy", "same-origin"),
+    ] {
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
     }
+    response
 }
 
-pub struct Response {
-    status: &'static str,
-    kind: &'static str,
-    body: Vec<u8>,
+pub fn error(status: StatusCode) -> Response {
+    let mut response = ok("text/plain", status.to_string());
+    *response.status_mut() = status;
+    response
 }
 
-impl Response {
-    pub fn ok(kind: &'static str, body: impl Into<Vec<u8>>) -> Self {
-        Self {
-            status: "200 OK",
-            kind,
-            body: body.into(),
-        }
-    }
-
-    pub fn error(status: &'static str) -> Self {
-        Self {
-            status,
-            kind: "text/plain",
-            body: status.into(),
-        }
-    }
-
-    fn write(&self, stream: &mut TcpStream) -> io::Result<()> {
-        let head = format!(
-            "HTTP/1.1 {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nCache-Control: no-store\r\n\
-             Content-Security-Policy: {POLICY}\r\nX-Content-Type-Options: nosniff\r\n\
-             Cross-Origin-Resource-Policy: same-origin\r\n\r\n",
-            self.status,
-            self.kind,
-            self.body.len()
-        );
-        stream.write_all(head.as_bytes())?;
-        stream.write_all(&self.body)
-    }
-}
-
-/// Answers requests on threads of their own. `name` is the host that the user asked to listen on.
-pub fn spawn(
-    listener: TcpListener,
+/// Serves on a thread of its own. `name` is the host that the user asked to listen on.
+pub fn spawn<F: Future<Output = Response> + Send + 'static>(
+    listener: std::net::TcpListener,
     name: String,
-    answer: impl Fn(Request) -> Response + Send + Sync + 'static,
-) {
-    let site = Arc::new((name, answer));
-    thread::spawn(move || {
-        for stream in listener.incoming() {
-            let Ok(stream) = stream else {
+    respond: impl Fn(Request) -> F + Send + Sync + 'static,
+) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    listener.set_nonblocking(true)?;
+    let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
+    let site = Arc::new((name, respond));
+    let accept = async move {
+        loop {
+            match listener.accept().await {
+                // Each open connection holds a reference to the site.
+                Ok(_) if Arc::strong_count(&site) > MAX_CONNECTIONS => {}
+                Ok((stream, _)) => {
+                    let site = site.clone();
+                    tokio::spawn(async move { serve(stream, &site.0, &site.1).await });
+                }
                 // Out of descriptors, most likely: trying again at once would spin.
-                thread::sleep(Duration::from_millis(50));
-                continue;
-            };
-            if Arc::strong_count(&site) <= MAX_CONNECTIONS {
-                let site = site.clone();
-                // A connection that fails or gets no thread concerns only its browser.
-                let _ = thread::Builder::new().spawn(move || converse(stream, &site.0, &site.1));
+                Err(_) => sleep(Duration::from_millis(50)).await,
             }
         }
+    };
+    thread::Builder::new().spawn(move || runtime.block_on(accept))?;
+    Ok(())
+}
+
+/// A connection that fails concerns only its browser, so errors are dropped.
+async fn serve<F: Future<Output = Response>>(
+    stream: TcpStream,
+    name: &str,
+    respond: &impl Fn(Request) -> F,
+) {
+    let _ = stream.set_nodelay(true);
+    let service = service_fn(|request| async move {
+        Ok::<_, Infallible>(match refusal(&request, name) {
+            Some(status) => error(status),
+            None => respond(request).await,
+        })
     });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .max_headers(MAX_HEADERS)
+        .half_close(true)
+        .title_case_headers(true)
+        .serve_connection(TokioIo::new(stream), service);
+    let mut connection = pin!(connection);
+    if timeout(CONNECTION_LIFETIME, &mut connection).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        let _ = timeout(CONNECTION_LIFETIME, connection).await;
+    }
+}
+
+fn refusal(request: &Request, name: &str) -> Option<StatusCode> {
+    let header = |name| {
+        request
+            .headers()
+            .get(name)
+            .map(|value| value.to_str().unwrap_or(""))
+    };
+    let host = header(header::HOST).unwrap_or("");
+    let is_other_site = |origin: &str| origin.strip_prefix("http://") != Some(host);
+    if !is_own_host(host, name) || header(header::ORIGIN).is_some_and(is_other_site) {
+        Some(StatusCode::FORBIDDEN)
+    } else if !request.body().is_end_stream() {
+        Some(StatusCode::PAYLOAD_TOO_LARGE)
+    } else if ![Method::GET, Method::POST].contains(request.method()) {
+        Some(StatusCode::METHOD_NOT_ALLOWED)
+    } else {
+        None
+    }
 }
 
 /// Another site can point a name of its own at this address, so only known names are answered.
@@ -102,79 +150,4 @@ fn is_own_host(host: &str, name: &str) -> bool {
         || [name, "localhost"]
             .iter()
             .any(|known| host.eq_ignore_ascii_case(known))
-}
-
-fn admit(head: &httparse::Request<'_, '_>, name: &str) -> Result<Request, &'static str> {
-    let header = |wanted: &str| {
-        let header = head
-            .headers
-            .iter()
-            .find(|header| header.name.eq_ignore_ascii_case(wanted))?;
-        Some(String::from_utf8_lossy(header.value))
-    };
-    let host = header("host")
-        .filter(|host| is_own_host(host, name))
-        .ok_or("403 Forbidden")?;
-    if header("origin").is_some_and(|origin| origin.strip_prefix("http://") != Some(&host)) {
-        return Err("403 Forbidden");
-    }
-    if header("transfer-encoding").is_some()
-        || header("content-length").is_some_and(|length| length != "0")
-    {
-        return Err("413 Content Too Large");
-    }
-    let is_post = match head.method {
-        Some("GET") => false,
-        Some("POST") => true,
-        _ => return Err("405 Method Not Allowed"),
-    };
-    let target = head.path.unwrap_or_default();
-    let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    Ok(Request {
-        is_post,
-        path: path.into(),
-        query: query.into(),
-    })
-}
-
-fn converse(
-    mut stream: TcpStream,
-    name: &str,
-    answer: impl Fn(Request) -> Response,
-) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
-    let (mut buffer, mut filled, mut since) = (vec![0; MAX_HEAD_BYTES], 0, Instant::now());
-    loop {
-        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let mut head = httparse::Request::new(&mut headers);
-        let used = match head.parse(&buffer[..filled]) {
-            Ok(httparse::Status::Complete(used)) => used,
-            Ok(httparse::Status::Partial)
-                if filled < MAX_HEAD_BYTES && since.elapsed() < PATIENCE =>
-            {
-                match stream.read(&mut buffer[filled..])? {
-                    0 => return Ok(()),
-                    count => filled += count,
-                }
-                continue;
-            }
-            _ => return Response::error("400 Bad Request").write(&mut stream),
-        };
-        let asks_to_close = |header: &httparse::Header<'_>| {
-            header.name.eq_ignore_ascii_case("connection")
-                && header.value.eq_ignore_ascii_case(b"close")
-        };
-        let is_last = head.version == Some(0) || head.headers.iter().any(asks_to_close);
-        match admit(&head, name) {
-            Ok(request) => answer(request).write(&mut stream)?,
-            Err(status) => return Response::error(status).write(&mut stream),
-        }
-        if is_last {
-            return Ok(());
-        }
-        buffer.copy_within(used..filled, 0);
-        (filled, since) = (filled - used, Instant::now());
-    }
 }

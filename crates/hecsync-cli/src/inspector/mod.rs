@@ -1,10 +1,11 @@
 //! `--web`: the inspector page, and the requests behind it.
 //!
-//! Connections have threads of their own. They pass their questions to the loop that owns the
+//! The HTTP server has a thread of its own. It passes requests to the loop that owns the
 //! client, so the world is read only while a page is open, and a slow browser holds nothing up.
 
-mod answers;
 mod http;
+mod responses;
+mod timeline;
 
 use std::{
     net::TcpListener,
@@ -15,12 +16,15 @@ use std::{
 
 use anyhow::Context;
 use hecsync::{Client, NetId};
+use hyper::{Method, StatusCode};
+use tokio::sync::oneshot;
 
-use crate::{dump, lens::Lens};
-use http::{Request, Response};
+use crate::{dump, position::PositionExtractor};
+use http::{Request, Response, parameter};
+pub use timeline::{Control, Timeline};
 
 const MAX_WAITING: usize = 64;
-/// Questions answered between two looks at the server, so that pages cannot starve the client.
+/// Requests answered between two polls of the client, so that pages cannot starve the client.
 const MAX_BATCH: usize = 4;
 
 macro_rules! page_file {
@@ -44,27 +48,12 @@ const FILES: [(&str, &str, &str); 8] = [
     page_file!("panels.js", "text/javascript"),
 ];
 
-/// Where a recording's playback is.
-pub struct Timeline {
-    pub first: u64,
-    pub last: u64,
-    pub playing: bool,
-    /// Nothing until the first page starts it, so that no tick goes by unseen.
-    pub speed: Option<f64>,
-    pub problem: Option<String>,
-}
-
-/// What the page asks of a recording's playback.
-pub enum Control {
-    Seek(u64),
-    /// At this multiple of the recorded rate.
-    Play(f64),
-    Pause,
-}
+/// A request about the world, and where its response goes.
+type Pending = (Request, oneshot::Sender<Response>);
 
 pub struct Inspector {
     title: String,
-    questions: Receiver<(Request, SyncSender<Response>)>,
+    requests: Receiver<Pending>,
 }
 
 impl Inspector {
@@ -77,62 +66,47 @@ impl Inspector {
         if !local.ip().is_loopback() {
             log!("warning: the inspector has no password, so all who reach {local} see the world");
         }
-        let (ask, questions) = sync_channel(MAX_WAITING);
+        let (sender, requests) = sync_channel(MAX_WAITING);
         let name = address.rsplit_once(':').map_or(address, |(name, _)| name);
         http::spawn(listener, name.into(), move |request| {
-            let name = if request.path == "/" {
-                "/index.html"
-            } else {
-                &request.path
-            }
-            .strip_prefix('/');
-            if let Some(&(_, kind, text)) = FILES.iter().find(|file| Some(file.0) == name) {
-                return Response::ok(kind, text);
-            }
-            let (reply, response) = sync_channel(1);
-            let answered = ask
-                .try_send((request, reply))
-                .ok()
-                .and_then(|()| response.recv().ok());
-            answered.unwrap_or_else(|| Response::error("503 Service Unavailable"))
-        });
+            respond(request, sender.clone())
+        })?;
         Ok(Self {
             title: title.into(),
-            questions,
+            requests,
         })
     }
 
-    /// Answers the questions that have come, after waiting up to `wait` for the first.
+    /// Answers the requests that have come, after waiting up to `wait` for the first.
     pub fn serve(
         &self,
         client: &Client,
-        lens: &Lens,
+        extractor: &PositionExtractor,
         timeline: Option<&Timeline>,
         wait: Duration,
     ) -> Option<Control> {
-        let first = self.questions.recv_timeout(wait).ok();
+        let first = self.requests.recv_timeout(wait).ok();
         for (request, reply) in first
             .into_iter()
-            .chain(self.questions.try_iter())
+            .chain(self.requests.try_iter())
             .take(MAX_BATCH)
         {
             let control = timeline.and_then(|_| control(&request));
-            let json =
-                |value: serde_json::Value| Response::ok("application/json", value.to_string());
-            let response = match (request.path.as_str(), request.parameter("id")) {
+            let json = |value: serde_json::Value| http::ok("application/json", value.to_string());
+            let response = match (request.uri().path(), parameter(&request, "id")) {
                 _ if control.is_some() => json(true.into()),
-                ("/frame", _) => Response::ok(
+                ("/frame", _) => http::ok(
                     "application/octet-stream",
-                    answers::frame(client, lens, timeline),
+                    responses::frame(client, extractor, timeline),
                 ),
-                ("/status", _) => json(answers::status(
+                ("/status", _) => json(responses::status(
                     client,
-                    lens,
+                    extractor,
                     &self.title,
                     timeline.is_none(),
                 )),
-                ("/entity", Some(id)) => json(answers::entity(client, NetId::from_bits(id))),
-                _ => Response::error("404 Not Found"),
+                ("/entity", Some(id)) => json(responses::entity(client, NetId::from_bits(id))),
+                _ => http::error(StatusCode::NOT_FOUND),
             };
             // The browser may have gone.
             let _ = reply.send(response);
@@ -144,11 +118,27 @@ impl Inspector {
     }
 }
 
+/// Responds with a file of the page, or else with what [`Inspector::serve`] says.
+async fn respond(request: Request, queue: SyncSender<Pending>) -> Response {
+    let name = match request.uri().path() {
+        "/" => Some("index.html"),
+        path => path.strip_prefix('/'),
+    };
+    if let Some(&(_, kind, text)) = FILES.iter().find(|file| Some(file.0) == name) {
+        return http::ok(kind, text);
+    }
+    let (reply, response) = oneshot::channel();
+    // A full queue drops `reply`, which ends the wait below.
+    let _ = queue.try_send((request, reply));
+    response
+        .await
+        .unwrap_or_else(|_| http::error(StatusCode::SERVICE_UNAVAILABLE))
+}
+
 fn control(request: &Request) -> Option<Control> {
-    match Some(request.path.as_str()).filter(|_| request.is_post)? {
-        "/seek" => request.parameter("tick").map(Control::Seek),
-        "/play" => request
-            .parameter("speed")
+    match Some(request.uri().path()).filter(|_| request.method() == Method::POST)? {
+        "/seek" => parameter(request, "tick").map(Control::Seek),
+        "/play" => parameter(request, "speed")
             .filter(|speed| (0.01..=100.0).contains(speed))
             .map(Control::Play),
         "/pause" => Some(Control::Pause),

@@ -4,12 +4,12 @@ use std::f64::consts::TAU;
 
 use hecsync::hecs::World;
 
-use super::Simulation;
-use crate::scene::{Heading, Metres, SourceId};
+use super::simulation::Simulation;
+use crate::components::{Heading, Metres, SourceId};
 
 const BOIDS: i64 = 10_000;
 const SIDE_METRES: f64 = 600.0;
-/// A boid heeds the others in its own square of this size and in the eight around it.
+/// A boid reacts to the others in its own square of this size and in the eight around it.
 const CELL_METRES: f64 = 6.0;
 const COLUMNS: usize = (SIDE_METRES / CELL_METRES) as usize;
 const TICK_SECONDS: f64 = 1.0 / 30.0;
@@ -17,7 +17,7 @@ const SPEEDS: (f64, f64) = (4.0, 9.0);
 /// A boid this near an edge turns back.
 const MARGIN_METRES: f64 = 25.0;
 
-// Accelerations, each per unit of what provokes it.
+// The gain of each steering rule.
 const COHESION: f64 = 0.4;
 const ALIGNMENT: f64 = 1.2;
 const SEPARATION: f64 = 0.6;

@@ -2,6 +2,7 @@
 
 mod flock;
 mod replay;
+mod simulation;
 mod synthetic;
 
 use std::path::{Path, PathBuf};
@@ -11,27 +12,12 @@ use hecsync::hecs::{Entity, World};
 use hecsync_sim::workload::Workload;
 
 use crate::{
+    components::{Metres, Position},
     failure::bad_input,
-    scene::{Metres, Position},
     trace::{self, ColumnNames, Trace},
     values,
 };
-
-/// Moves entities by writing their [`Metres`].
-trait Simulation {
-    /// Brings the world to the next tick, and returns that tick's number.
-    fn advance(&mut self, world: &mut World) -> u64;
-
-    /// How many ticks it has in all.
-    fn length(&self) -> u64 {
-        u64::MAX
-    }
-
-    /// The entity that an observer looks from and how far it sees, where the source has views.
-    fn viewer(&self, _observer: usize) -> Option<(Entity, f64)> {
-        None
-    }
-}
+use simulation::Simulation;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Source (a flock of 10,000 boids by default)")]
@@ -57,7 +43,7 @@ impl SourceArgs {
     pub fn open(&self) -> anyhow::Result<Source> {
         let simulation: Box<dyn Simulation> = match (&self.workload, &self.trace) {
             (Some(workload), _) => Box::new(synthetic::Synthetic::new(workload)),
-            (_, Some(path)) => Box::new(replay::Replay::new(read_trace(
+            (_, Some(path)) => Box::new(replay::Replay::new(read_playable(
                 path,
                 self.columns.as_ref(),
                 self.step,
@@ -70,11 +56,19 @@ impl SourceArgs {
     }
 }
 
-/// Reads a trace whose coordinates all fit the step.
-pub fn read_trace(path: &Path, columns: Option<&ColumnNames>, step: f64) -> anyhow::Result<Trace> {
+pub fn read_trace(path: &Path, columns: Option<&ColumnNames>) -> anyhow::Result<Trace> {
     let mut options = trace::Options::default();
     options.columns = columns.cloned().unwrap_or_default();
-    let trace = trace::read(path, &options).map_err(bad_input)?;
+    trace::read(path, &options).map_err(bad_input)
+}
+
+/// Reads a trace whose coordinates all fit the step.
+pub fn read_playable(
+    path: &Path,
+    columns: Option<&ColumnNames>,
+    step: f64,
+) -> anyhow::Result<Trace> {
+    let trace = read_trace(path, columns)?;
     let is_too_far = |metres: &f64| metres.abs() / step > Position::MAX_STEPS;
     match trace
         .rows()

@@ -2,9 +2,9 @@
 
 use hecsync::hecs::{Entity, World};
 
-use super::Simulation;
+use super::simulation::Simulation;
 use crate::{
-    scene::{Metres, SourceId},
+    components::{Metres, SourceId},
     trace::Trace,
 };
 

@@ -3,8 +3,8 @@
 use hecsync::hecs::{Entity, World};
 use hecsync_sim::workload::{Motion, Workload};
 
-use super::Simulation;
-use crate::scene::{Heading, Health, Kind, Metres, SourceId};
+use super::simulation::Simulation;
+use crate::components::{Heading, Health, Kind, Metres, SourceId};
 
 pub struct Synthetic {
     motion: Motion,

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{Problem, error::excerpt};
+use super::error::{Error, Problem, excerpt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -102,6 +102,15 @@ pub(super) struct Column {
     pub index: usize,
     pub name: String,
     pub unit: Unit,
+}
+
+impl Column {
+    /// Places `problem` in this column.
+    pub fn error(&self, line: usize, problem: Problem) -> Error {
+        Error::from(problem)
+            .on_line(line)
+            .in_column(self.index, &self.name)
+    }
 }
 
 /// A header name taken apart: `Local X (cm)` is `local_x` in centimetres.

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{MAX_TICK, columns::Column};
+use super::row::MAX_TICK;
 
 /// A [`Problem`] and its place in the input.
 #[derive(Debug)]
@@ -27,6 +27,11 @@ pub enum Problem {
     TooLarge(usize),
     #[error("this is {0}, not text; unpack it or save it as CSV")]
     NotText(&'static str),
+    #[error(
+        "no header can be read between the file's NUL characters; if it is UTF-32, or UTF-16 \
+         without a byte-order mark, save it as UTF-8"
+    )]
+    NulCharacters,
     #[error("the trace has no rows")]
     NoRows,
     #[error("no header names the columns; add a first line such as `tick,id,x,y,z`")]
@@ -109,8 +114,8 @@ impl Error {
         self
     }
 
-    pub(super) fn in_column(mut self, column: &Column) -> Self {
-        self.column = Some((column.index + 1, excerpt(&column.name)));
+    pub(super) fn in_column(mut self, index: usize, name: &str) -> Self {
+        self.column = Some((index + 1, excerpt(name)));
         self
     }
 }

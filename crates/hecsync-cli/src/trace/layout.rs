@@ -3,7 +3,7 @@
 use super::{
     ColumnNames, Error, Problem,
     columns::{self, Column, Unit},
-    fields::Separator,
+    fields::{Separator, Splitter},
     number::looks_numeric,
     text::{self, Cursor},
 };
@@ -24,42 +24,51 @@ pub(super) struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     /// Returns the layout and the start of the data.
-    pub fn detect(mut at: Cursor<'a>, names: &ColumnNames) -> Result<(Self, Cursor<'a>), Error> {
+    pub fn detect(
+        splitter: &mut Splitter<'a>,
+        mut at: Cursor<'a>,
+        names: &ColumnNames,
+    ) -> Result<(Self, Cursor<'a>), Error> {
+        let whole_text = at.rest();
         let mut candidates = Vec::new();
-        let mut is_settled = false;
-        let mut near_miss = None;
+        let mut has_plain_header = false;
+        let mut best_failure = None;
         let mut early_rows = Vec::new();
         let mut unit_row = None;
         while let Some(line) = at.line() {
             let comment = text::comment(line);
-            if text::is_blank(line) || (is_settled && comment.is_some()) {
-                // Nothing to learn from it.
-            } else if is_settled {
-                if unit_row.is_some() || !candidates.iter().any(|c: &Self| c.has_units(line)) {
+            if text::is_blank(line) || (has_plain_header && comment.is_some()) {
+                // Such a line is no header, and no row either.
+            } else if has_plain_header {
+                if unit_row.is_some()
+                    || !candidates
+                        .iter()
+                        .any(|c: &Self| c.has_units(splitter, line))
+                {
                     break;
                 }
                 unit_row = Some(line);
-            } else if comment.is_none() && is_numeric_row(line) {
+            } else if comment.is_none() && is_numeric_row(splitter, line) {
                 if !candidates.is_empty() || early_rows.len() == MAX_ROWS_BEFORE_HEADER {
                     break;
                 }
                 early_rows.push((at.number(), line));
             } else {
-                match Self::readings(line, at.number(), names) {
-                    Ok(readings) => {
+                match Self::from_header(splitter, line, at.number(), names) {
+                    Ok(layouts) => {
                         // A plain header overrules any comment, once no row has been seen.
-                        is_settled = comment.is_none();
-                        if is_settled {
+                        has_plain_header = comment.is_none();
+                        if has_plain_header {
                             candidates.clear();
                         }
-                        candidates.splice(0..0, readings);
+                        candidates.splice(0..0, layouts);
                         candidates.truncate(MAX_CANDIDATES);
                     }
                     Err((score, problem)) => {
                         // The line just above the data is the likeliest header among equals.
-                        let best = near_miss.as_ref().map_or(2, |&(best, _)| best);
+                        let best = best_failure.as_ref().map_or(2, |&(best, _)| best);
                         if score >= best {
-                            near_miss = Some((score, Error::from(problem).on_line(at.number())));
+                            best_failure = Some((score, Error::from(problem).on_line(at.number())));
                         }
                     }
                 }
@@ -67,8 +76,9 @@ impl<'a> Layout<'a> {
             at.advance();
         }
 
-        let Some(mut layout) = Self::best_for(&candidates, at.rest()) else {
-            return Err(match near_miss {
+        let Some(mut layout) = Self::best_for(splitter, &candidates, at.rest()) else {
+            return Err(match best_failure {
+                _ if whole_text.contains('\0') => Problem::NulCharacters.into(),
                 Some((_, error)) => error,
                 None if early_rows.is_empty() => Problem::NoRows.into(),
                 None => Problem::NoHeader.into(),
@@ -76,12 +86,12 @@ impl<'a> Layout<'a> {
         };
         if let Some(&(line, _)) = early_rows
             .iter()
-            .find(|(_, row)| layout.fit(row) == Fit::Exact)
+            .find(|(_, row)| layout.fit(splitter, row) == Fit::Exact)
         {
             return Err(Error::from(Problem::RowBeforeHeader(layout.header_line)).on_line(line));
         }
         if let Some(line) = unit_row {
-            let fields = split(layout.separator, line);
+            let fields = splitter.split(layout.separator, line);
             for column in &mut layout.columns {
                 let unit = fields.get(column.index).and_then(|name| Unit::named(name));
                 column.unit = unit.unwrap_or(column.unit);
@@ -91,7 +101,8 @@ impl<'a> Layout<'a> {
     }
 
     /// Each way to read `line` as the header, or the likeliest reason that there is none.
-    fn readings(
+    fn from_header(
+        splitter: &mut Splitter<'a>,
         line: &'a str,
         number: usize,
         names: &ColumnNames,
@@ -105,13 +116,13 @@ impl<'a> Layout<'a> {
             }
             None => vec![Some(line)],
         };
-        let mut readings = Vec::new();
+        let mut layouts = Vec::new();
         let mut failure = (0, Problem::NoHeader);
         for text in texts.into_iter().flatten() {
             for separator in Separator::ALL {
-                let header = header_names(separator, text);
+                let header = header_names(splitter, separator, text);
                 match columns::resolve(&header, names) {
-                    Ok(columns) => readings.push(Self {
+                    Ok(columns) => layouts.push(Self {
                         header: line,
                         header_line: number,
                         width: header.len(),
@@ -138,15 +149,15 @@ impl<'a> Layout<'a> {
                 }
             }
         }
-        if readings.is_empty() {
+        if layouts.is_empty() {
             Err(failure)
         } else {
-            Ok(readings)
+            Ok(layouts)
         }
     }
 
     /// The candidate that best explains the first record, whose separator may not be the header's.
-    fn best_for(candidates: &[Self], record: &str) -> Option<Self> {
+    fn best_for(splitter: &mut Splitter<'a>, candidates: &[Self], record: &'a str) -> Option<Self> {
         let with_other_separators = candidates.iter().flat_map(|candidate| {
             Separator::ALL.map(|separator| Self {
                 separator,
@@ -154,11 +165,11 @@ impl<'a> Layout<'a> {
             })
         });
         let all = candidates.iter().cloned().chain(with_other_separators);
-        all.min_by_key(|layout| layout.fit(record))
+        all.min_by_key(|layout| layout.fit(splitter, record))
     }
 
-    fn fit(&self, record: &str) -> Fit {
-        let fields = split(self.separator, record);
+    fn fit(&self, splitter: &mut Splitter<'a>, record: &'a str) -> Fit {
+        let fields = splitter.split(self.separator, record);
         let is_numeric =
             |column: &Column| fields.get(column.index).is_some_and(|f| looks_numeric(f));
         match (
@@ -172,8 +183,8 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn has_units(&self, line: &str) -> bool {
-        let fields = split(self.separator, line);
+    fn has_units(&self, splitter: &mut Splitter<'a>, line: &'a str) -> bool {
+        let fields = splitter.split(self.separator, line);
         let mut coordinates = self.columns.iter().filter(|c| c.role.is_coordinate());
         coordinates.all(|c| {
             fields
@@ -197,36 +208,42 @@ impl<'a> Layout<'a> {
     /// Calls `visit` with the line number and fields of every record from `at` on.
     pub fn for_each_record(
         &self,
+        splitter: &mut Splitter<'a>,
         mut at: Cursor<'a>,
-        mut visit: impl FnMut(usize, &[&str]) -> Result<(), Error>,
+        mut visit: impl FnMut(usize, &[String]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let header = self.header.trim_matches(text::is_padding);
-        let mut fields = Vec::new();
         while let Some(line) = at.line() {
             // Files joined end to end repeat their header.
             let is_header = line.trim_matches(text::is_padding) == header;
-            if is_header || text::is_blank(line) || self.is_comment(line) {
+            if is_header || text::is_blank(line) || self.is_comment(splitter, line) {
                 at.advance();
                 continue;
             }
-            let length = self
-                .split_record(at.rest(), &mut fields)
-                .map_err(|problem| Error::from(problem).on_line(at.number()))?;
-            visit(at.number(), &fields)?;
-            at.advance_past(length);
+            let number = at.number();
+            let fields = self
+                .read_record(splitter, &mut at)
+                .map_err(|problem| Error::from(problem).on_line(number))?;
+            visit(number, &fields)?;
         }
         Ok(())
     }
 
     /// Where the first column is a label, a row may well begin with `#`.
-    fn is_comment(&self, line: &str) -> bool {
+    fn is_comment(&self, splitter: &mut Splitter<'a>, line: &'a str) -> bool {
         text::comment(line).is_some()
             && !line.starts_with("#N/A")
-            && (self.columns.iter().any(|column| column.index == 0) || self.fit(line) != Fit::Exact)
+            && (self.columns.iter().any(|column| column.index == 0)
+                || self.fit(splitter, line) != Fit::Exact)
     }
 
-    fn split_record(&self, text: &'a str, fields: &mut Vec<&'a str>) -> Result<usize, Problem> {
-        let length = self.separator.split(text, fields)?;
+    fn read_record(
+        &self,
+        splitter: &mut Splitter<'a>,
+        at: &mut Cursor<'a>,
+    ) -> Result<Vec<String>, Problem> {
+        let text = at.rest();
+        let mut fields = splitter.read(self.separator, at)?;
         let needed = self.columns.iter().map(|c| c.index + 1).max().unwrap_or(0);
         if let Some(remark) = fields
             .iter()
@@ -238,7 +255,7 @@ impl<'a> Layout<'a> {
         if let Some(last) = fields.last_mut()
             && let Some((value, _remark)) = last.split_once(" #")
         {
-            *last = value.trim_end();
+            last.truncate(value.trim_end().len());
         }
         let is_aligned = match self.separator {
             // Free text after the numbers is harmless. Any other difference may shift a column.
@@ -248,9 +265,10 @@ impl<'a> Layout<'a> {
             Separator::Spaces => fields.len() == self.width || fields.len() < needed,
             // Tabs that line columns up by eye are repeated, or mixed with spaces.
             Separator::Tab if fields.len() > self.width || fields.len() < needed => {
-                let words = split(Separator::Spaces, &text[..length]);
+                let words =
+                    splitter.split(Separator::Spaces, &text[..text.len() - at.rest().len()]);
                 if words.len() == self.width {
-                    *fields = words;
+                    fields = words;
                 }
                 fields.len() <= self.width
             }
@@ -262,7 +280,7 @@ impl<'a> Layout<'a> {
                 expected: self.width,
             });
         }
-        Ok(length)
+        Ok(fields)
     }
 }
 
@@ -275,29 +293,25 @@ enum Fit {
     None,
 }
 
-/// The fields of the first record in `text`, or none if it is malformed.
-fn split(separator: Separator, text: &str) -> Vec<&str> {
-    let mut fields = Vec::new();
-    separator
-        .split(text, &mut fields)
-        .map_or(Vec::new(), |_| fields)
-}
-
-fn header_names(separator: Separator, text: &str) -> Vec<String> {
+fn header_names<'a>(
+    splitter: &mut Splitter<'a>,
+    separator: Separator,
+    text: &'a str,
+) -> Vec<String> {
     let mut names = Vec::<String>::new();
-    for field in split(separator, text) {
+    for field in splitter.split(separator, text) {
         let is_unit = |name: &String| field.starts_with(['(', '[', '/']) || name.ends_with('/');
         match names.last_mut() {
-            Some(name) if separator == Separator::Spaces && is_unit(name) => name.push_str(field),
-            _ => names.push(field.to_owned()),
+            Some(name) if separator == Separator::Spaces && is_unit(name) => name.push_str(&field),
+            _ => names.push(field),
         }
     }
     names
 }
 
-fn is_numeric_row(line: &str) -> bool {
+fn is_numeric_row<'a>(splitter: &mut Splitter<'a>, line: &'a str) -> bool {
     Separator::ALL.into_iter().any(|separator| {
-        let fields = split(separator, line);
+        let fields = splitter.split(separator, line);
         let numbers = fields.iter().filter(|field| looks_numeric(field)).count();
         let names_an_axis = fields.iter().any(|field| field.eq_ignore_ascii_case("x"));
         numbers >= 2 && !(names_an_axis && numbers < 4)

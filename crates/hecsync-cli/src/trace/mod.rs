@@ -5,6 +5,7 @@ mod error;
 mod fields;
 mod layout;
 mod number;
+mod row;
 mod text;
 mod write;
 
@@ -12,15 +13,14 @@ use std::{fs::File, io::Read, path::Path};
 
 pub use columns::ColumnNames;
 pub use error::{Error, Problem};
+pub use row::{MAX_TICK, Row};
 pub use write::Writer;
 
 use columns::{Column, Role};
+use fields::Splitter;
 use layout::Layout;
-use number::{Conventions, Unreadable};
+use number::Conventions;
 use text::Cursor;
-
-/// The largest tick a trace may hold. Milliseconds since 1970 fit.
-pub const MAX_TICK: u64 = 1 << 47;
 
 /// How to read a trace.
 #[derive(Clone, Debug)]
@@ -39,17 +39,6 @@ impl Default for Options {
             max_bytes: 1 << 30,
         }
     }
-}
-
-/// One entity at one tick.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Row {
-    /// The tick, as the file numbers it.
-    pub tick: u64,
-    /// The entity, as the file numbers it.
-    pub id: i64,
-    /// Metres, always finite.
-    pub position: [f64; 3],
 }
 
 /// A whole trace: at least one row, sorted by tick and then id, with no pair repeated.
@@ -82,11 +71,12 @@ pub fn parse(bytes: &[u8], options: &Options) -> Result<Trace, Error> {
         return Err(Problem::TooLarge(options.max_bytes).into());
     }
     let text = text::decode(bytes)?;
-    let (layout, body) = Layout::detect(Cursor::new(&text), &options.columns)?;
+    let splitter = &mut Splitter::new();
+    let (layout, body) = Layout::detect(splitter, Cursor::new(&text), &options.columns)?;
 
     // `1,234` can only be read once the rest of the file has shown what a comma means.
     let mut conventions = Conventions::new(layout.is_comma_separated());
-    layout.for_each_record(body, |_, fields| {
+    layout.for_each_record(splitter, body, |_, fields| {
         for column in layout.columns() {
             conventions.observe(fields.get(column.index).map_or("", |field| field));
         }
@@ -94,7 +84,7 @@ pub fn parse(bytes: &[u8], options: &Options) -> Result<Trace, Error> {
     })?;
 
     let mut rows = Vec::new();
-    layout.for_each_record(body, |line, fields| {
+    layout.for_each_record(splitter, body, |line, fields| {
         let mut row = Row {
             tick: 0,
             id: 0,
@@ -103,7 +93,7 @@ pub fn parse(bytes: &[u8], options: &Options) -> Result<Trace, Error> {
         for column in layout.columns() {
             let field = fields.get(column.index).map_or("", |field| field);
             read_field(&mut row, column, field, &conventions)
-                .map_err(|problem| Error::from(problem).on_line(line).in_column(column))?;
+                .map_err(|problem| column.error(line, problem))?;
         }
         rows.push((row, line));
         Ok(())
@@ -120,9 +110,7 @@ pub fn parse(bytes: &[u8], options: &Options) -> Result<Trace, Error> {
             id,
             first_line,
         };
-        return Err(Error::from(problem)
-            .on_line(line)
-            .in_column(layout.id_column()));
+        return Err(layout.id_column().error(line, problem));
     }
     if rows.is_empty() {
         return Err(Problem::NoRows.into());
@@ -137,19 +125,9 @@ fn read_field(
     field: &str,
     conventions: &Conventions,
 ) -> Result<(), Problem> {
-    let explain = |why| {
-        let value = error::excerpt(field);
-        match why {
-            Unreadable::Empty => Problem::MissingValue,
-            Unreadable::Malformed => Problem::NotANumber(value),
-            Unreadable::NotFinite => Problem::NotFinite(value),
-            Unreadable::NotWhole => Problem::NotWhole(value),
-            Unreadable::Ambiguous => Problem::Ambiguous(value),
-        }
-    };
     let axis = match column.role {
         Role::Tick => {
-            let tick = conventions.integer(field).map_err(explain)?;
+            let tick = conventions.integer(field)?;
             row.tick = u64::try_from(tick)
                 .ok()
                 .filter(|&tick| tick <= MAX_TICK)
@@ -157,19 +135,17 @@ fn read_field(
             return Ok(());
         }
         Role::Id => {
-            row.id = conventions.integer(field).map_err(explain)?;
+            row.id = conventions.integer(field)?;
             return Ok(());
         }
         Role::X => 0,
         Role::Y => 1,
         Role::Z => 2,
     };
-    row.position[axis] = column
-        .unit
-        .to_metres(conventions.real(field).map_err(explain)?);
+    row.position[axis] = column.unit.to_metres(conventions.real(field)?);
     if row.position[axis].is_finite() {
         Ok(())
     } else {
-        Err(explain(Unreadable::NotFinite))
+        Err(Problem::NotFinite(error::excerpt(field)))
     }
 }

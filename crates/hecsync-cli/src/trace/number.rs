@@ -2,14 +2,7 @@
 
 use std::borrow::Cow;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Unreadable {
-    Empty,
-    Malformed,
-    NotFinite,
-    NotWhole,
-    Ambiguous,
-}
+use super::error::{Problem, excerpt};
 
 const MARKS: [char; 2] = ['.', ','];
 /// These group thousands and mean nothing else.
@@ -55,11 +48,11 @@ fn is_group(text: &str) -> bool {
     text.len() == 3 && is_digits(text)
 }
 
-/// Rewrites a number as Rust parses it, given its decimal mark.
-fn normalise(field: &str, decimal: usize) -> Result<Cow<'_, str>, Unreadable> {
+/// Rewrites a number as Rust parses it, given its decimal mark. `None` if it is badly grouped.
+fn normalise(field: &str, decimal: usize) -> Option<Cow<'_, str>> {
     let is_grouper = |c| c == MARKS[1 - decimal] || GROUPERS.contains(&c);
     if !field.contains(|c| c == ',' || c == '−' || is_grouper(c)) {
-        return Ok(field.into());
+        return Some(field.into());
     }
     let (sign, unsigned) = match field.strip_prefix(['-', '−']) {
         Some(unsigned) => ("-", unsigned),
@@ -73,13 +66,13 @@ fn normalise(field: &str, decimal: usize) -> Result<Cow<'_, str>, Unreadable> {
     if whole.contains(is_grouper)
         && !(groups.next().is_some_and(is_leading_group) && groups.all(is_group))
     {
-        return Err(Unreadable::Malformed);
+        return None;
     }
-    Ok(format!("{sign}{}{fraction}", whole.replace(is_grouper, "")).into())
+    Some(format!("{sign}{}{fraction}", whole.replace(is_grouper, "")).into())
 }
 
 pub(super) fn looks_numeric(field: &str) -> bool {
-    (0..2).any(|mark| normalise(field, mark).is_ok_and(|text| text.parse::<f64>().is_ok()))
+    (0..2).any(|mark| normalise(field, mark).is_some_and(|text| text.parse::<f64>().is_ok()))
 }
 
 /// How a file uses `.` and `,`, learnt from its unambiguous numbers.
@@ -111,9 +104,9 @@ impl Conventions {
         }
     }
 
-    fn normalise<'a>(&self, field: &'a str, is_whole: bool) -> Result<Cow<'a, str>, Unreadable> {
+    fn normalise<'a>(&self, field: &'a str, is_whole: bool) -> Result<Cow<'a, str>, Problem> {
         if field.is_empty() {
-            return Err(Unreadable::Empty);
+            return Err(Problem::MissingValue);
         }
         let decimal = match shape(field) {
             Shape::Plain => 0,
@@ -123,29 +116,29 @@ impl Conventions {
                 (true, _) if !self.is_grouping[mark] => mark,
                 (false, true) if is_whole || self.is_grouping[mark] => 1 - mark,
                 (false, false) if mark == 0 || !self.is_comma_separated => mark,
-                _ => return Err(Unreadable::Ambiguous),
+                _ => return Err(Problem::Ambiguous(excerpt(field))),
             },
         };
-        normalise(field, decimal)
+        normalise(field, decimal).ok_or_else(|| Problem::NotANumber(excerpt(field)))
     }
 
-    pub fn real(&self, field: &str) -> Result<f64, Unreadable> {
+    pub fn real(&self, field: &str) -> Result<f64, Problem> {
         let text = self.normalise(field, false)?;
         match text.parse::<f64>() {
             Ok(value) if value.is_finite() => Ok(value),
-            Ok(_) => Err(Unreadable::NotFinite),
-            Err(_) => Err(Unreadable::Malformed),
+            Ok(_) => Err(Problem::NotFinite(excerpt(field))),
+            Err(_) => Err(Problem::NotANumber(excerpt(field))),
         }
     }
 
     /// Also accepts `12.0` and `1.2e1`, which tools that know only floats write.
-    pub fn integer(&self, field: &str) -> Result<i64, Unreadable> {
+    pub fn integer(&self, field: &str) -> Result<i64, Problem> {
         const EXACT_BELOW: f64 = (1u64 << 53) as f64;
         let text = self.normalise(field, true)?;
         text.parse().or_else(|_| match text.parse::<f64>() {
             Ok(value) if value.fract() == 0.0 && value.abs() < EXACT_BELOW => Ok(value as i64),
-            Ok(_) => Err(Unreadable::NotWhole),
-            Err(_) => Err(Unreadable::Malformed),
+            Ok(_) => Err(Problem::NotWhole(excerpt(field))),
+            Err(_) => Err(Problem::NotANumber(excerpt(field))),
         })
     }
 }

@@ -12,7 +12,8 @@ const BINARY_FORMATS: [(&[u8], &str); 5] = [
     (b"PAR1\x15", "a Parquet file"),
 ];
 
-/// Decodes UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and otherwise Latin-1.
+/// Decodes UTF-8, or UTF-16 after a byte-order mark. Other bytes become U+FFFD, which spoils only
+/// the labels of a file in a legacy code page, as its digits are ASCII.
 pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
     if let Some((_, format)) = BINARY_FORMATS
         .iter()
@@ -20,33 +21,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
     {
         return Err(Problem::NotText(format));
     }
-    Ok(match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [1..=255, 0, 0, 0, ..] => utf32(bytes, u32::from_le_bytes).into(),
-        [0, 0, 0xfe, 0xff, ..] | [0, 0, 0, 1..=255, ..] => utf32(bytes, u32::from_be_bytes).into(),
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes).into(),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes).into(),
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => text.into(),
-            // Numbers are ASCII in every legacy code page, so a wrong guess only garbles labels.
-            Err(_) => {
-                let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-                Cow::Owned(bytes.iter().copied().map(char::from).collect())
-            }
-        },
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit))
-        .map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER))
-        .collect()
-}
-
-fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> String {
-    let units = bytes.as_chunks().0.iter().copied().map(unit);
-    units
-        .map(|c| char::from_u32(c).unwrap_or(char::REPLACEMENT_CHARACTER))
-        .collect()
+    Ok(encoding_rs::UTF_8.decode(bytes).0)
 }
 
 /// Space of any kind, and the invisible marks that editors and DOS leave behind.
@@ -93,15 +68,6 @@ impl<'a> Cursor<'a> {
             .or_else(|| ending.strip_prefix(['\r', '\n']))
             .unwrap_or(ending);
         self.number += 1;
-    }
-
-    /// Moves past a record of `length` bytes, which may span lines.
-    pub fn advance_past(&mut self, length: usize) {
-        let left = self.rest.len() - length;
-        self.advance();
-        while self.rest.len() > left {
-            self.advance();
-        }
     }
 }
 

@@ -1,9 +1,6 @@
 //! The clean form of a trace.
 
-use std::{
-    fmt::Write as _,
-    io::{self, Write},
-};
+use std::io::{self, Write};
 
 use super::Row;
 
@@ -14,7 +11,6 @@ const SIGNIFICANT_DIGITS: usize = 15;
 pub struct Writer<W> {
     out: W,
     decimals: usize,
-    text: String,
 }
 
 impl<W: Write> Writer<W> {
@@ -25,7 +21,6 @@ impl<W: Write> Writer<W> {
         let mut writer = Self {
             out,
             decimals: SIGNIFICANT_DIGITS,
-            text: String::new(),
         };
         if let Some(step) = step {
             writer.set_step(step);
@@ -41,33 +36,27 @@ impl<W: Write> Writer<W> {
 
     /// Writes rows in the order given, in one write.
     pub fn write(&mut self, rows: &[Row]) -> io::Result<()> {
-        self.text.clear();
+        let mut csv = csv::Writer::from_writer(Vec::new());
         for row in rows {
-            // Writing to a `String` cannot fail.
-            let _ = write!(self.text, "{},{}", row.tick, row.id);
-            for metres in row.position {
-                self.push_coordinate(metres);
-            }
-            self.text.push('\n');
+            let [x, y, z] = row.position.map(|metres| self.coordinate(metres));
+            csv.write_record([row.tick.to_string(), row.id.to_string(), x, y, z])?;
         }
-        self.out.write_all(self.text.as_bytes())
+        csv.flush()?;
+        self.out.write_all(csv.get_ref())
     }
 
-    fn push_coordinate(&mut self, metres: f64) {
+    fn coordinate(&self, metres: f64) -> String {
         let whole_digits = (metres.abs() as u64)
             .checked_ilog10()
             .map_or(0, |log| log + 1);
         let decimals = self
             .decimals
             .min(SIGNIFICANT_DIGITS.saturating_sub(whole_digits as usize));
-        let _ = write!(self.text, ",{metres:.decimals$}");
+        let mut text = format!("{metres:.decimals$}");
         if decimals > 0 {
-            let trimmed = self.text.trim_end_matches('0').trim_end_matches('.');
-            self.text.truncate(trimmed.len());
+            text.truncate(text.trim_end_matches('0').trim_end_matches('.').len());
         }
-        if self.text.ends_with(",-0") {
-            self.text.remove(self.text.len() - 2);
-        }
+        if text == "-0" { "0".into() } else { text }
     }
 
     /// Flushes what has been written.

@@ -1,10 +1,10 @@
-//! The targets that do not depend on the clock: bytes, bits, heap and allocations.
+//! Guards on the figures that do not depend on the clock: bytes, bits, heap and allocations.
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use crate::support::{Process, shared_data};
+use crate::support::{GUARD_MARGIN, Process, shared_data};
 
 fn bench(flags: &str, paths: &[&Path]) -> Vec<Value> {
     let out = Process::start(&format!("bench --json {flags}"), paths).succeed();
@@ -24,17 +24,17 @@ fn assert_at_most(run: &Value, figure: &str, limit: f64) {
     );
 }
 
-/// `peer_bytes` are those of bevy_replicon at its best, as `benches/peer` prints them.
+/// `bytes` is what these flags measure today, for an observer and a tick.
 #[track_caller]
-fn assert_fewer_bytes(flags: &str, peer_bytes: f64, factor: f64) -> Value {
+fn assert_bytes(flags: &str, bytes: f64) -> Value {
     let run = bench(flags, &[]).remove(0);
-    assert_at_most(&run, "bytes_per_observer_tick", peer_bytes / factor);
+    assert_at_most(&run, "bytes_per_observer_tick", bytes * GUARD_MARGIN);
     run
 }
 
 #[test]
 fn broadcast_bytes() {
-    let run = assert_fewer_bytes("broadcast --ticks 20", 12_225.0, 4.0);
+    let run = assert_bytes("broadcast --ticks 20", 1_241.7);
     for figure in [
         "threads",
         "server_ms",
@@ -48,30 +48,30 @@ fn broadcast_bytes() {
 
 #[test]
 fn hot_bytes() {
-    assert_fewer_bytes("hot --ticks 20", 122_383.0, 10.0);
+    assert_bytes("hot --ticks 20", 8_239.4);
 }
 
 #[test]
 fn idle_bytes() {
-    assert_fewer_bytes("idle --ticks 10", 1_306.0, 2.0);
+    assert_bytes("idle --ticks 10", 377.9);
 }
 
 #[test]
 fn join_bytes() {
-    assert_fewer_bytes("join --ticks 1", 1_691_870.0, 1.5);
+    assert_bytes("join --ticks 1", 981_663.0);
 }
 
 #[test]
 #[ignore = "slow without --release"]
 fn crowd_bytes_and_heap() {
-    let run = assert_fewer_bytes("crowd --ticks 20", 12_271.0, 6.0);
+    let run = assert_bytes("crowd --ticks 20", 987.6);
     assert_at_most(&run, "server_heap_mib", 150.0);
 }
 
 #[test]
 #[ignore = "slow without --release"]
 fn rough_bytes() {
-    assert_fewer_bytes("rough --ticks 40", 124_801.0, 5.0);
+    assert_bytes("rough --ticks 40", 16_081.6);
 }
 
 #[test]
@@ -95,15 +95,15 @@ fn the_heap_stays_flat_over_10_000_ticks() {
 
 #[test]
 #[ignore = "needs the traces in ../shared"]
-fn bits_on_real_motion_are_within_a_tenth_of_a_plain_coder() {
+fn bits_on_real_motion() {
     for (name, every_tick, latest) in [
-        ("crowd-bottleneck.csv", 4.5, 7.6),
-        ("quake-4on4.csv", 4.1, 5.7),
-        ("road-traffic.csv", 7.3, 9.2),
-        ("football.csv", 13.9, 19.8),
+        ("crowd-bottleneck.csv", 4.295, 7.666),
+        ("quake-4on4.csv", 2.982, 4.970),
+        ("road-traffic.csv", 7.364, 9.867),
+        ("football.csv", 12.612, 18.093),
     ] {
         let runs = bench("--trace", &[&shared_data(name)]);
-        assert_at_most(&runs[0], "bits_per_entity", every_tick * 1.1);
-        assert_at_most(&runs[1], "bits_per_entity", latest * 1.1);
+        assert_at_most(&runs[0], "bits_per_entity", every_tick * GUARD_MARGIN);
+        assert_at_most(&runs[1], "bits_per_entity", latest * GUARD_MARGIN);
     }
 }

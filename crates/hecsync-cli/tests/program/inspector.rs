@@ -25,7 +25,9 @@ fn it_answers_its_own_page_and_no_other_site() {
     let own = &format!("Host: {address}");
     let _idle = TcpStream::connect(address).unwrap();
 
-    assert!(ask(address, "GET /", own).contains("<title>hecsync inspector</title>"));
+    let page = ask(address, "GET /", own);
+    assert!(page.contains("<title>hecsync inspector</title>"));
+    assert!(page.contains("Content-Security-Policy: default-src 'self'"));
     assert!(ask(address, "GET /status", "Host: localhost:1").contains(r#""position":"Position""#));
     for (request, headers, status) in [
         ("GET /status", "Host: other.example", 403),
@@ -39,6 +41,8 @@ fn it_answers_its_own_page_and_no_other_site() {
         ("GET /entity?id=x", own, 404),
         ("GET /../Cargo.toml", own, 404),
         ("DELETE /", own, 405),
+        ("POST /pause", &format!("{own}\r\nContent-Length: 1"), 413),
+        ("GET /", &format!("{own}{}", "\r\nA: b".repeat(64)), 431),
         ("nonsense", own, 400),
     ] {
         let response = ask(address, request, headers);

@@ -13,3 +13,4 @@ mod serve_watch;
 mod support;
 mod trace_errors;
 mod trace_forms;
+mod verify;

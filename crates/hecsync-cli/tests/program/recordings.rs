@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::support::{
-    Process, Ticks, assert_ticks_match, parse_clean, scratch, shared_data, walkers,
+    GUARD_MARGIN, Process, Ticks, assert_ticks_match, parse_clean, scratch, shared_data, walkers,
 };
 
 /// Returns the recording, and the bytes that the observer received.
@@ -54,11 +54,11 @@ fn a_recording_plays_as_its_source_from_any_tick() {
 #[test]
 #[ignore = "needs the shared traces"]
 fn each_real_trace_plays_back_from_at_most_one_and_a_half_times_its_wire_size() {
-    for name in [
-        "crowd-bottleneck.csv",
-        "quake-4on4.csv",
-        "road-traffic.csv",
-        "football.csv",
+    for (name, bytes) in [
+        ("crowd-bottleneck.csv", 72_572.0),
+        ("quake-4on4.csv", 101_346.0),
+        ("road-traffic.csv", 18_737.0),
+        ("football.csv", 471_657.0),
     ] {
         let trace = shared_data(name);
         let (file, wire) = record(&trace);
@@ -68,6 +68,7 @@ fn each_real_trace_plays_back_from_at_most_one_and_a_half_times_its_wire_size() 
             size as f64 / wire as f64
         );
         assert!(size * 2 <= wire * 3);
+        assert!(size as f64 <= bytes * GUARD_MARGIN, "{name}: {size} bytes");
         assert_plays_as(&file, &parse_clean(&fs::read_to_string(trace).unwrap()));
     }
 }

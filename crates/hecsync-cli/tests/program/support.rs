@@ -11,10 +11,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hecsync_cli::proxy::{Faults, Proxy};
+use hecsync_cli::proxy::Proxy;
+use hecsync_sim::Conditions;
 
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(300);
+
+/// How far a guarded size may rise above the figure that its test states.
+pub const GUARD_MARGIN: f64 = 1.02;
 
 /// Positions by tick and id.
 pub type Ticks = BTreeMap<u64, BTreeMap<i64, [f64; 3]>>;
@@ -221,12 +225,10 @@ pub fn assert_arrives_in_every_way(flags: &str, trace: &Path, source: &Ticks) {
         &format!("--rate 1000 --wait-for 4 {flags} --trace"),
         &[trace],
     );
-    let faults = Faults {
-        loss: 0.2,
-        duplication: 0.1,
-        latency: Duration::ZERO,
-        jitter: Duration::from_millis(4),
-    };
+    let faults = Conditions::default()
+        .loss(0.2)
+        .duplication(0.1)
+        .jitter(Duration::from_millis(4));
     thread::scope(|scope| {
         for (seed, delivery) in [(1, "latest"), (2, "every-tick")] {
             for proxy in [None, Some(Proxy::start(address, faults, seed).unwrap())] {

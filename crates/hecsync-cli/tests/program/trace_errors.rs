@@ -93,6 +93,23 @@ fn empty_binary_and_oversized_input_is_named_as_such() {
 }
 
 #[test]
+fn utf32_and_unmarked_utf16_are_refused_with_the_remedy() {
+    for ending in ["\n", "\r\n", "\r"] {
+        let text = ["tick,id,x,y", "0,1,2,3", ""].join(ending);
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            let bytes: Vec<_> = text.encode_utf16().flat_map(unit).collect();
+            assert_refused(bytes, "save it as UTF-8");
+        }
+        for text in [format!("\u{feff}{text}"), text] {
+            for unit in [u32::to_le_bytes, u32::to_be_bytes] {
+                let bytes: Vec<_> = text.chars().map(u32::from).flat_map(unit).collect();
+                assert_refused(bytes, "save it as UTF-8");
+            }
+        }
+    }
+}
+
+#[test]
 fn damaged_input_gives_an_error_or_a_valid_trace() {
     let sample = "# é\ntick;id;x/cm;y;note\r\n0;1;1.234,5;−2;\"a\nb\"\n1;1;3;4;c\n".as_bytes();
     let mut rng = fastrand::Rng::with_seed(1);

@@ -33,14 +33,14 @@ fn any_separator_with_either_decimal_mark() {
 }
 
 #[test]
-fn any_encoding_and_line_ending() {
+fn utf8_marked_utf16_and_latin1_with_any_line_ending() {
     for ending in ["\n", "\r\n", "\r"] {
-        for mark in ["", "\u{feff}"] {
-            let text = format!("{mark}{}", CLEAN.replace('\n', ending));
-            assert_reads(&text);
-            for unit in [u16::to_le_bytes, u16::to_be_bytes] {
-                assert_reads(text.encode_utf16().flat_map(unit).collect::<Vec<_>>());
-            }
+        let text = CLEAN.replace('\n', ending);
+        let marked = format!("\u{feff}{text}");
+        assert_reads(&text);
+        assert_reads(&marked);
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            assert_reads(marked.encode_utf16().flat_map(unit).collect::<Vec<_>>());
         }
     }
     assert_reads([b"Fu\xdfg\xe4nger\n", CLEAN.as_bytes()].concat());
@@ -74,6 +74,20 @@ fn columns_and_rows_come_in_any_order_among_others() {
          #1,0.125,,7,1.2345e3,20,4\n\
          2,\u{2212}2.25,5\" tall,7,+1.5,01,4\n",
     );
+}
+
+#[test]
+fn a_quoted_field_may_follow_padding() {
+    for separator in [", ", " ;\t", "  ", "\t "] {
+        let rows = CLEAN.lines().map(|row| format!("{row},\"a,b\"\n"));
+        let text: String = rows.collect();
+        assert_reads(text.replace(',', separator));
+    }
+}
+
+#[test]
+fn a_quote_in_a_comment_opens_no_field() {
+    assert_reads(CLEAN.replace("\n8", "\n# gate 2,\"north\n8"));
 }
 
 #[test]

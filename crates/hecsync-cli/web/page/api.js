@@ -1,4 +1,4 @@
-// The program's answers, as src/inspector/answers.rs writes them.
+// The program's responses, as src/inspector/responses.rs writes them.
 
 /** @typedef {{first: number, last: number, playing: boolean, speed: ?number, problem: ?string}} Timeline */
 /** @typedef {{tick: ?number, count: number, origin: number[], timeline: ?Timeline}} FrameHead */

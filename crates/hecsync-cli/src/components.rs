@@ -4,11 +4,9 @@ use std::f64::consts::TAU;
 
 use hecsync::{Client, Protocol, Replicate, Replicated, Schema, Value, hecs::World};
 
-use crate::trace::Row;
-
 const DIRECTIONS: f64 = 1024.0;
 
-/// Where an entity truly is. It stays on the server.
+/// An entity's unquantised position. It is not replicated.
 #[derive(Clone, Copy)]
 pub struct Metres(pub [f64; 3]);
 
@@ -72,7 +70,7 @@ pub struct Kind(pub u8);
 pub struct SourceInfo {
     /// Metres.
     pub step: f64,
-    /// Set from the source's last tick on. Later ticks only repeat it for those who missed it.
+    /// Set from the source's last tick on. Later ticks only repeat it for observers that missed it.
     pub last_tick: Option<u64>,
 }
 
@@ -87,7 +85,7 @@ impl SourceInfo {
         components.any(|info| info.name() == Self::NAME && *info.schema() == Schema::of::<Self>())
     }
 
-    /// Works on a client without Rust types, too.
+    /// The value that a client holds, read by field name so that it needs no Rust types.
     pub fn seen_by(client: &Client) -> Option<Self> {
         let component = client
             .protocol()
@@ -122,20 +120,4 @@ pub fn protocol() -> Protocol {
         .component::<SourceInfo>()
         .build()
         .expect("these components are distinct")
-}
-
-/// A world as the rows of a trace, sorted by id.
-pub fn rows(world: &World, tick: u64, step: f64) -> Vec<Row> {
-    let row = |(id, position): (&SourceId, &Position)| Row {
-        tick,
-        id: id.0,
-        position: position.metres(step),
-    };
-    let mut rows: Vec<_> = world
-        .query::<(&SourceId, &Position)>()
-        .iter()
-        .map(row)
-        .collect();
-    rows.sort_unstable_by_key(|row| row.id);
-    rows
 }

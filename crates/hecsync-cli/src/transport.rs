@@ -8,18 +8,18 @@ use hecsync_cluster::Node;
 /// A source waits for a relay that is this many ticks behind.
 const MAX_RELAY_LAG_TICKS: u64 = 64;
 
-pub trait Outlet: DerefMut<Target = Server> {
+pub trait ServerTransport: DerefMut<Target = Server> {
     fn receive(&mut self, world: &mut World) -> anyhow::Result<Vec<ServerEvent>>;
     fn tick_at(&mut self, world: &mut World, tick: u64);
     fn wait(&mut self, timeout: Duration);
 
-    /// Whether a relay, or an observer there, is far behind; nothing if observers are here.
-    fn is_far_ahead(&self, _max_backlog_bytes: usize) -> Option<bool> {
+    /// Whether a relay, or one of its observers, is far behind. `None` outside a cluster.
+    fn is_relay_behind(&self, _max_backlog_bytes: usize) -> Option<bool> {
         None
     }
 }
 
-impl Outlet for UdpServer {
+impl ServerTransport for UdpServer {
     fn receive(&mut self, world: &mut World) -> anyhow::Result<Vec<ServerEvent>> {
         Ok(Self::receive(self, world)?)
     }
@@ -33,7 +33,7 @@ impl Outlet for UdpServer {
     }
 }
 
-impl Outlet for Node {
+impl ServerTransport for Node {
     fn receive(&mut self, world: &mut World) -> anyhow::Result<Vec<ServerEvent>> {
         Ok(Self::receive(self, world)?)
     }
@@ -46,7 +46,7 @@ impl Outlet for Node {
         Self::wait(self, timeout);
     }
 
-    fn is_far_ahead(&self, max_backlog_bytes: usize) -> Option<bool> {
+    fn is_relay_behind(&self, max_backlog_bytes: usize) -> Option<bool> {
         let stats = self.cluster_stats();
         Some(
             stats.relay_lag_ticks > MAX_RELAY_LAG_TICKS

@@ -1,10 +1,11 @@
-//! What the page is told. `web/page/api.js` has the types. Ids are text, as they pass 2^53.
+//! The bodies of the inspector's responses. `web/page/api.js` has the types.
+//! Ids are text, as they pass 2^53.
 
 use hecsync::{Client, NetId, Value, hecs::Entity};
 use serde_json::{Value as Json, json};
 
-use super::Timeline;
-use crate::lens::Lens;
+use super::timeline::Timeline;
+use crate::position::PositionExtractor;
 
 const MAX_LISTED: usize = 50;
 /// Of one component: its rows, and the characters of each.
@@ -13,8 +14,12 @@ const MAX_TEXT: usize = 2000;
 
 /// A `u32` length, JSON padded to a multiple of eight bytes, each entity's `u64` id in rising
 /// order, then each one's three `f32` axes, counted from the JSON's `origin`. All little-endian.
-pub fn frame(client: &Client, lens: &Lens, timeline: Option<&Timeline>) -> Vec<u8> {
-    let positions = lens.positions(client);
+pub fn frame(
+    client: &Client,
+    extractor: &PositionExtractor,
+    timeline: Option<&Timeline>,
+) -> Vec<u8> {
+    let positions = extractor.positions(client);
     let origin = positions
         .first()
         .map_or([0.0; 3], |(_, position)| position.map(f64::round));
@@ -43,7 +48,7 @@ pub fn frame(client: &Client, lens: &Lens, timeline: Option<&Timeline>) -> Vec<u
     bytes
 }
 
-pub fn status(client: &Client, lens: &Lens, title: &str, is_live: bool) -> Json {
+pub fn status(client: &Client, extractor: &PositionExtractor, title: &str, is_live: bool) -> Json {
     let mut entities: Vec<_> = client.entities().collect();
     let count = entities.len();
     if count > MAX_LISTED {
@@ -71,7 +76,7 @@ pub fn status(client: &Client, lens: &Lens, title: &str, is_live: bool) -> Json 
         "entities": count,
         "tickRate": client.tick_rate(),
         "paused": client.is_paused(),
-        "position": lens.position_name(client.protocol()),
+        "position": extractor.position_name(client.protocol()),
         "listed": listed.collect::<Json>(),
         "globals": client.globals().take(MAX_LISTED).flat_map(|entity| components(client, entity)).collect::<Json>(),
         "link": link,

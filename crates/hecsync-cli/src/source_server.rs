@@ -11,9 +11,9 @@ use hecsync::{
 };
 
 use crate::{
-    outlet::Outlet,
-    scene::{Metres, SourceInfo},
+    components::{Metres, SourceInfo},
     source::Source,
+    transport::ServerTransport,
 };
 
 /// The longest that a loop sleeps before it looks at the network again.
@@ -23,13 +23,13 @@ const FASTEST_RATE: f64 = 1_000.0;
 /// An observer is dropped at this backlog, and waited for from an eighth of it.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 /// An observer whose backlog has not shrunk for this long is no longer waited for.
-const STALL: Duration = Duration::from_secs(3);
+const STALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// How far an unpaced source runs ahead of its observers.
 const MAX_LAG_TICKS: u64 = 64;
 /// Only sizes the server's grid: each view has a range of its own.
 const TYPICAL_VIEW_METRES: f64 = 113.0;
 
-/// The settings that a feed's server needs.
+/// The settings that the server of a [`SourceServer`] needs.
 pub fn settings(rate: Option<f64>) -> ServerSettings {
     ServerSettings::default()
         .tick_rate(rate.unwrap_or(FASTEST_RATE))
@@ -41,25 +41,26 @@ pub fn settings(rate: Option<f64>) -> ServerSettings {
         .approver(|_| Approval::Later)
 }
 
-struct Watcher {
+/// What decides whether the source waits for an observer.
+struct ObserverBacklog {
     is_reliable: bool,
     backlog_bytes: usize,
     progressed: Instant,
 }
 
-pub struct Feed<S = UdpServer> {
+pub struct SourceServer<S = UdpServer> {
     pub server: S,
     pub source: Source,
     pub world: World,
-    /// What observers must present, if anything.
+    /// The token that observers must present, if any.
     pub token: Option<String>,
     period: Option<Duration>,
     due: Option<Instant>,
-    watchers: BTreeMap<ConnectionId, Watcher>,
+    backlogs: BTreeMap<ConnectionId, ObserverBacklog>,
     has_ended: bool,
 }
 
-impl<S: Outlet> Feed<S> {
+impl<S: ServerTransport> SourceServer<S> {
     /// Without a rate, the source runs as fast as its observers keep up.
     pub fn new(server: S, source: Source, rate: Option<f64>) -> Self {
         Self {
@@ -69,7 +70,7 @@ impl<S: Outlet> Feed<S> {
             token: None,
             period: rate.map(|rate| Duration::from_secs_f64(1.0 / rate)),
             due: None,
-            watchers: BTreeMap::new(),
+            backlogs: BTreeMap::new(),
             has_ended: false,
         }
     }
@@ -91,7 +92,7 @@ impl<S: Outlet> Feed<S> {
                         .server
                         .set_viewpoints(connection, [Viewpoint::at(point).range(range)]);
                 }
-                ServerEvent::Disconnected(connection, _) => drop(self.watchers.remove(&connection)),
+                ServerEvent::Disconnected(connection, _) => drop(self.backlogs.remove(&connection)),
                 _ => {}
             }
         }
@@ -109,9 +110,9 @@ impl<S: Outlet> Feed<S> {
         }
         self.server.approve(connection)?;
         let is_reliable = request.delivery != Delivery::Latest;
-        self.watchers.insert(
+        self.backlogs.insert(
             connection,
-            Watcher {
+            ObserverBacklog {
                 is_reliable,
                 backlog_bytes: 0,
                 progressed: Instant::now(),
@@ -147,12 +148,12 @@ impl<S: Outlet> Feed<S> {
     }
 
     fn is_held_back(&mut self) -> bool {
-        if let Some(is_far_ahead) = self.server.is_far_ahead(MAX_BACKLOG_BYTES / 8) {
-            return is_far_ahead;
+        if let Some(is_relay_behind) = self.server.is_relay_behind(MAX_BACKLOG_BYTES / 8) {
+            return is_relay_behind;
         }
         let mut is_held_back = false;
-        for (&connection, watcher) in &mut self.watchers {
-            let is_awaited = watcher.is_reliable || self.period.is_none();
+        for (&connection, observer) in &mut self.backlogs {
+            let is_awaited = observer.is_reliable || self.period.is_none();
             let Some(stats) = is_awaited
                 .then(|| self.server.connection_stats(connection))
                 .flatten()
@@ -161,10 +162,10 @@ impl<S: Outlet> Feed<S> {
             };
             let backlog = stats.link.backlog_bytes;
             let is_far_behind = backlog > MAX_BACKLOG_BYTES / 8;
-            if backlog < std::mem::replace(&mut watcher.backlog_bytes, backlog) || !is_far_behind {
-                watcher.progressed = Instant::now();
+            if backlog < std::mem::replace(&mut observer.backlog_bytes, backlog) || !is_far_behind {
+                observer.progressed = Instant::now();
             }
-            is_held_back |= is_far_behind && watcher.progressed.elapsed() < STALL;
+            is_held_back |= is_far_behind && observer.progressed.elapsed() < STALL_TIMEOUT;
             is_held_back |= self.period.is_none() && stats.lag_ticks > MAX_LAG_TICKS;
         }
         is_held_back
@@ -186,8 +187,8 @@ impl<S: Outlet> Feed<S> {
     /// Sends the world as `tick`, and returns the server's time for that.
     pub fn publish(&mut self, tick: u64) -> Duration {
         self.has_ended = self.source.has_ended();
-        // A paused tick reaches even those who skip ticks, and after the last one the pause makes
-        // the server go on resending under that tick's number.
+        // The first and the last tick are sent paused, so that `EveryNth` observers get them too.
+        // After the last, the pause makes the server go on resending under that tick's number.
         self.server.set_paused(self.has_ended || self.due.is_none());
         let start = Instant::now();
         self.server.tick_at(&mut self.world, tick);
@@ -208,6 +209,6 @@ impl<S: Outlet> Feed<S> {
     pub fn end_soon(&mut self) {
         self.source.end_after(1);
         self.due = self.due.map(|_| Instant::now());
-        self.watchers.clear();
+        self.backlogs.clear();
     }
 }
