@@ -29,7 +29,7 @@ struct Observer {
 }
 
 /// A server on one thread, and clients whose acks come back before the next tick.
-struct Rig {
+struct Fixture {
     scene: Scene<Quantised>,
     world: World,
     server: Server,
@@ -37,7 +37,7 @@ struct Rig {
     now: Duration,
 }
 
-impl Rig {
+impl Fixture {
     fn new(workload: &Workload, client: &ClientSettings) -> Self {
         let protocol = scene::protocol::<Quantised>(workload);
         let pool = rayon::ThreadPoolBuilder::new()
@@ -57,7 +57,7 @@ impl Rig {
             client: Client::new(protocol.clone(), client.clone()),
             world: World::new(),
         });
-        let mut rig = Self {
+        let mut fixture = Self {
             scene: Scene::new(workload),
             world: World::new(),
             observers: observers.collect(),
@@ -65,17 +65,18 @@ impl Rig {
             now: Duration::ZERO,
         };
         for _ in 0..WARM_UP_TICKS {
-            rig.prepare();
-            rig.tick();
-            rig.deliver();
-            rig.apply();
+            fixture.prepare();
+            fixture.tick();
+            fixture.deliver();
+            fixture.apply();
         }
         assert!(
-            rig.observers
+            fixture
+                .observers
                 .iter()
                 .all(|observer| !observer.world.is_empty())
         );
-        rig
+        fixture
     }
 
     /// Moves the world on, and gives the server its acks.
@@ -125,29 +126,29 @@ impl Rig {
 }
 
 /// Times `stage`, with `rest` of the loop run untimed before each sample.
-fn time(bencher: Bencher, rig: Rig, rest: &[fn(&mut Rig)], stage: fn(&mut Rig)) {
-    let (entities, rig) = (rig.world.len(), RefCell::new(rig));
+fn time(bencher: Bencher, fixture: Fixture, rest: &[fn(&mut Fixture)], stage: fn(&mut Fixture)) {
+    let (entities, fixture) = (fixture.world.len(), RefCell::new(fixture));
     bencher
         .counter(ItemsCount::new(entities))
-        .with_inputs(|| rest.iter().for_each(|step| step(&mut rig.borrow_mut())))
-        .bench_local_values(|()| stage(&mut rig.borrow_mut()));
+        .with_inputs(|| rest.iter().for_each(|step| step(&mut fixture.borrow_mut())))
+        .bench_local_values(|()| stage(&mut fixture.borrow_mut()));
 }
 
 fn time_server(bencher: Bencher, workload: &Workload, client: &ClientSettings) {
     time(
         bencher,
-        Rig::new(workload, client),
-        &[Rig::deliver, Rig::apply, Rig::prepare],
-        Rig::tick,
+        Fixture::new(workload, client),
+        &[Fixture::deliver, Fixture::apply, Fixture::prepare],
+        Fixture::tick,
     );
 }
 
 fn time_client(bencher: Bencher, client: &ClientSettings) {
     time(
         bencher,
-        Rig::new(&workload("hot", 1), client),
-        &[Rig::prepare, Rig::tick, Rig::deliver],
-        Rig::apply,
+        Fixture::new(&workload("hot", 1), client),
+        &[Fixture::prepare, Fixture::tick, Fixture::deliver],
+        Fixture::apply,
     );
 }
 

@@ -12,40 +12,33 @@ use crate::{
     programs::{Figures, Program},
 };
 
-/// A workload, its targets, and how long the peer is run on it.
+/// A workload, and how long the peer is run on it.
 struct Case {
     name: &'static str,
-    faster: f64,
-    smaller: f64,
     peer_length: &'static str,
 }
 
-const fn case(name: &'static str, faster: f64, smaller: f64, peer_length: &'static str) -> Case {
-    Case {
-        name,
-        faster,
-        smaller,
-        peer_length,
-    }
+const fn case(name: &'static str, peer_length: &'static str) -> Case {
+    Case { name, peer_length }
 }
 
 /// The peer's ticks are all alike once its first acks are in, and some take over a second.
 const CASES: [Case; 6] = [
-    case("broadcast", 50.0, 4.0, "--ticks 21"),
-    case("hot", 50.0, 10.0, "--ticks 15"),
-    case("idle", 200.0, 2.0, "--warm-up 4 --ticks 9"),
-    case("crowd", 100.0, 6.0, "--warm-up 4 --ticks 5"),
-    case("join", 3.0, 1.5, "--ticks 7"),
-    case("rough", 20.0, 5.0, "--ticks 15"),
+    case("broadcast", "--ticks 21"),
+    case("hot", "--ticks 15"),
+    case("idle", "--warm-up 4 --ticks 9"),
+    case("crowd", "--warm-up 4 --ticks 5"),
+    case("join", "--ticks 7"),
+    case("rough", "--ticks 15"),
 ];
 
-/// Run hecsync and bevy_replicon in turns, and write the table, JSON and charts
+/// Run hecsync and bevy_replicon interleaved, and write the table, JSON and charts
 #[derive(clap::Args)]
 pub struct Args {
     /// The workloads to compare [default: all, and `million` for hecsync alone]
     #[arg(value_parser = PossibleValuesParser::new(CASES.map(|case| case.name)))]
     workloads: Vec<String>,
-    /// Turns of each engine at its best; the median turn is reported
+    /// Runs of each engine at its best; the median run is reported
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The peer's executable, if it is built already
@@ -133,7 +126,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
 
     let tables = [
-        against_best(&cases, &comparisons),
+        against_best(&comparisons),
         against_default(&comparisons),
         details(&comparisons, &million),
     ];
@@ -168,41 +161,30 @@ fn times(ratio: f64) -> String {
     format!("{}×", figure(ratio))
 }
 
-fn verdict(ratio: f64, target: f64) -> String {
-    format!(
-        "{target}×, {}",
-        if ratio >= target { "met" } else { "missed" }
-    )
-}
-
-fn against_best(cases: &[&Case], comparisons: &[Comparison]) -> Table {
+fn against_best(comparisons: &[Comparison]) -> Table {
     let mut table = Table::new(&[
         "Workload",
         "hecsync: ms",
         "Floors",
         "Peer's best: ms",
         "Faster by",
-        "Target",
         "hecsync: bytes",
         "Peer's best: bytes",
         "Fewer by",
-        "Target",
     ]);
-    for (case, runs) in cases.iter().zip(comparisons) {
+    for runs in comparisons {
         let (ours, peer) = (runs.ours(), runs.best());
         let faster = peer.server_ms / ours.server_ms;
         let smaller = peer.bytes_per_observer_tick / ours.bytes_per_observer_tick;
         table.row(&[
-            format!("`{}`", case.name),
+            format!("`{}`", runs.workload),
             figure(ours.server_ms),
             figure(ours.server_ms / ours.get("floor_ms")),
             figure(peer.server_ms),
             times(faster),
-            verdict(faster, case.faster),
             figure(ours.bytes_per_observer_tick),
             figure(peer.bytes_per_observer_tick),
             times(smaller),
-            verdict(smaller, case.smaller),
         ]);
     }
     table

@@ -34,7 +34,7 @@ const WARM_UP_TICKS: u64 = 30;
 /// The observers share the machine with the server, which waits for those further behind.
 const MAX_LAG_TICKS: u64 = 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(4);
-const PATIENCE: Duration = Duration::from_secs(60);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Run `crowd` over UDP with all its observers, and split the server's CPU time
 #[derive(clap::Args)]
@@ -150,7 +150,10 @@ impl Host {
             if is_done(self) {
                 return Ok(());
             }
-            ensure!(since.elapsed() < PATIENCE, "the observers have stalled");
+            ensure!(
+                since.elapsed() < STALL_TIMEOUT,
+                "the observers have stalled"
+            );
             thread::sleep(POLL_INTERVAL);
         }
     }
@@ -182,9 +185,10 @@ impl Host {
             let copy = &copy
                 .with_context(|| format!("observer {connection} gave no report"))?
                 .entities;
-            let eye = self.world.get::<&Position>(viewer)?.0.map(f64::from);
+            let centre = self.world.get::<&Position>(viewer)?.0.map(f64::from);
             let seen = states(&self.world, |Position([x, y, _])| {
-                (f64::from(*x) - eye[0]).powi(2) + (f64::from(*y) - eye[1]).powi(2) < range * range
+                (f64::from(*x) - centre[0]).powi(2) + (f64::from(*y) - centre[1]).powi(2)
+                    < range * range
             });
             let is_same = |a: &State, b: &State| {
                 Quantised::is_same_position(&Position(a.0), &Position(b.0))
