@@ -1,71 +1,42 @@
-//! The broker's client on its own thread, behind bounded queues that drop what they cannot hold.
+//! Bounded queues between the game's thread and the broker's client, which drop what they cannot
+//! hold. [`Bus`] is the game's end, and [`Endpoint`] the client's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::task::{Context, Poll};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
-use async_nats::connection::State;
-use async_nats::{Client, ServerAddr, Subscriber};
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
-use futures_util::StreamExt;
 use hecsync::__cluster::Region;
 use tokio::sync::{mpsc, watch};
 
-use crate::packet::{Assembler, Member, Packet, VERSION};
-use crate::{ClusterError, ClusterSettings};
+use crate::ClusterError;
+use crate::packet::{Incoming, Member, Packet, Subject, VERSION};
 
 const MAX_BATCHES: usize = 4096;
-/// In each direction.
+/// The limit of each direction's queue.
 const MAX_QUEUED_BYTES: usize = 256 << 20;
-/// How often a node says that it is there.
-const PRESENCE_INTERVAL: Duration = Duration::from_millis(250);
-/// How long a newcomer listens for the world's other members.
-const ROLL_CALL: Duration = Duration::from_millis(200);
+/// How often a node announces itself.
+pub const PRESENCE_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a member that is joining listens for the others.
+const DISCOVERY_TIME: Duration = Duration::from_millis(200);
 /// How long the last packets may take to leave.
-const LAST_FLUSH: Duration = Duration::from_millis(500);
+pub(crate) const LAST_FLUSH: Duration = Duration::from_millis(500);
 
-/// A subject under `hecsync.WORLD`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Subject {
-    Region(Region),
-    Members,
-    Process(u64),
+/// A member's number, and the world's config if it is a node.
+type Announcement = (u16, Option<Vec<u8>>);
+
+pub struct Batch<T> {
+    pub packets: Vec<T>,
+    pub bytes: usize,
 }
 
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Region(region) => write!(f, "region.{region}"),
-            Self::Members => f.write_str("members"),
-            Self::Process(process) => write!(f, "to.{process:016x}"),
-        }
-    }
-}
-
-pub(crate) struct Incoming {
-    pub subject: Subject,
-    pub from: Member,
-    pub packet: Packet,
-}
-
-/// A member's number, and its charter if it is a node.
-type Answer = (u16, Option<Vec<u8>>);
-
-struct Batch<T> {
-    packets: Vec<T>,
-    bytes: usize,
-}
-
-/// What the thread keeps to, whatever becomes of the queues.
-#[derive(Clone)]
-struct Orders {
+/// State that must reach the endpoint even when the queues are full.
+pub(crate) struct Membership {
     me: Member,
     regions: BTreeSet<Region>,
-    /// Whether to answer roll calls and, as a node, to keep saying that it is there.
+    /// Whether to answer discovery and, as a node, to keep announcing itself.
     is_present: bool,
 }
 
@@ -76,113 +47,64 @@ struct Gauges {
     is_connected: AtomicBool,
 }
 
-pub(crate) fn random() -> io::Result<u64> {
-    getrandom::u64().map_err(|error| io::Error::other(format!("no random numbers: {error}")))
-}
-
-fn size(packet: &Packet) -> usize {
-    size_of::<Incoming>()
-        + match packet {
-            Packet::Region { bytes, .. } => bytes.len(),
-            Packet::Segment(segment) => segment.bytes.len(),
-            Packet::Presence { charter, .. } => charter.as_ref().map_or(0, Vec::len),
-            _ => 0,
-        }
-}
-
-pub(crate) struct Bus {
-    pub world: String,
-    charter: Option<Vec<u8>>,
-    orders: watch::Sender<Orders>,
+pub struct Bus {
+    pub(crate) world: String,
+    config: Option<Vec<u8>>,
+    membership: watch::Sender<Membership>,
     gauges: Arc<Gauges>,
     unsent: Vec<(Subject, Packet)>,
     /// Dropped to end the thread.
     outgoing: Option<mpsc::Sender<Batch<(Subject, Packet)>>>,
     incoming: Receiver<Batch<Incoming>>,
     peeked: Option<Batch<Incoming>>,
-    thread: Option<JoinHandle<()>>,
+    /// The thread that drives the endpoint, if one does.
+    pub(crate) thread: Option<JoinHandle<()>>,
 }
 
 impl Bus {
-    /// Connects, or says why it cannot. A node has a `charter`.
-    pub fn connect(
-        settings: ClusterSettings,
-        me: Member,
-        charter: Option<Vec<u8>>,
-    ) -> Result<Self, ClusterError> {
-        let (brokers, world) = (settings.check()?, settings.world.clone());
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let (orders, orders_out) = watch::channel(Orders {
+    /// Both ends. A node has the world's `config`, and a relay has none.
+    pub fn new(world: String, me: Member, config: Option<Vec<u8>>) -> (Self, Endpoint) {
+        let (membership, membership_out) = watch::channel(Membership {
             me,
             regions: BTreeSet::new(),
             is_present: false,
         });
         let (outgoing, outgoing_out) = mpsc::channel(MAX_BATCHES);
         let (incoming_in, incoming) = crossbeam_channel::bounded(MAX_BATCHES);
-        let (report, outcome) = crossbeam_channel::bounded(1);
-        let gauges = Arc::new(Gauges::default());
-        let (prefix, shared, own_charter) =
-            (format!("hecsync.{world}"), gauges.clone(), charter.clone());
-        let run = async move {
-            let client = match dial(settings, brokers).await {
-                Ok(client) => client,
-                Err(error) => return drop(report.send(Err(error))),
-            };
-            shared.is_connected.store(true, Ordering::Relaxed);
-            let _ = report.send(Ok(()));
-            let mut worker = Worker {
-                client,
-                prefix,
-                charter: own_charter,
-                orders: orders_out,
-                gauges: shared,
-                incoming: incoming_in,
-                subscriptions: BTreeMap::new(),
-                serial: 0,
-            };
-            worker.run(outgoing_out).await;
-            let _ = tokio::time::timeout(LAST_FLUSH, worker.client.flush()).await;
+        let endpoint = Endpoint {
+            outgoing: outgoing_out,
+            membership: membership_out,
+            config: config.clone(),
+            gauges: Arc::default(),
+            incoming: incoming_in,
+            serial: 0,
         };
-        let thread = std::thread::Builder::new().name("hecsync-nats".into());
-        let thread = thread.spawn(move || {
-            runtime.block_on(run);
-            // A name that is still being resolved must not hold up the game.
-            runtime.shutdown_background();
-        })?;
-        outcome.recv().map_err(|_| ClusterError::BrokerClosed)??;
-        Ok(Self {
+        let bus = Self {
             world,
-            charter,
-            orders,
-            gauges,
+            config,
+            membership,
+            gauges: endpoint.gauges.clone(),
             unsent: Vec::new(),
             outgoing: Some(outgoing),
             incoming,
             peeked: None,
-            thread: Some(thread),
-        })
+            thread: None,
+        };
+        (bus, endpoint)
     }
 
     /// Asks who else is in the world.
-    pub fn roll_call(&mut self) -> Result<Vec<Answer>, ClusterError> {
-        let (me, start, mut members) = (self.orders.borrow().me, Instant::now(), Vec::new());
-        let charter = self.charter.clone();
-        self.send(
-            Subject::Members,
-            Packet::Presence {
-                asks: true,
-                charter,
-            },
-        );
+    pub fn discover_members(&mut self) -> Result<Vec<Announcement>, ClusterError> {
+        let (me, start, mut members) = (self.membership.borrow().me, Instant::now(), Vec::new());
+        let (asks, config) = (true, self.config.clone());
+        self.send(Subject::Members, Packet::Presence { asks, config });
         self.flush();
-        while let Some(left) = ROLL_CALL.checked_sub(start.elapsed()) {
+        while let Some(left) = DISCOVERY_TIME.checked_sub(start.elapsed()) {
             self.wait(left);
             for Incoming { from, packet, .. } in self.next_batch()?.unwrap_or_default() {
                 match packet {
-                    Packet::Presence { charter, .. } if from.process != me.process => {
-                        members.push((from.number, charter))
+                    Packet::Presence { config, .. } if from.process != me.process => {
+                        members.push((from.number, config))
                     }
                     Packet::Foreign { version } => {
                         let cause =
@@ -200,18 +122,19 @@ impl Bus {
     }
 
     pub fn set_number(&mut self, number: u16) {
-        self.orders.send_modify(|orders| orders.me.number = number);
+        self.membership
+            .send_modify(|state| state.me.number = number);
     }
 
     pub fn set_present(&mut self, is_present: bool) {
-        self.orders.send_if_modified(|orders| {
-            std::mem::replace(&mut orders.is_present, is_present) != is_present
+        self.membership.send_if_modified(|state| {
+            std::mem::replace(&mut state.is_present, is_present) != is_present
         });
     }
 
     /// Subscribes to these regions alone, ahead of whatever is flushed from now on.
     pub fn watch(&mut self, regions: BTreeSet<Region>) {
-        self.orders.send_modify(|orders| orders.regions = regions);
+        self.membership.send_modify(|state| state.regions = regions);
     }
 
     pub fn is_connected(&self) -> bool {
@@ -222,12 +145,20 @@ impl Bus {
         self.unsent.push((subject, packet));
     }
 
+    /// Tells a process that this link to it is closed.
+    pub fn reset(&mut self, process: u64, link: u64) {
+        self.send(Subject::Process(process), Packet::Reset { link });
+    }
+
     pub fn flush(&mut self) {
         let (packets, queued) = (
             std::mem::take(&mut self.unsent),
             &self.gauges.outgoing_bytes,
         );
-        let bytes = packets.iter().map(|(_, packet)| size(packet)).sum();
+        let bytes = packets
+            .iter()
+            .map(|(_, packet)| packet.queued_bytes())
+            .sum();
         if let Some(outgoing) = &self.outgoing
             && !packets.is_empty()
             && queued.load(Ordering::Relaxed) < MAX_QUEUED_BYTES
@@ -274,148 +205,66 @@ impl Drop for Bus {
     fn drop(&mut self) {
         self.flush();
         self.outgoing = None;
-        // The thread is left to end by itself if a stalled broker holds it up.
-        let start = Instant::now();
-        while (self.incoming.recv_deadline(start + 2 * LAST_FLUSH)).is_ok() {}
-        if let Some(thread) = self
-            .thread
-            .take()
-            .filter(|_| start.elapsed() < 2 * LAST_FLUSH)
-        {
-            let _ = thread.join();
+        if let Some(thread) = self.thread.take() {
+            // The thread is left to end by itself if a stalled broker holds it up.
+            let deadline = Instant::now() + 2 * LAST_FLUSH;
+            while self.incoming.recv_deadline(deadline).is_ok() {}
+            if Instant::now() < deadline {
+                let _ = thread.join();
+            }
         }
     }
 }
 
-async fn dial(settings: ClusterSettings, brokers: Vec<ServerAddr>) -> Result<Client, ClusterError> {
-    let mut options = settings.options.no_echo();
-    let decode = |text| {
-        percent_encoding::percent_decode_str(text)
-            .decode_utf8_lossy()
-            .into_owned()
-    };
-    match brokers
-        .iter()
-        .find_map(|b| Some((b.username()?, b.password())))
-    {
-        Some((user, Some(password))) => {
-            options = options.user_and_password(decode(user), decode(password))
-        }
-        Some((token, None)) => options = options.token(decode(token)),
-        None => {}
-    }
-    let addresses = brokers.iter().map(|b| format!("{}:{}", b.host(), b.port()));
-    let address = addresses.collect::<Vec<_>>().join(", ");
-    (options.connect(&brokers[..]).await).map_err(|error| ClusterError::Broker {
-        address,
-        cause: error.to_string(),
-    })
-}
-
-struct Worker {
-    client: Client,
-    prefix: String,
-    charter: Option<Vec<u8>>,
-    orders: watch::Receiver<Orders>,
+/// What a broker's client does for a member, without its I/O.
+pub struct Endpoint {
+    /// Call [`release`](Self::release) once a batch is published.
+    pub outgoing: mpsc::Receiver<Batch<(Subject, Packet)>>,
+    pub(crate) membership: watch::Receiver<Membership>,
+    config: Option<Vec<u8>>,
     gauges: Arc<Gauges>,
     incoming: Sender<Batch<Incoming>>,
-    subscriptions: BTreeMap<Subject, (Subscriber, Assembler)>,
     serial: u32,
 }
 
-impl Worker {
-    /// Returns when the game has dropped its end, or the client has given up.
-    async fn run(&mut self, mut outgoing: mpsc::Receiver<Batch<(Subject, Packet)>>) -> Option<()> {
-        let mut presence = tokio::time::interval(PRESENCE_INTERVAL);
-        presence.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        self.follow_orders().await?;
-        loop {
-            let arrivals = std::future::poll_fn(|context| drain(&mut self.subscriptions, context));
-            tokio::select! {
-                batch = outgoing.recv() => {
-                    let Batch { packets, bytes } = batch?;
-                    if self.orders.has_changed().ok()? {
-                        self.follow_orders().await?;
-                    }
-                    for (subject, packet) in packets {
-                        self.publish(subject, &packet).await;
-                    }
-                    self.gauges.outgoing_bytes.fetch_sub(bytes, Ordering::Relaxed);
-                }
-                // Yielding halfway would let a frame's end overtake its regions.
-                packets = tokio::task::coop::unconstrained(arrivals) => self.hand_over(packets?).await,
-                changed = self.orders.changed() => {
-                    changed.ok()?;
-                    self.follow_orders().await?;
-                    self.announce(false).await;
-                }
-                _ = presence.tick() => {
-                    let is_connected = self.client.connection_state() == State::Connected;
-                    self.gauges.is_connected.store(is_connected, Ordering::Relaxed);
-                    self.announce(false).await;
-                }
-            }
-        }
-    }
-
-    async fn follow_orders(&mut self) -> Option<()> {
-        let Orders { me, regions, .. } = self.orders.borrow_and_update().clone();
-        (self.subscriptions).retain(
-            |subject, _| !matches!(subject, Subject::Region(region) if !regions.contains(region)),
-        );
+impl Endpoint {
+    /// The subjects to be subscribed to, before the next batch is published.
+    pub fn subjects(&mut self) -> BTreeSet<Subject> {
+        let Membership { me, regions, .. } = &*self.membership.borrow_and_update();
+        let regions = regions.iter().copied().map(Subject::Region);
         let own = [Subject::Members, Subject::Process(me.process)];
-        for subject in regions.into_iter().map(Subject::Region).chain(own) {
-            if !self.subscriptions.contains_key(&subject) {
-                let name = format!("{}.{subject}", self.prefix);
-                let subscriber = self.client.subscribe(name).await.ok()?;
-                self.subscriptions
-                    .insert(subject, (subscriber, Assembler::default()));
-            }
-        }
-        Some(())
+        regions.chain(own).collect()
     }
 
-    /// A relay speaks up only when it is asked.
-    async fn announce(&mut self, is_asked: bool) {
-        if self.orders.borrow().is_present && (is_asked || self.charter.is_some()) {
-            let charter = self.charter.clone();
-            self.publish(
-                Subject::Members,
-                &Packet::Presence {
-                    asks: false,
-                    charter,
-                },
-            )
-            .await;
-        }
+    /// The member's announcement, if it makes one. A relay does so only when it is asked.
+    pub fn presence(&self, is_asked: bool) -> Option<Packet> {
+        let (asks, config) = (false, self.config.clone());
+        let is_due = self.membership.borrow().is_present && (is_asked || config.is_some());
+        is_due.then_some(Packet::Presence { asks, config })
     }
 
-    async fn publish(&mut self, subject: Subject, packet: &Packet) {
-        // The client would keep it for later, when it is stale or has been sent again.
-        if self.client.connection_state() != State::Connected {
-            return;
-        }
+    /// The packet as the broker's messages.
+    pub fn split(&mut self, packet: &Packet, max_payload: usize) -> Vec<Vec<u8>> {
         self.serial = self.serial.wrapping_add(1);
-        let me = self.orders.borrow().me;
-        for piece in packet.split(me, self.serial, self.client.max_payload()) {
-            let name = format!("{}.{subject}", self.prefix);
-            if let Err(error) = self.client.publish(name, piece.into()).await {
-                return tracing::debug!(%subject, %error, "not published");
-            }
-        }
+        packet.split(self.membership.borrow().me, self.serial, max_payload)
     }
 
-    async fn hand_over(&mut self, mut packets: Vec<Incoming>) {
-        let is_roll_call =
-            |incoming: &Incoming| matches!(incoming.packet, Packet::Presence { asks: true, .. });
-        if packets.iter().any(is_roll_call) {
-            self.announce(true).await;
-        }
-        if self.charter.is_some() && self.orders.borrow().is_present {
-            // A running node need not be woken for the others.
+    /// Frees a published batch's room in the queue.
+    pub fn release(&self, bytes: usize) {
+        (self.gauges.outgoing_bytes).fetch_sub(bytes, Ordering::Relaxed);
+    }
+
+    pub fn set_connected(&self, connected: bool) {
+        self.gauges.is_connected.store(connected, Ordering::Relaxed);
+    }
+
+    /// Queues packets for the game's thread. They must be in the order of their subjects.
+    pub fn deliver(&self, mut packets: Vec<Incoming>) {
+        if self.config.is_some() && self.membership.borrow().is_present {
+            // A running node need not be woken for the other members' announcements.
             packets.retain(|incoming| incoming.subject != Subject::Members);
         }
-        let bytes = packets.iter().map(|incoming| size(&incoming.packet)).sum();
+        let bytes = packets.iter().map(|item| item.packet.queued_bytes()).sum();
         let queued = &self.gauges.incoming_bytes;
         let is_full = queued.fetch_add(bytes, Ordering::Relaxed) >= MAX_QUEUED_BYTES;
         if is_full
@@ -424,31 +273,5 @@ impl Worker {
         {
             queued.fetch_sub(bytes, Ordering::Relaxed);
         }
-    }
-}
-
-/// Empties every subscription. The client fills them on this thread, so nothing comes in between.
-fn drain(
-    subscriptions: &mut BTreeMap<Subject, (Subscriber, Assembler)>,
-    context: &mut Context<'_>,
-) -> Poll<Option<Vec<Incoming>>> {
-    let mut packets = Vec::new();
-    for (&subject, (subscriber, assembler)) in subscriptions {
-        while let Poll::Ready(message) = subscriber.poll_next_unpin(context) {
-            let Some(message) = message else {
-                return Poll::Ready(None);
-            };
-            let whole = assembler.push(&message.payload);
-            packets.extend(whole.map(|(from, packet)| Incoming {
-                subject,
-                from,
-                packet,
-            }));
-        }
-    }
-    if packets.is_empty() {
-        Poll::Pending
-    } else {
-        Poll::Ready(Some(packets))
     }
 }

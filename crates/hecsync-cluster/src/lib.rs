@@ -22,18 +22,34 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[doc(hidden)]
 mod bus;
 mod error;
+mod event;
 mod local;
+mod nats;
 mod node;
+#[doc(hidden)]
 mod packet;
 mod pipe;
 mod relay;
 mod settings;
+#[doc(hidden)]
+mod upstream;
 
 pub use async_nats::ConnectOptions;
 pub use error::ClusterError;
+pub use event::RelayEvent;
 pub use local::LocalBroker;
 pub use node::{Node, NodeStats};
-pub use relay::{Relay, RelayEvent};
+pub use relay::Relay;
 pub use settings::ClusterSettings;
+
+/// What runs nodes and relays without NATS, a socket or a clock. Not a stable interface.
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod __testing {
+    pub use crate::bus::{Bus, Endpoint, PRESENCE_INTERVAL};
+    pub use crate::packet::{Assembler, Incoming, Member, Packet, Subject};
+    pub use crate::upstream::{Frontend, Upstream};
+}

@@ -10,10 +10,10 @@ use hecsync::__cluster::{NodeCore, NodeInput, NodeOptions, NodeOutput, charter_d
 use hecsync::hecs::World;
 use hecsync::{Protocol, Server, ServerEvent, ServerSettings};
 
-use crate::bus::{Bus, Incoming, Subject, random};
-use crate::packet::{Member, Packet, Segment};
+use crate::bus::Bus;
+use crate::packet::{Incoming, Member, Packet, Segment, Subject, random};
 use crate::pipe::Pipe;
-use crate::{ClusterError, ClusterSettings};
+use crate::{ClusterError, ClusterSettings, nats};
 
 /// How often a waiting node looks for heartbeats and resends that are due.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -48,7 +48,7 @@ pub struct NodeStats {
 pub struct Node {
     core: NodeCore,
     bus: Bus,
-    started: Instant,
+    clock: Box<dyn Fn() -> Duration + Send + Sync>,
     timeout: Duration,
     /// By relay number.
     pipes: BTreeMap<u16, Pipe>,
@@ -79,12 +79,12 @@ impl Node {
             process,
             number: core.number(),
         };
-        let mut bus = Bus::connect(cluster, me, Some(core.charter().to_vec()))?;
-        for (number, charter) in bus.roll_call()? {
-            let (Some(charter), world) = (charter, bus.world.clone()) else {
+        let mut bus = nats::connect(cluster, me, Some(core.charter().to_vec()))?;
+        for (number, config) in bus.discover_members()? {
+            let (Some(config), world) = (config, bus.world.clone()) else {
                 continue;
             };
-            if let Some(difference) = charter_difference(core.charter(), &charter) {
+            if let Some(difference) = charter_difference(core.charter(), &config) {
                 let cause = format!("this node does not match node {number}: {difference}");
                 return Err(ClusterError::Mismatch { world, cause });
             } else if number == me.number {
@@ -95,16 +95,28 @@ impl Node {
                 });
             }
         }
+        let started = Instant::now();
+        Ok(Self::on_bus(core, bus, timeout, move || started.elapsed()))
+    }
+
+    /// A node on any bus and clock, which has not checked that it fits the world.
+    #[doc(hidden)]
+    pub fn on_bus(
+        core: NodeCore,
+        mut bus: Bus,
+        timeout: Duration,
+        clock: impl Fn() -> Duration + Send + Sync + 'static,
+    ) -> Self {
         bus.set_present(true);
-        Ok(Self {
+        Self {
             core,
             bus,
-            started: Instant::now(),
+            clock: Box::new(clock),
             timeout,
             pipes: BTreeMap::new(),
             inputs: Vec::new(),
             published_bytes: 0,
-        })
+        }
     }
 
     /// Handles what clients sent, and returns what happened. See [`Server::receive`].
@@ -189,7 +201,7 @@ impl Node {
 
     /// The time since it connected: the `now` that the server is given.
     pub fn now(&self) -> Duration {
-        self.started.elapsed()
+        (self.clock)()
     }
 
     /// Its figures. Linear in the relays.
@@ -211,10 +223,10 @@ impl Node {
     }
 
     fn read_bus(&mut self) -> Result<(), ClusterError> {
-        // What is due on the present links must not reach those that replace them.
+        // Messages for the present links go out first, so that none reaches a replacement link.
         self.route_outputs();
         let now = self.now();
-        // Counted first, so that a stream of arrivals cannot keep the game here.
+        // The batches are counted first, so that a stream of arrivals cannot keep the game here.
         for _ in 0..=self.bus.backlog() {
             for Incoming { from, packet, .. } in self.bus.next_batch()?.unwrap_or_default() {
                 match packet {
@@ -228,9 +240,9 @@ impl Node {
                 }
             }
         }
-        let verdicts = (self.pipes.iter())
-            .filter_map(|(&relay, pipe)| Some((relay, pipe.verdict(now, self.timeout)?)));
-        for (relay, why) in verdicts.collect::<Vec<_>>() {
+        let failed = (self.pipes.iter())
+            .filter_map(|(&relay, pipe)| Some((relay, pipe.failure(now, self.timeout)?)));
+        for (relay, why) in failed.collect::<Vec<_>>() {
             self.close(relay, why);
         }
         Ok(())
@@ -241,9 +253,7 @@ impl Node {
         match self.pipes.get(&relay) {
             Some(pipe) if pipe.link == link => {}
             _ if segment.received > 0 || !self.is_running() => {
-                return self
-                    .bus
-                    .send(Subject::Process(from.process), Packet::Reset { link });
+                return self.bus.reset(from.process, link);
             }
             Some(pipe) if pipe.peer != from.process && !pipe.may_be_replaced(now) => return,
             _ => {
@@ -261,8 +271,7 @@ impl Node {
 
     fn close(&mut self, relay: u16, why: &str) {
         if let Some(Pipe { link, peer, .. }) = self.pipes.remove(&relay) {
-            self.bus
-                .send(Subject::Process(peer), Packet::Reset { link });
+            self.bus.reset(peer, link);
             self.inputs.push(NodeInput::Left(relay, why.into()));
         }
     }

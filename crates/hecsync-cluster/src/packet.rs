@@ -1,26 +1,59 @@
 //! What travels over the broker, and how it is split to fit. Numbers are little-endian.
 
 use std::collections::HashMap;
+use std::{fmt, io};
+
+use hecsync::__cluster::Region;
 
 /// Raised with each change to what nodes and relays exchange.
 pub(crate) const VERSION: u8 = 1;
 /// The version, the sender's process and number, and the packet's serial, piece and piece count.
 const PIECE_HEADER: usize = 1 + 8 + 2 + 4 + 4 + 4;
-/// What may be half assembled on one subject.
+/// The bytes of incomplete packets that one subject may hold.
 const MAX_PARTIAL_BYTES: usize = 512 << 20;
 const MAX_PARTIALS: usize = 1024;
 
+/// A subject under `hecsync.WORLD`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Region(Region),
+    Members,
+    Process(u64),
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Region(region) => write!(f, "region.{region}"),
+            Self::Members => f.write_str("members"),
+            Self::Process(process) => write!(f, "to.{process:016x}"),
+        }
+    }
+}
+
+/// A packet that has arrived.
+pub struct Incoming {
+    pub subject: Subject,
+    pub from: Member,
+    pub packet: Packet,
+}
+
 /// A node or a relay.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Member {
+pub struct Member {
     /// Random, and new at each start.
     pub process: u64,
     pub number: u16,
 }
 
+/// For a member's process id and number.
+pub(crate) fn random() -> io::Result<u64> {
+    getrandom::u64().map_err(|error| io::Error::other(format!("no random numbers: {error}")))
+}
+
 /// A stretch of a reliable link's bytes, perhaps empty, and how many have come the other way.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Segment {
+pub struct Segment {
     pub link: u64,
     pub received: u64,
     pub offset: u64,
@@ -28,11 +61,12 @@ pub(crate) struct Segment {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Packet {
-    /// "I am here", with a charter if it is a node. A newcomer `asks` all others to say so too.
+pub enum Packet {
+    /// Announces a member, with the world's config if it is a node. One that is joining `asks`
+    /// all others to announce themselves too.
     Presence {
         asks: bool,
-        charter: Option<Vec<u8>>,
+        config: Option<Vec<u8>>,
     },
     Region {
         frame: u64,
@@ -43,7 +77,7 @@ pub(crate) enum Packet {
     Reset {
         link: u64,
     },
-    /// Stands for anything in another version.
+    /// Stands for any packet of another cluster version.
     Foreign {
         version: u8,
     },
@@ -54,16 +88,24 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
 }
 
 impl Packet {
+    /// What the packet counts against a queue's limit.
+    pub(crate) fn queued_bytes(&self) -> usize {
+        size_of::<Incoming>()
+            + match self {
+                Self::Region { bytes, .. } => bytes.len(),
+                Self::Segment(segment) => segment.bytes.len(),
+                Self::Presence { config, .. } => config.as_ref().map_or(0, Vec::len),
+                _ => 0,
+            }
+    }
+
     fn encode(&self) -> Vec<u8> {
         let (kind, numbers, rest): (u8, &[u64], &[u8]) = match self {
+            Self::Presence { asks, config: None } => (u8::from(*asks), &[], &[]),
             Self::Presence {
                 asks,
-                charter: None,
-            } => (u8::from(*asks), &[], &[]),
-            Self::Presence {
-                asks,
-                charter: Some(charter),
-            } => (2 + u8::from(*asks), &[], charter),
+                config: Some(config),
+            } => (2 + u8::from(*asks), &[], config),
             Self::Region { frame, bytes } => (4, &[*frame], bytes),
             Self::Segment(segment) => (
                 5,
@@ -85,7 +127,7 @@ impl Packet {
         Some(match kind {
             0..4 => Self::Presence {
                 asks: kind & 1 != 0,
-                charter: (kind >= 2).then(|| bytes.to_vec()),
+                config: (kind >= 2).then(|| bytes.to_vec()),
             },
             4 => Self::Region {
                 frame: number()?,
@@ -125,7 +167,7 @@ impl Packet {
 
 /// Puts the packets of one subject together. One that lacks a piece is lost.
 #[derive(Default)]
-pub(crate) struct Assembler {
+pub struct Assembler {
     /// By process: the packet's serial, its next piece, and the bytes so far.
     partials: HashMap<u64, (u32, u32, Vec<u8>)>,
 }

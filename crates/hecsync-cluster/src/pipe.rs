@@ -9,20 +9,20 @@ use std::time::Duration;
 use crate::packet::Segment;
 
 const MAX_SEGMENT_BYTES: usize = 256 << 10;
-/// What may be unacknowledged: well below the 64 MB at which a broker drops a slow reader.
+/// The bytes that may be unacknowledged: well below the 64 MB at which a broker drops a slow reader.
 const WINDOW_BYTES: u64 = 8 << 20;
 /// A link that has more waiting, either way, is broken.
 const MAX_BACKLOG_BYTES: usize = 256 << 20;
 const RESEND_AFTER: Duration = Duration::from_millis(250);
 const HEARTBEAT: Duration = Duration::from_millis(100);
 /// After this much silence, another process may take the peer's number.
-const SUCCESSION: Duration = Duration::from_millis(500);
+const REPLACEABLE_AFTER: Duration = Duration::from_millis(500);
 
 pub(crate) struct Pipe {
     pub link: u64,
     /// The process at the other end.
     pub peer: u64,
-    /// Everything from `acknowledged` on.
+    /// The outgoing bytes from offset `acknowledged` on.
     outbox: VecDeque<u8>,
     acknowledged: u64,
     sent: u64,
@@ -30,7 +30,7 @@ pub(crate) struct Pipe {
     waiting_since: Duration,
     inbox: VecDeque<u8>,
     received: u64,
-    /// What the peer has been told of `received`.
+    /// The value of `received` that the peer was last sent.
     reported: u64,
     last_sent: Option<Duration>,
     last_heard: Duration,
@@ -63,11 +63,11 @@ impl Pipe {
     }
 
     pub fn may_be_replaced(&self, now: Duration) -> bool {
-        now.saturating_sub(self.last_heard) >= SUCCESSION
+        now.saturating_sub(self.last_heard) >= REPLACEABLE_AFTER
     }
 
-    /// What is wrong with the peer, if the link cannot go on.
-    pub fn verdict(&self, now: Duration, timeout: Duration) -> Option<&'static str> {
+    /// Why the link cannot go on, if it cannot, as a phrase about the peer.
+    pub fn failure(&self, now: Duration, timeout: Duration) -> Option<&'static str> {
         if now.saturating_sub(self.last_heard) >= timeout {
             Some("fell silent")
         } else {
@@ -78,9 +78,9 @@ impl Pipe {
 
     pub fn handle(&mut self, now: Duration, segment: &Segment) {
         self.last_heard = now;
-        let news = segment.received.saturating_sub(self.acknowledged);
-        if (1..=self.outbox.len() as u64).contains(&news) {
-            self.outbox.drain(..news as usize);
+        let newly_acked = segment.received.saturating_sub(self.acknowledged);
+        if (1..=self.outbox.len() as u64).contains(&newly_acked) {
+            self.outbox.drain(..newly_acked as usize);
             (self.acknowledged, self.waiting_since) = (segment.received, now);
             self.sent = self.sent.max(self.acknowledged);
         }

@@ -1,109 +1,21 @@
 //! A relay: the nodes of a world behind one UDP port.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::net::ToSocketAddrs;
 use std::time::{Duration, Instant};
 
-use hecsync::__cluster::{MAX_RELAY, RelayCore, RelayOutput};
+use hecsync::__cluster::{MAX_RELAY, RelayCore};
 use hecsync::udp::UdpSettings;
-use hecsync::{ConnectionId, DisconnectReason, Protocol, ServerEvent, ServerSettings, UdpServer};
+use hecsync::{Protocol, ServerSettings, UdpServer};
 
-use crate::bus::{Bus, Incoming, Subject, random};
-use crate::packet::{Member, Packet};
-use crate::pipe::Pipe;
-use crate::{ClusterError, ClusterSettings};
+use crate::bus::Bus;
+use crate::packet::{Member, random};
+use crate::upstream::{Frontend, Upstream};
+use crate::{ClusterError, ClusterSettings, RelayEvent, nats};
 
 /// A node's frame wakes a relay at once; a client's datagram waits this long at most.
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
-/// How long a relay that is behind handles frames before it turns to its clients again.
-const MAX_BURST: Duration = Duration::from_millis(10);
-/// Node processes that are remembered after their link has closed.
-const MAX_FORMER: usize = 1024;
-/// How far a relay reads ahead, to see whether it is behind.
-const MAX_LOOKAHEAD_BYTES: usize = 16 << 20;
 const NUMBER_ATTEMPTS: usize = 8;
-
-/// Something that happened on a [`Relay`]. It is for logs: none needs an answer.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum RelayEvent {
-    /// The broker has become unreachable.
-    BrokerLost,
-    /// It is reachable again.
-    BrokerBack,
-    /// A node is part of the world.
-    NodeJoined(u16),
-    /// A node is no longer, and why.
-    NodeLeft(u16, String),
-    /// A node does not fit the world, and why.
-    NodeRefused(u16, String),
-    /// Frames of a node were lost. Its entities stand still until a key frame comes.
-    FramesLost(u16),
-    /// Every node has accepted a client.
-    Connected(ConnectionId),
-    /// A client's connection has ended, or was refused by a node.
-    Disconnected(ConnectionId, DisconnectReason),
-}
-
-impl fmt::Display for RelayEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::BrokerLost => f.write_str("the broker is unreachable; reconnecting"),
-            Self::BrokerBack => f.write_str("the broker is back"),
-            Self::NodeJoined(node) => write!(f, "node {node} joined"),
-            Self::NodeLeft(node, why) => write!(f, "node {node} {why}"),
-            Self::NodeRefused(node, why) => write!(f, "node {node} was refused: {why}"),
-            Self::FramesLost(node) => write!(f, "frames of node {node} were lost; resynchronising"),
-            Self::Connected(client) => write!(f, "client {client} connected"),
-            Self::Disconnected(client, why) => write!(f, "client {client} is gone: {why}"),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    /// It was lost, and may come back.
-    Lost,
-    /// It has stopped, or was refused.
-    Finished,
-}
-
-struct Link {
-    pipe: Pipe,
-    /// Whether it only waits for the node to take its last message.
-    is_finished: bool,
-    /// Messages that wait their turn, their size, and how many of them end a frame.
-    waiting: VecDeque<Vec<u8>>,
-    waiting_bytes: usize,
-    waiting_frames: usize,
-}
-
-impl Link {
-    fn new(pipe: Pipe) -> Self {
-        Self {
-            pipe,
-            is_finished: false,
-            waiting: VecDeque::new(),
-            waiting_bytes: 0,
-            waiting_frames: 0,
-        }
-    }
-
-    fn next_message(&mut self) -> Option<Vec<u8>> {
-        while self.waiting_bytes < MAX_LOOKAHEAD_BYTES
-            && let Some(message) = self.pipe.next_message()
-        {
-            self.waiting_bytes += message.len() + size_of_val(&message);
-            self.waiting_frames += usize::from(RelayCore::ends_frame(&message));
-            self.waiting.push_back(message);
-        }
-        let message = self.waiting.pop_front()?;
-        self.waiting_bytes -= message.len() + size_of_val(&message);
-        self.waiting_frames -= usize::from(RelayCore::ends_frame(&message));
-        Some(message)
-    }
-}
 
 /// Serves a world to ordinary clients over UDP.
 ///
@@ -125,15 +37,7 @@ impl Link {
 /// ```
 pub struct Relay {
     server: UdpServer,
-    core: RelayCore,
-    bus: Bus,
-    timeout: Duration,
-    /// By node number.
-    links: BTreeMap<u16, Link>,
-    next_link: u64,
-    former: VecDeque<(u64, Fate)>,
-    was_connected: bool,
-    events: Vec<RelayEvent>,
+    upstream: Upstream,
 }
 
 impl Relay {
@@ -164,19 +68,10 @@ impl Relay {
             .expect("the empty protocol is valid");
         let mut server = UdpServer::bind_with(addr, nothing, settings, udp)?;
         let (process, timeout, wanted) = (random()?, cluster.timeout, cluster.relay_number);
-        let mut bus = Bus::connect(cluster, Member { process, number: 0 }, None)?;
+        let mut bus = nats::connect(cluster, Member { process, number: 0 }, None)?;
         let number = claim_number(&mut bus, wanted)?;
-        Ok(Self {
-            core: RelayCore::new(&mut server, number),
-            server,
-            bus,
-            timeout,
-            links: BTreeMap::new(),
-            next_link: process,
-            former: VecDeque::new(),
-            was_connected: true,
-            events: Vec::new(),
-        })
+        let upstream = Upstream::new(RelayCore::new(&mut server, number), bus, timeout, process);
+        Ok(Self { server, upstream })
     }
 
     /// The server that faces the clients, for its address, its key and its figures.
@@ -186,7 +81,7 @@ impl Relay {
 
     /// The numbers of the nodes that are part of the world.
     pub fn nodes(&self) -> impl Iterator<Item = u16> {
-        self.core.nodes()
+        self.upstream.core.nodes()
     }
 
     /// Relays for `duration`, or once if that is zero. Returns sooner if something has happened.
@@ -198,214 +93,32 @@ impl Relay {
     pub fn poll(&mut self, duration: Duration) -> Result<Vec<RelayEvent>, ClusterError> {
         let start = Instant::now();
         loop {
-            self.step()?;
+            let events = self.server.receive(self.upstream.core.world())?;
+            self.upstream.step(&mut self.server, events)?;
             let left = duration.saturating_sub(start.elapsed());
-            if !self.events.is_empty() || left.is_zero() {
-                return Ok(std::mem::take(&mut self.events));
+            if !self.upstream.events.is_empty() || left.is_zero() {
+                return Ok(std::mem::take(&mut self.upstream.events));
             }
-            if self.links.values().all(|link| link.waiting.is_empty()) {
-                self.bus.wait(left.min(POLL_INTERVAL));
+            if self.upstream.is_idle() {
+                self.upstream.bus.wait(left.min(POLL_INTERVAL));
             }
         }
     }
 
     /// Disconnects the clients, once their reliable data is through or after `deadline`.
     pub fn shutdown(mut self, deadline: Duration) -> Result<(), ClusterError> {
-        self.server.shutdown(self.core.world(), deadline)?;
+        self.server.shutdown(self.upstream.core.world(), deadline)?;
         Ok(())
     }
+}
 
-    fn step(&mut self) -> Result<(), ClusterError> {
-        let events = self.server.receive(self.core.world())?;
-        self.core.attend(&mut self.server, &events);
-        self.events
-            .extend(events.into_iter().filter_map(|event| match event {
-                ServerEvent::Connected(client) => Some(RelayEvent::Connected(client)),
-                ServerEvent::Disconnected(client, why) => {
-                    Some(RelayEvent::Disconnected(client, why))
-                }
-                _ => None,
-            }));
-        self.route_outputs();
-        let now = self.server.now();
-        for _ in 0..=self.bus.backlog() {
-            for incoming in self.bus.next_batch()?.unwrap_or_default() {
-                self.handle(now, incoming);
-            }
-        }
-        self.close_spent_links(now);
-        for node in self.links.keys().copied().collect::<Vec<_>>() {
-            self.work_off(node, MAX_BURST);
-        }
-        self.core.advance(&mut self.server);
-        self.route_outputs();
-        for Link { pipe, .. } in self.links.values_mut() {
-            let subject = Subject::Process(pipe.peer);
-            pipe.transmit(now, |segment| {
-                self.bus.send(subject, Packet::Segment(segment))
-            });
-        }
-        self.bus.flush();
-        self.server.flush();
-        match (
-            std::mem::replace(&mut self.was_connected, self.bus.is_connected()),
-            self.was_connected,
-        ) {
-            (true, false) => self.events.push(RelayEvent::BrokerLost),
-            (false, true) => self.events.push(RelayEvent::BrokerBack),
-            _ => {}
-        }
-        Ok(())
+impl Frontend for UdpServer {
+    fn now(&self) -> Duration {
+        UdpServer::now(self)
     }
 
-    /// Handles a node's waiting messages, for about `limit` at most.
-    fn work_off(&mut self, node: u16, limit: Duration) {
-        let start = Instant::now();
-        while start.elapsed() < limit
-            && let Some(link) = self.links.get_mut(&node)
-            && let Some(message) = link.next_message()
-        {
-            if !link.is_finished {
-                let is_return = || {
-                    self.former
-                        .iter()
-                        .any(|&(known, _)| known == link.pipe.peer)
-                };
-                let is_behind = link.waiting_frames > 0;
-                self.core
-                    .handle_message(&mut self.server, node, is_return, is_behind, &message);
-                self.route_outputs();
-            }
-            if RelayCore::ends_frame(&message) {
-                self.server.flush();
-            }
-        }
-    }
-
-    fn fate(&self, process: u64) -> Option<Fate> {
-        let mut former = self.former.iter().rev();
-        former
-            .find(|(known, _)| *known == process)
-            .map(|&(_, fate)| fate)
-    }
-
-    fn handle(
-        &mut self,
-        now: Duration,
-        Incoming {
-            subject,
-            from,
-            packet,
-        }: Incoming,
-    ) {
-        let (node, fate) = (from.number, || self.fate(from.process));
-        let link = self.links.get(&node);
-        let own = link.filter(|link| link.pipe.peer == from.process);
-        match (packet, subject, own.map(|link| link.pipe.link)) {
-            (Packet::Region { frame, bytes }, Subject::Region(region), Some(_)) => {
-                self.core.handle_region(node, region, frame, bytes)
-            }
-            (
-                Packet::Presence {
-                    asks: false,
-                    charter: Some(_),
-                },
-                _,
-                None,
-            ) if fate() != Some(Fate::Finished)
-                && link.is_none_or(|link| link.is_finished || link.pipe.may_be_replaced(now)) =>
-            {
-                self.close(node, "was restarted");
-                self.next_link = self.next_link.wrapping_add(1);
-                let pipe = Pipe::new(now, self.next_link, from.process);
-                self.links.insert(node, Link::new(pipe));
-            }
-            (Packet::Reset { link }, _, Some(own)) if link == own => {
-                self.work_off(node, Duration::MAX);
-                self.close(node, "closed its link to this relay");
-            }
-            (Packet::Segment(segment), _, Some(own)) if segment.link == own => {
-                self.links
-                    .entry(node)
-                    .and_modify(|link| link.pipe.handle(now, &segment));
-            }
-            (Packet::Segment(segment), ..) => self.bus.send(
-                Subject::Process(from.process),
-                Packet::Reset { link: segment.link },
-            ),
-            _ => {}
-        }
-    }
-
-    fn close_spent_links(&mut self, now: Duration) {
-        let verdicts = self.links.iter().filter_map(|(&node, link)| {
-            let is_over = link.is_finished && link.pipe.is_drained();
-            Some((
-                node,
-                link.pipe
-                    .verdict(now, self.timeout)
-                    .or(is_over.then_some(""))?,
-            ))
-        });
-        for (node, why) in verdicts.collect::<Vec<_>>() {
-            self.close(node, why);
-        }
-    }
-
-    fn close(&mut self, node: u16, why: &str) {
-        let Some(Link {
-            pipe, is_finished, ..
-        }) = self.links.remove(&node)
-        else {
-            return;
-        };
-        self.bus.send(
-            Subject::Process(pipe.peer),
-            Packet::Reset { link: pipe.link },
-        );
-        if self.core.nodes().any(|known| known == node) {
-            self.events.push(RelayEvent::NodeLeft(node, why.into()));
-        }
-        self.core.lose_node(&mut self.server, node);
-        self.former.retain(|&(known, _)| known != pipe.peer);
-        self.former.truncate(MAX_FORMER - 1);
-        (self.former).push_front((
-            pipe.peer,
-            if is_finished {
-                Fate::Finished
-            } else {
-                Fate::Lost
-            },
-        ));
-    }
-
-    fn route_outputs(&mut self) {
-        for output in self.core.take_outputs() {
-            let mut finish = |node| {
-                self.links
-                    .entry(node)
-                    .and_modify(|link| link.is_finished = true);
-            };
-            match output {
-                RelayOutput::Watch(regions) => self.bus.watch(regions),
-                RelayOutput::Message(node, bytes) => {
-                    self.links
-                        .entry(node)
-                        .and_modify(|link| link.pipe.send(&bytes));
-                }
-                RelayOutput::Joined(node) => self.events.push(RelayEvent::NodeJoined(node)),
-                RelayOutput::Gap(node) => self.events.push(RelayEvent::FramesLost(node)),
-                RelayOutput::Stopped(node) => {
-                    finish(node);
-                    self.events
-                        .push(RelayEvent::NodeLeft(node, "has stopped".into()));
-                }
-                RelayOutput::Refused(node, why) => {
-                    finish(node);
-                    self.events.push(RelayEvent::NodeRefused(node, why));
-                }
-            }
-        }
+    fn flush(&mut self) {
+        UdpServer::flush(self);
     }
 }
 
@@ -419,7 +132,7 @@ fn claim_number(bus: &mut Bus, wanted: Option<u16>) -> Result<u16, ClusterError>
         let mut numbers = (0..MAX_RELAY).map(|step| (start + step) % MAX_RELAY + 1);
         number = wanted.or(numbers.find(|n| !taken.contains(n))).unwrap_or(1);
         bus.set_number(number);
-        let relays = (bus.roll_call()?.into_iter()).filter(|(_, charter)| charter.is_none());
+        let relays = (bus.discover_members()?.into_iter()).filter(|(_, config)| config.is_none());
         taken = relays.map(|(number, _)| number).collect();
         if !taken.contains(&number) {
             return Ok(number);
@@ -435,19 +148,14 @@ fn claim_number(bus: &mut Bus, wanted: Option<u16>) -> Result<u16, ClusterError>
 /// Tells the nodes, which end its clients' sessions at once.
 impl Drop for Relay {
     fn drop(&mut self) {
-        for Link { pipe, .. } in self.links.values() {
-            self.bus.send(
-                Subject::Process(pipe.peer),
-                Packet::Reset { link: pipe.link },
-            );
-        }
+        self.upstream.reset_links();
     }
 }
 
 impl fmt::Debug for Relay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("Relay")
-            .field("world", &self.bus.world)
+            .field("world", &self.upstream.bus.world)
             .field("server", &self.server))
         .finish_non_exhaustive()
     }
