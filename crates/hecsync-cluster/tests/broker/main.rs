@@ -1,8 +1,10 @@
-//! Nodes, relays and clients around a real `nats-server`. Run them with `--ignored`.
+//! Nodes, relays and clients around a broker. The sweep's broker is in memory. The other tests need
+//! a real `nats-server`: run them with `--ignored`.
 
 mod border;
 mod faults;
 mod game;
 mod refusals;
 mod rig;
+mod sweep;
 mod way_back;
