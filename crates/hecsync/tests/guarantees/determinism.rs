@@ -1,35 +1,18 @@
 //! G8: the same inputs give the same payloads at any thread count.
 
-use std::sync::Arc;
-
-use hecsync::{Interest, ServerSettings, Viewpoint};
+use hecsync::{Interest, Viewpoint};
 use hecsync_sim::Conditions;
 
 use crate::history::History;
 use crate::model::*;
 use crate::support::*;
 
-fn on_threads(threads: usize) -> ServerSettings {
-    let pool = rayon::ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .build()
-        .unwrap();
-    ServerSettings::default().thread_pool(Arc::new(pool))
-}
-
-fn payloads(sim: &mut Sim) -> Vec<Vec<u8>> {
-    sim.peers
-        .iter_mut()
-        .flat_map(|peer| peer.down.take_log())
-        .map(|(_, bytes)| bytes)
-        .collect()
-}
-
 #[test]
 fn g8_a_history_repeats_byte_for_byte() {
     for seed in 0..4 {
         let [one, four] = [1, 4].map(|threads| {
             let mut history = History::new(seed, on_threads(threads));
+            history.check_each_step();
             history.run();
             payloads(&mut history.sim)
         });

@@ -9,13 +9,17 @@ use hecsync::{
     ClientEvent, ClientSettings, ConnectionId, Delivery, DisconnectReason, Interest, NetId,
     Replicated, Scope, Server, ServerEvent, ServerSettings,
 };
-use hecsync_sim::{Conditions, Simulation};
+use hecsync_sim::{Checker, Conditions, Simulation};
 
 use crate::model::*;
-use crate::support::visibility;
+use crate::support::{scatter, visibility};
 
 const RANGE: f64 = 40.0;
 const TICKS: u32 = 90;
+/// One seed in this many has a crowd: an archetype whose columns are scanned by several tasks, as
+/// each task takes 8,192 rows.
+const CROWD_INTERVAL: u64 = 20;
+const CROWD: usize = 12_000;
 
 /// The test's own account of what was set, for the brute-force visibility.
 #[derive(Default)]
@@ -64,7 +68,9 @@ pub struct History {
     pub sim: Simulation<Game>,
     random: Rng,
     seed: u64,
+    /// Whether interest policies limit what clients see.
     limited: bool,
+    crowd: Vec<Entity>,
     counter: u32,
     /// For each connection, the calls on entities that it saw before and after them.
     owed: BTreeMap<ConnectionId, BTreeSet<u32>>,
@@ -77,7 +83,8 @@ pub struct History {
 impl History {
     pub fn new(seed: u64, settings: ServerSettings) -> Self {
         let mut random = Rng::with_seed(seed);
-        let limited = random.bool();
+        let has_crowd = seed % CROWD_INTERVAL == CROWD_INTERVAL - 1;
+        let limited = random.bool() || has_crowd;
         let interest = Interest::new()
             .distance_2d(RANGE, |p: &Position| [p.x, p.y])
             .teams();
@@ -91,17 +98,14 @@ impl History {
             settings = settings.max_history_bytes(0);
         }
         let mut sim = Simulation::new(protocol(), settings, seed);
-        sim.check_with(
-            checker().visibility(move |server, world, connection, entity| {
-                sees(server, world, connection, entity, limited)
-            }),
-        );
+        let crowd = scatter(&mut sim, if has_crowd { CROWD } else { 0 }, 400.0);
         let (owed, pending_rings, letters, left) = Default::default();
         let mut history = Self {
             sim,
             random,
             seed,
             limited,
+            crowd,
             counter: 0,
             owed,
             pending_rings,
@@ -111,6 +115,20 @@ impl History {
         (0..history.random.usize(..260)).for_each(|_| _ = history.spawn());
         (0..3).for_each(|_| history.connect());
         history
+    }
+
+    fn checker(&self) -> Checker {
+        let limited = self.limited;
+        checker().visibility(move |server, world, connection, entity| {
+            sees(server, world, connection, entity, limited)
+        })
+    }
+
+    /// Checks the clients at each step, and not only at the end. That is too slow for a crowd.
+    pub fn check_each_step(&mut self) {
+        if self.crowd.is_empty() {
+            self.sim.check_with(self.checker());
+        }
     }
 
     fn conditions(&mut self) -> Conditions {
@@ -207,7 +225,9 @@ impl History {
     }
 
     fn edit_world(&mut self) {
-        let entities = replicated(&self.sim.world);
+        // The crowd has no `Bell`, and would draw nearly all edits away from the rest.
+        let entities = self.sim.world.query_mut::<Entity>().with::<&Bell>();
+        let entities: Vec<_> = entities.into_iter().collect();
         let Some(&entity) = self.random.choice(&entities) else {
             self.spawn();
             return;
@@ -337,6 +357,10 @@ impl History {
     }
 
     fn simulate(&mut self) {
+        for _ in 0..self.crowd.len() / 100 {
+            let entity = self.crowd[self.random.usize(..self.crowd.len())];
+            self.sim.world.get::<&mut Position>(entity).unwrap().x += self.random.f32() * 8.0 - 4.0;
+        }
         for (position, velocity) in self.sim.world.query_mut::<(&mut Position, &Velocity)>() {
             (position.x, position.y) = (position.x + velocity.0, position.y + velocity.1);
         }
@@ -372,7 +396,18 @@ impl History {
             (peer.down.conditions, peer.up.conditions, peer.stalled) = (calm, calm, false);
         }
         self.sim.settle().unwrap();
-        self.check_accounts();
+        self.check_worlds();
+        self.check_calls();
+    }
+
+    fn check_worlds(&self) {
+        let mut checker = self.checker();
+        checker.record(&self.sim.server, &self.sim.world);
+        for peer in self.sim.peers.iter().filter(|peer| peer.client.is_ready()) {
+            if let Err(violation) = checker.check_converged(&peer.client, &peer.world) {
+                panic!("seed {}: {violation}", self.seed);
+            }
+        }
     }
 
     fn step(&mut self) {
@@ -388,7 +423,7 @@ impl History {
         self.sim.step();
     }
 
-    fn check_accounts(&self) {
+    fn check_calls(&self) {
         let seed = self.seed;
         for (index, peer) in self.sim.peers.iter().enumerate() {
             let (mut received, mut ending) = (Vec::new(), None);

@@ -1,5 +1,6 @@
 //! Ways to set a scene.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hecsync::hecs::{Component, Entity};
@@ -17,6 +18,23 @@ pub fn ms(milliseconds: u64) -> Duration {
 /// A client that asks for no player.
 pub fn observer() -> ClientSettings {
     ClientSettings::default().auto_player(false)
+}
+
+pub fn on_threads(threads: usize) -> ServerSettings {
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build()
+        .unwrap();
+    ServerSettings::default().thread_pool(Arc::new(pool))
+}
+
+/// Ends each peer's log, and returns all that the server sent.
+pub fn payloads(sim: &mut Sim) -> Vec<Vec<u8>> {
+    sim.peers
+        .iter_mut()
+        .flat_map(|peer| peer.down.take_log())
+        .map(|(_, bytes)| bytes)
+        .collect()
 }
 
 /// A clean link once, and a lossy, reordering one with several seeds.
