@@ -80,7 +80,7 @@ fn v8_one_element_of_ten_thousand_costs_under_64_bytes() {
     let datagrams = intercept(&mut sim);
     // The UDP transport's 24 bytes take the place of this one's 4-byte checksum.
     let bytes: usize = datagrams.iter().map(|datagram| datagram.len() + 20).sum();
-    assert!(bytes < 64, "{bytes}");
+    assert!(bytes <= 41, "{bytes}");
     deliver(&mut sim, &datagrams);
     sim.wait();
     assert_eq!(copy::<Cargo>(&sim, entity).unwrap().0[7777], u32::MAX);

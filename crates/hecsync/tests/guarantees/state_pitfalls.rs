@@ -180,14 +180,14 @@ fn an_hour_at_rest_costs_keep_alives_and_keeps_the_baseline() {
     sim.run(30 * 3600);
     let rested = sim.peers[0].down.bytes_offered();
     assert!(
-        (rested - before) / 3600 < 100,
-        "{} bytes a second",
-        (rested - before) / 3600
+        rested - before <= 123_900,
+        "{} bytes in an hour",
+        rested - before
     );
     set(&mut sim, entities[0], Position { x: 1.0, y: 2.0 });
     sim.step();
     assert_eq!(copy(&sim, entities[0]), Some(Position { x: 1.0, y: 2.0 }));
-    assert!(sim.peers[0].down.bytes_offered() - rested < 40);
+    assert!(sim.peers[0].down.bytes_offered() - rested <= 20);
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn f8_a_large_join_is_paced_and_delays_nobody_else() {
             set(&mut sim, clock, Health(tick));
             sim.step();
             assert_eq!(copy(&sim, clock), Some(Health(tick)));
-            assert!(sim.peers[1].down.bytes_offered() - bytes < 150_000);
+            assert!(sim.peers[1].down.bytes_offered() - bytes <= 104_500);
             ticks_with_arrivals += u32::from(sim.peers[1].world.len() > entities);
         }
         assert!(ticks_with_arrivals > 3);

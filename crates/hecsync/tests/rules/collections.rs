@@ -1,5 +1,6 @@
 //! V8 and V9: lists, maps and sets.
 
+use hecsync::Delivery;
 use hecsync::hecs::Entity;
 
 use crate::game::Bag;
@@ -31,9 +32,15 @@ fn v8_collections_go_whole_at_spawn_then_as_changes() {
         });
         let change = t.cost(seat, Table::rest);
         assert_eq!(t.get::<Bag>(seat, entity), t.get(SERVER, entity));
-        // Any one of the three, sent whole, would be about a third.
+        // These are 2% above the measured bytes, keep-alives and resends included.
+        let (most_whole, most_change) = match (case.rough, case.delivery) {
+            (false, Delivery::Latest) => (103_200, 224),
+            (true, Delivery::Latest) => (139_600, 338),
+            (false, _) => (111_200, 2584),
+            (true, _) => (146_200, 3441),
+        };
         assert!(
-            change < idle + whole / 10,
+            whole <= most_whole && change <= most_change,
             "{change} bytes, {idle} when idle, {whole} at spawn"
         );
     });

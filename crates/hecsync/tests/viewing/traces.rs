@@ -135,11 +135,12 @@ fn the_crowd_is_drawn_smoothly_over_a_bad_link() {
 #[test]
 #[ignore = "needs the shared traces"]
 fn each_trace_plays_back_within_half_a_step_from_a_small_file() {
-    for name in [
-        "crowd-bottleneck.csv",
-        "quake-4on4.csv",
-        "road-traffic.csv",
-        "football.csv",
+    // The bytes of the file and on the wire, 2% above what was measured.
+    for (name, most_file, most_wire) in [
+        ("crowd-bottleneck.csv", 71_700, 85_300),
+        ("quake-4on4.csv", 101_800, 172_500),
+        ("road-traffic.csv", 18_800, 20_800),
+        ("football.csv", 475_100, 712_100),
     ] {
         let (trace, protocol) = (
             read(name),
@@ -174,7 +175,7 @@ fn each_trace_plays_back_within_half_a_step_from_a_small_file() {
             file.len(),
             file.len() as f64 / wire as f64
         );
-        assert!(file.len() as f64 <= 1.5 * wire as f64);
+        assert!(file.len() <= most_file && wire <= most_wire);
 
         let mut playback = Playback::open(
             Cursor::new(file),
