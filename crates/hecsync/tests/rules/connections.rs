@@ -63,7 +63,7 @@ fn c3_c5_the_approver_accepts_refuses_or_decides_later() {
         let mut t = case.table_with(game::protocol(), settings);
         let [friend, foe, welcome, unwelcome] = ["friend", "foe", "maybe", "maybe"]
             .map(|name| t.dial(ClientSettings::default().payload(name)));
-        t.rest();
+        t.run_unsettled();
         assert_eq!(
             t.server.connections().collect::<Vec<_>>(),
             [t.connection(friend)]
@@ -136,7 +136,7 @@ fn c6_the_cap_counts_pending_connections() {
     each_link(|case| {
         let mut t = case.table_with(game::protocol(), undecided().max_connections(2));
         let [first, second, third] = [(); 3].map(|()| t.dial(ClientSettings::default()));
-        t.rest();
+        t.run_unsettled();
         assert_eq!((t.endings(first), t.endings(second)), (vec![], vec![]));
         assert_eq!(t.endings(third), [DisconnectReason::ServerFull]);
         assert_eq!(
@@ -150,7 +150,7 @@ fn c6_the_cap_counts_pending_connections() {
         let id = t.connection(first);
         t.server.kick(id, "make room").unwrap();
         let fourth = t.dial(ClientSettings::default());
-        t.rest();
+        t.run_unsettled();
         assert_eq!(t.endings(fourth), []);
     });
 }
@@ -365,6 +365,8 @@ fn c12_a_spectator_gets_its_subset_from_its_viewpoint_with_no_player_or_scene() 
         let [near, far] = [0.0, 500.0].map(|x| t.spawn((Position(x, 0.0), Health(1))));
         let subset = Protocol::builder().component::<Position>().build().unwrap();
         let seat = t.dial_with(subset, ClientSettings::default().view([0.0; 3], 10.0));
+        // Its replicas lack the other components.
+        t.peers[seat.index()].checked = false;
         t.until(|t| {
             count!(t.events, ServerEvent::ApprovalNeeded(request) if request.spectator) == 1
         });

@@ -49,7 +49,7 @@ fn e1_a_clients_plain_spawns_and_despawns_stay_with_it() {
         let replica = t.replica(seat, gun);
         t.peers[0].world.despawn(replica).unwrap();
         t.peers[0].world.spawn((Replicated::new(), Health(1)));
-        t.rest();
+        t.run_unsettled();
         assert_eq!((t.world.len(), t.sees(other, gun)), (1, true));
         t.assert_holds_world(other);
     });

@@ -5,6 +5,7 @@
 mod table;
 mod forger;
 mod game;
+mod rest;
 
 mod collections;
 mod connections;

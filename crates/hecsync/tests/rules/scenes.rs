@@ -108,7 +108,7 @@ fn s4_messages_wait_while_a_client_loads() {
             Gun::fired(&mut t.server, gun, n).unwrap();
             t.step();
         }
-        t.rest();
+        t.run_unsettled();
         assert_eq!((t.chats(seat), t.runs(seat, "fired")), (vec![], vec![]));
         t.slow.clear();
         t.rest();
@@ -154,7 +154,7 @@ fn s5_a_scenes_entities_spawn_once_when_the_server_has_loaded_it() {
             }
             .unwrap();
             (0..3).for_each(|n| _ = t.spawn((Health(n),)));
-            t.rest();
+            t.run_unsettled();
             assert_eq!(t.replica_count(seat), 0);
             t.server.scene_loaded().unwrap();
             t.rest();

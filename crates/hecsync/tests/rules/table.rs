@@ -219,9 +219,20 @@ impl Table {
         (0..ticks).for_each(|_| self.step());
     }
 
-    /// Runs for long enough that what is going to happen has happened.
-    pub fn rest(&mut self) {
+    /// Runs for long enough that what can happen has happened. It is for a test that holds
+    /// something up on purpose, or has a client edit its replicas.
+    pub fn run_unsettled(&mut self) {
         self.run(6 * SECOND);
+    }
+
+    /// Runs for as long, and asserts that the world is then at rest: nothing is pending, and each
+    /// ready client holds exactly what it may see.
+    #[track_caller]
+    pub fn rest(&mut self) {
+        self.run_unsettled();
+        if let Some(unrest) = crate::rest::unrest(&self.sim) {
+            panic!("not at rest: {unrest}");
+        }
     }
 
     #[track_caller]

@@ -116,7 +116,7 @@ fn v6_a_write_without_permission_is_not_sent_and_lasts_until_the_next_change() {
         let entity = t.spawn_for(owner, (Health(1), Aim(1.0)));
         t.set(owner, entity, Health(9));
         t.set(stranger, entity, Aim(9.0));
-        t.rest();
+        t.run_unsettled();
         assert_eq!(
             (t.get(SERVER, entity), t.get(SERVER, entity)),
             (Some(Health(1)), Some(Aim(1.0)))
