@@ -63,3 +63,24 @@ fn a_key_file_is_made_once_kept_private_and_never_replaced() {
     );
     fs::remove_file(path).unwrap();
 }
+
+/// `hecsync serve --key` of release 0.1.0 wrote the file, and printed this public key. It guards
+/// nothing, and is never made anew.
+#[test]
+fn the_key_file_of_the_first_release_opens_and_is_written_alike() {
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/udp/golden/release-0.1.0.key");
+    let key = ServerKey::load(&golden).unwrap();
+    assert_eq!(
+        key.public_key().to_string(),
+        "fa0cf01b8fa903ef2c9442d1f24243c0152093f8971d4cbb0a384007fa28b916"
+    );
+    let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}.copy", std::process::id()));
+    key.save(&copy).unwrap();
+    let written = fs::read_to_string(&copy).unwrap();
+    fs::remove_file(copy).unwrap();
+    assert!(
+        written
+            .lines()
+            .eq(fs::read_to_string(golden).unwrap().lines())
+    );
+}

@@ -4,6 +4,7 @@ mod clock;
 mod interpolation;
 mod recording;
 mod recording_damage;
+mod released_recording;
 mod rig;
 mod ticker;
 mod traces;
