@@ -38,11 +38,11 @@ fn an_observer_on_the_border_sees_both_nodes_and_its_rpc_reaches_the_right_one()
         rig.peers.iter().all(|peer| peer.calls.len() == 4)
     });
     rig.converge();
-    for (node, sim) in rig.sims.iter_mut().enumerate() {
-        sim.calls.sort_by_key(|call| call.2);
+    for (node, process) in rig.nodes.iter_mut().enumerate() {
+        process.calls.sort_by_key(|call| call.2);
         let expected =
             [0, 1].map(|caller| (near[node].0, senders[caller], (10 * node + caller) as i32));
-        assert_eq!(sim.calls, expected);
+        assert_eq!(process.calls, expected);
     }
 }
 
@@ -57,7 +57,7 @@ fn g9_every_tick_is_exact_and_nothing_flickers_at_a_region_border() {
     let mut truths = Vec::new();
     for _ in 0..60 {
         rig.walk(1);
-        truths.push((rig.sims[0].node.current_tick(), rig.truth()));
+        truths.push((rig.nodes[0].node.current_tick(), rig.truth()));
     }
     let (mut truths, mut before) = (truths.into_iter().peekable(), None);
     rig.until("all ticks have come", |_| {
@@ -91,10 +91,10 @@ fn only_watched_regions_are_published_and_they_follow_the_viewpoint() {
     let (far, far_id) = rig.spawn(0, Position(5000, 5000));
     rig.connect(0, spectator());
     rig.converge();
-    assert_eq!(rig.edges[0].relay.server().stats().entities, 1);
+    assert_eq!(rig.relays[0].relay.server().stats().entities, 1);
 
     let connection = rig.peers[0].client.connection().unwrap();
-    rig.sims[0]
+    rig.nodes[0]
         .node
         .set_viewpoints(connection, [Viewpoint::entity(far)])
         .unwrap();
@@ -102,16 +102,18 @@ fn only_watched_regions_are_published_and_they_follow_the_viewpoint() {
         positions(&rig.peers[0].world).into_keys().eq([far_id])
     });
     rig.until("the old regions are dropped", |rig| {
-        rig.edges[0].relay.server().stats().entities == 1
+        rig.relays[0].relay.server().stats().entities == 1
     });
 
-    let sim = &mut rig.sims[0];
-    let entity = sim.node.entity(&sim.world, home).unwrap();
-    sim.node
-        .set_visibility_for(&sim.world, entity, connection, Visibility::Shown)
+    let process = &mut rig.nodes[0];
+    let entity = process.node.entity(&process.world, home).unwrap();
+    process
+        .node
+        .set_visibility_for(&process.world, entity, connection, Visibility::Shown)
         .unwrap();
-    sim.node
-        .set_visibility_for(&sim.world, far, connection, Visibility::Hidden)
+    process
+        .node
+        .set_visibility_for(&process.world, far, connection, Visibility::Hidden)
         .unwrap();
     rig.until("the exceptions hold", |rig| {
         positions(&rig.peers[0].world).into_keys().eq([home])
@@ -124,7 +126,7 @@ fn a_frame_over_the_brokers_limit_is_split() {
     let mut rig = Rig::new(1, 1, TIMEOUT);
     let mut random = fastrand::Rng::with_seed(1);
     let text = Text((0..2_500_000).map(|_| random.alphanumeric()).collect());
-    rig.sims[0].world.spawn((Replicated::new(), text.clone()));
+    rig.nodes[0].world.spawn((Replicated::new(), text.clone()));
     rig.connect(0, spectator());
     rig.until("the text has come", |rig| rig.peers[0].world.len() == 1);
     assert!(

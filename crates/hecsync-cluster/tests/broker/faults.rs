@@ -14,7 +14,7 @@ const SHORT: Duration = Duration::from_secs(2);
 /// Two nodes, and two relays with a spectator each.
 fn busy(timeout: Duration) -> Rig {
     let mut rig = Rig::new(2, 2, timeout);
-    (0..2).for_each(|sim| rig.populate(sim));
+    (0..2).for_each(|index| rig.populate(index));
     rig.connect(0, spectator());
     rig.connect(1, spectator().delivery(Delivery::EveryTick));
     rig.converge();
@@ -27,8 +27,8 @@ fn busy(timeout: Duration) -> Rig {
 fn g5_a_broker_restart_loses_no_rpc_and_ends_in_equal_worlds() {
     let mut rig = busy(LONG);
     let (entity, id) = rig.spawn(1, Position(0, -30));
-    // A purse keeps it from walking.
-    rig.sims[1]
+    // `walk` leaves entities with a `Purse` where they are.
+    rig.nodes[1]
         .world
         .insert_one(entity, game::Purse(0))
         .unwrap();
@@ -48,13 +48,13 @@ fn g5_a_broker_restart_loses_no_rpc_and_ends_in_equal_worlds() {
     }
     rig.until("all are answered", |rig| rig.peers[2].calls.len() >= 60);
     rig.converge();
-    assert!(rig.sims[1].calls.iter().map(|call| call.2).eq(0..60));
+    assert!(rig.nodes[1].calls.iter().map(|call| call.2).eq(0..60));
     assert!(rig.peers[2].calls.iter().map(|call| call.2).eq(-29..=30));
     let has_had_gap = |event: &RelayEvent| matches!(event, RelayEvent::FramesLost(_));
     assert!(
-        rig.edges
+        rig.relays
             .iter()
-            .all(|edge| edge.events.iter().any(has_had_gap))
+            .all(|process| process.events.iter().any(has_had_gap))
     );
 }
 
@@ -86,7 +86,7 @@ fn g5_a_call_that_a_dead_node_never_ran_ends_its_connection() {
     rig.until("it has a player", |rig| {
         rig.peers[0].client.player().is_some()
     });
-    rig.sims[0].is_frozen = true;
+    rig.nodes[0].is_frozen = true;
     let own = rig.peers[0].client.player().unwrap();
     Position::steer(&mut *rig.peers[0].client, own, 1).unwrap();
     rig.until("it is told", |rig| rig.peers[0].ended().is_some());
@@ -99,7 +99,7 @@ fn g5_a_call_that_a_dead_node_never_ran_ends_its_connection() {
 fn a_silent_nodes_entities_are_removed_and_a_restarted_one_has_new_ids() {
     let mut rig = busy(SHORT);
     let before = rig.truth();
-    rig.sims[0].is_frozen = true;
+    rig.nodes[0].is_frozen = true;
     rig.walk(10);
     rig.converge();
     assert!(rig.truth().keys().all(|id| id.node() == 1));
@@ -109,7 +109,7 @@ fn a_silent_nodes_entities_are_removed_and_a_restarted_one_has_new_ids() {
         twin,
         Err(ClusterError::NumberInUse { number: 0, .. })
     ));
-    rig.sims.remove(0);
+    rig.nodes.remove(0);
     rig.add_node(game::settings(0));
     rig.populate(1);
     rig.walk(10);
@@ -129,20 +129,23 @@ fn a_dead_relays_players_are_removed_and_its_clients_can_reconnect() {
     rig.until("it has a player", |rig| {
         rig.peers[2].client.player().is_some()
     });
-    rig.edges[1].is_frozen = true;
+    rig.relays[1].is_frozen = true;
     rig.peers.truncate(1);
     let is_loss = |event: &&ServerEvent| matches!(event, ServerEvent::Disconnected(_, DisconnectReason::Transport(why)) if why.contains("fell silent"));
     rig.until("the nodes have noticed", |rig| {
-        rig.sims
+        rig.nodes
             .iter()
-            .all(|sim| sim.events.iter().filter(is_loss).count() == 2)
+            .all(|process| process.events.iter().filter(is_loss).count() == 2)
     });
     assert!(
-        rig.sims
-            .iter_mut()
-            .all(|sim| sim.world.query_mut::<&game::Purse>().into_iter().len() == 0)
+        rig.nodes.iter_mut().all(|process| process
+            .world
+            .query_mut::<&game::Purse>()
+            .into_iter()
+            .len()
+            == 0)
     );
-    rig.edges.pop();
+    rig.relays.pop();
     rig.add_relay();
     rig.connect(1, player());
     rig.until("it has a player again", |rig| {
@@ -159,13 +162,13 @@ fn a_relay_that_is_behind_skips_to_the_newest_tick() {
     rig.populate(0);
     rig.connect(0, spectator());
     rig.converge();
-    rig.edges[0].is_frozen = true;
-    let first = rig.sims[0].node.current_tick() + 1;
+    rig.relays[0].is_frozen = true;
+    let first = rig.nodes[0].node.current_tick() + 1;
     rig.walk(50);
-    rig.edges[0].is_frozen = false;
+    rig.relays[0].is_frozen = false;
     rig.peers[0].events.clear();
     rig.until("it has caught up", |rig| {
-        rig.step_edges();
+        rig.step_relays_and_clients();
         positions(&rig.peers[0].world) == rig.truth()
     });
     let is_stale = |event: &ClientEvent| matches!(*event, ClientEvent::Tick(tick) if (first..first + 10).contains(&tick));

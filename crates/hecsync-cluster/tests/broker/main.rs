@@ -2,9 +2,9 @@
 //! a real `nats-server`: run them with `--ignored`.
 
 mod border;
+mod client_calls;
 mod faults;
 mod game;
 mod refusals;
 mod rig;
 mod sweep;
-mod way_back;

@@ -79,9 +79,9 @@ fn a_node_that_does_not_fit_is_told_what_differs() {
     );
     Node::connect(rig.cluster().world("another"), other, game::settings(0)).unwrap();
 
-    let sim = &mut rig.sims[0];
+    let process = &mut rig.nodes[0];
     assert_eq!(
-        sim.node.change_scene(&mut sim.world, "cave"),
+        process.node.change_scene(&mut process.world, "cave"),
         Err(Error::NotInCluster("a scene"))
     );
 }

@@ -13,19 +13,19 @@ use hecsync_cluster::{ClusterSettings, LocalBroker, Node, Relay, RelayEvent};
 
 use crate::game::{self, Calls, Position, RANGE};
 
-/// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a test waits for a condition. Only a hang takes this long.
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
-pub struct Sim {
+pub struct NodeProcess {
     pub node: Node,
     pub world: World,
     pub calls: Calls,
     pub events: Vec<ServerEvent>,
-    /// Its process is as good as dead: it neither runs nor says goodbye.
+    /// Whether the rig has stopped calling the node, as if its process had died.
     pub is_frozen: bool,
 }
 
-pub struct Edge {
+pub struct RelayProcess {
     pub relay: Relay,
     pub events: Vec<RelayEvent>,
     pub is_frozen: bool,
@@ -52,8 +52,8 @@ impl Peer {
 }
 
 pub struct Rig {
-    pub sims: Vec<Sim>,
-    pub edges: Vec<Edge>,
+    pub nodes: Vec<NodeProcess>,
+    pub relays: Vec<RelayProcess>,
     pub peers: Vec<Peer>,
     pub timeout: Duration,
     pub broker: LocalBroker,
@@ -80,8 +80,8 @@ impl Rig {
     pub fn new(nodes: u16, relays: usize, timeout: Duration) -> Self {
         let broker = LocalBroker::start().unwrap();
         let mut rig = Self {
-            sims: Vec::new(),
-            edges: Vec::new(),
+            nodes: Vec::new(),
+            relays: Vec::new(),
             peers: Vec::new(),
             timeout,
             broker,
@@ -89,9 +89,9 @@ impl Rig {
         (0..relays).for_each(|_| rig.add_relay());
         (0..nodes).for_each(|node| rig.add_node(game::settings(node)));
         rig.until("relays know the nodes", |rig| {
-            rig.edges
+            rig.relays
                 .iter()
-                .all(|edge| edge.relay.nodes().count() == usize::from(nodes))
+                .all(|process| process.relay.nodes().count() == usize::from(nodes))
         });
         rig
     }
@@ -102,7 +102,7 @@ impl Rig {
 
     pub fn add_node(&mut self, settings: ServerSettings) {
         let node = Node::connect(self.cluster(), game::protocol(), settings).unwrap();
-        self.sims.push(Sim {
+        self.nodes.push(NodeProcess {
             node,
             world: World::new(),
             calls: Vec::new(),
@@ -113,7 +113,7 @@ impl Rig {
 
     pub fn add_relay(&mut self) {
         let relay = Relay::bind(self.cluster(), "127.0.0.1:0").unwrap();
-        self.edges.push(Edge {
+        self.relays.push(RelayProcess {
             relay,
             events: Vec::new(),
             is_frozen: false,
@@ -121,7 +121,7 @@ impl Rig {
     }
 
     pub fn connect(&mut self, relay: usize, settings: ClientSettings) {
-        let addr = self.edges[relay].relay.server().local_addr();
+        let addr = self.relays[relay].relay.server().local_addr();
         let client =
             UdpClient::connect_with(addr, game::protocol(), settings, UdpSettings::default());
         self.peers.push(Peer {
@@ -132,28 +132,31 @@ impl Rig {
         });
     }
 
-    pub fn spawn(&mut self, sim: usize, at: Position) -> (Entity, NetId) {
-        let Sim { node, world, .. } = &mut self.sims[sim];
+    pub fn spawn(&mut self, index: usize, at: Position) -> (Entity, NetId) {
+        let NodeProcess { node, world, .. } = &mut self.nodes[index];
         let entity = world.spawn((Replicated::new(), at));
         (entity, node.id(world, entity).unwrap())
     }
 
     pub fn step(&mut self) {
-        for sim in self.sims.iter_mut().filter(|sim| !sim.is_frozen) {
-            sim.events.extend(
-                sim.node
-                    .receive_with(&mut sim.world, &mut sim.calls)
+        for process in self.nodes.iter_mut().filter(|process| !process.is_frozen) {
+            process.events.extend(
+                process
+                    .node
+                    .receive_with(&mut process.world, &mut process.calls)
                     .unwrap(),
             );
-            sim.node.tick(&mut sim.world);
+            process.node.tick(&mut process.world);
         }
         std::thread::sleep(Duration::from_millis(10));
-        self.step_edges();
+        self.step_relays_and_clients();
     }
 
-    pub fn step_edges(&mut self) {
-        for edge in self.edges.iter_mut().filter(|edge| !edge.is_frozen) {
-            edge.events.extend(edge.relay.poll(Duration::ZERO).unwrap());
+    pub fn step_relays_and_clients(&mut self) {
+        for process in self.relays.iter_mut().filter(|process| !process.is_frozen) {
+            process
+                .events
+                .extend(process.relay.poll(Duration::ZERO).unwrap());
         }
         for peer in &mut self.peers {
             peer.events
@@ -166,8 +169,8 @@ impl Rig {
     pub fn until(&mut self, what: &str, mut is_done: impl FnMut(&mut Self) -> bool) {
         let start = Instant::now();
         while !is_done(self) {
-            if start.elapsed() > PATIENCE {
-                let relays: Vec<_> = self.edges.iter().map(|edge| &edge.events).collect();
+            if start.elapsed() > MAX_WAIT {
+                let relays: Vec<_> = self.relays.iter().map(|process| &process.events).collect();
                 let ends: Vec<_> = self
                     .peers
                     .iter()
@@ -181,13 +184,13 @@ impl Rig {
 
     /// What the running nodes have within range of the origin.
     pub fn truth(&self) -> BTreeMap<NetId, Position> {
-        let running = self.sims.iter().filter(|sim| !sim.is_frozen);
-        let all = running.flat_map(|sim| positions(&sim.world));
+        let running = self.nodes.iter().filter(|process| !process.is_frozen);
+        let all = running.flat_map(|process| positions(&process.world));
         all.filter(|(_, at)| f64::from(at.0).hypot(at.1.into()) < RANGE)
             .collect()
     }
 
-    /// Until every client, looking from the origin, has just that.
+    /// Runs until every client, looking from the origin, holds exactly `truth`.
     #[track_caller]
     pub fn converge(&mut self) {
         self.step();
@@ -199,16 +202,16 @@ impl Rig {
     }
 
     /// Fills a node with walkers around the origin, where four regions meet.
-    pub fn populate(&mut self, sim: usize) {
+    pub fn populate(&mut self, index: usize) {
         for n in 0..300 {
-            self.spawn(sim, Position(n * 7 % 160 - 80, n * 13 % 160 - 80));
+            self.spawn(index, Position(n * 7 % 160 - 80, n * 13 % 160 - 80));
         }
     }
 
     /// Runs for `ticks`, in which the unowned entities walk, and some come and go.
     pub fn walk(&mut self, ticks: u64) {
         for tick in 0..ticks {
-            for Sim { node, world, .. } in &mut self.sims {
+            for NodeProcess { node, world, .. } in &mut self.nodes {
                 let mut random = fastrand::Rng::with_seed(node.current_tick() + tick);
                 let walkers = world.query_mut::<(Entity, &mut Position)>();
                 let mut last = None;

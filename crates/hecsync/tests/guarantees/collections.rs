@@ -111,6 +111,6 @@ fn world_level_values_reach_everyone_and_raise_no_spawn() {
             sim.server.global::<Health>(&sim.world).as_deref(),
             Some(&Health(4))
         );
-        assert_eq!((comings_and_goings(&sim), sim.world.len()), ((0, 0), 1));
+        assert_eq!((spawns_and_despawns(&sim), sim.world.len()), ((0, 0), 1));
     }
 }

@@ -11,7 +11,7 @@ use crate::support::*;
 const BOTTLENECK: u32 = 125_000;
 
 /// A world that needs about five times the bottleneck.
-fn hungry(link: Conditions, seed: u64) -> Sim {
+fn overloaded(link: Conditions, seed: u64) -> Sim {
     let mut sim = start(ServerSettings::default(), None, (link, seed));
     scatter(&mut sim, 7000, 400.0);
     sim
@@ -43,7 +43,7 @@ fn run(sim: &mut Sim, seconds: u32) -> (u64, u64, Duration) {
 fn a_deep_queue_stays_short_the_link_stays_used_and_the_rate_recovers() {
     for delay in [5, 25, 80] {
         let open = Conditions::default().delay(ms(delay));
-        let mut sim = hungry(open, delay);
+        let mut sim = overloaded(open, delay);
         run(&mut sim, 3);
         let (wanted, ..) = run(&mut sim, 1);
         assert!(wanted > u64::from(BOTTLENECK) * 4);
@@ -64,7 +64,7 @@ fn a_deep_queue_stays_short_the_link_stays_used_and_the_rate_recovers() {
 #[test]
 fn random_loss_and_jitter_do_not_collapse_the_rate() {
     for loss in [0.1, 0.4] {
-        let mut sim = hungry(
+        let mut sim = overloaded(
             Conditions::default()
                 .delay(ms(30))
                 .jitter(ms(40))
@@ -82,7 +82,7 @@ fn random_loss_and_jitter_do_not_collapse_the_rate() {
 
 #[test]
 fn a_shallow_queue_is_not_flooded() {
-    let mut sim = hungry(
+    let mut sim = overloaded(
         Conditions::default()
             .delay(ms(25))
             .bottleneck(BOTTLENECK, ms(25)),

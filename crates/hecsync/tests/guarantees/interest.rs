@@ -266,7 +266,7 @@ fn i9_a_margin_keeps_an_entity_on_the_border_even_as_it_changes_block() {
             }
             set(sim, wavering, Frozen);
             assert_eq!(
-                (seen(sim, entities), comings_and_goings(sim)),
+                (seen(sim, entities), spawns_and_despawns(sim)),
                 ([true, false], (2, 0))
             );
             set(sim, wavering, Position { x: 12.0, y: 0.0 });
@@ -293,7 +293,7 @@ fn f15_of_hiding_and_showing_in_one_tick_the_last_call_wins() {
             }
         }
         assert_eq!(
-            (seen(sim, entities), comings_and_goings(sim)),
+            (seen(sim, entities), spawns_and_despawns(sim)),
             ([true, false], (3, 1))
         );
     });
@@ -309,7 +309,7 @@ fn f17_an_entity_that_leaves_one_of_two_shared_rooms_stays() {
             sim.settle().unwrap();
             set(sim, entity, Scope::new().rooms([2, 3]));
             assert_eq!(
-                (seen(sim, [entity]), comings_and_goings(sim)),
+                (seen(sim, [entity]), spawns_and_despawns(sim)),
                 ([true], (2, 0))
             );
             set(sim, entity, Scope::new().rooms([3]));
@@ -386,7 +386,7 @@ fn g6_a_call_before_a_despawn_reaches_an_observer_that_loses_its_viewpoint_in_th
         .unwrap();
     sim.settle().unwrap();
     sim.world.despawn(eye).unwrap();
-    // Judging an entity that no tick has seen brings the observer's outlook up to date.
+    // Judging an entity that no tick has seen updates the observer's cached viewpoints.
     let brief = spawn_at(&mut sim, 0.0, 0.0);
     sim.despawn(brief).unwrap();
     Bell::ring(&mut sim.server, bell, 1).unwrap();

@@ -73,7 +73,7 @@ fn f3_a_delayed_update_does_not_undo_an_insert_or_a_removal() {
             (copy::<Health>(sim, entity), copy(sim, entity)),
             (None, Some(Frozen))
         );
-        assert_eq!(comings_and_goings(sim), (1, 0));
+        assert_eq!(spawns_and_despawns(sim), (1, 0));
     });
 }
 
@@ -101,7 +101,7 @@ fn f5_a_reused_hecs_id_is_another_entity() {
         sim.settle().unwrap();
         assert_ne!(sim.server.id(&sim.world, second).unwrap(), first_id);
         assert_eq!(
-            (copy::<Frozen>(sim, second), comings_and_goings(sim)),
+            (copy::<Frozen>(sim, second), spawns_and_despawns(sim)),
             (None, (2, 1))
         );
     });
@@ -368,7 +368,7 @@ fn f28_either_half_of_a_move_may_be_lost_or_late() {
                 &late.into_iter().map(|(_, bytes)| bytes).collect::<Vec<_>>(),
             );
             sim.settle().unwrap();
-            assert_eq!(comings_and_goings(sim), (301, usize::from(despawns)));
+            assert_eq!(spawns_and_despawns(sim), (301, usize::from(despawns)));
         });
     }
 }

@@ -115,7 +115,7 @@ pub fn deliver(sim: &mut Sim, datagrams: &[Vec<u8>]) {
 }
 
 /// How many spawns and despawns the first peer has seen.
-pub fn comings_and_goings(sim: &Sim) -> (usize, usize) {
+pub fn spawns_and_despawns(sim: &Sim) -> (usize, usize) {
     let count =
         |is: fn(&ClientEvent) -> bool| sim.peers[0].events.iter().filter(|event| is(event)).count();
     (

@@ -14,7 +14,7 @@ fn edit(t: &Table, entity: Entity, change: impl FnOnce(&mut Bag)) {
 fn v8_collections_go_whole_at_spawn_then_as_changes() {
     each_link(|case| {
         let mut t = case.table();
-        let seat = t.join();
+        let machine = t.join();
         let (mut bag, mut random) = (Bag::default(), fastrand::Rng::with_seed(1));
         for _ in 0..5000 {
             bag.list.push(random.u32(..));
@@ -22,16 +22,16 @@ fn v8_collections_go_whole_at_spawn_then_as_changes() {
             bag.set.insert(random.u32(..));
         }
         let entity = t.spawn((bag.clone(),));
-        let whole = t.cost(seat, |t| t.run(20 * SECOND));
-        assert_eq!(t.get(seat, entity), Some(bag));
-        let idle = t.cost(seat, Table::rest);
+        let whole = t.cost(machine, |t| t.run(20 * SECOND));
+        assert_eq!(t.get(machine, entity), Some(bag));
+        let idle = t.cost(machine, Table::rest);
         edit(&t, entity, |bag| {
             bag.list.insert(2500, 1);
             bag.map.insert(7, 7);
             bag.set.insert(7);
         });
-        let change = t.cost(seat, Table::rest);
-        assert_eq!(t.get::<Bag>(seat, entity), t.get(SERVER, entity));
+        let change = t.cost(machine, Table::rest);
+        assert_eq!(t.get::<Bag>(machine, entity), t.get(SERVER, entity));
         // These are 2% above the measured bytes, keep-alives and resends included.
         let (most_whole, most_change) = match (case.rough, case.delivery) {
             (false, Delivery::Latest) => (103_200, 224),
@@ -50,7 +50,7 @@ fn v8_collections_go_whole_at_spawn_then_as_changes() {
 fn v9_hooks_get_each_edit_in_order() {
     each_mode(|case| {
         let mut t = case.table();
-        let seats = [t.join(), t.join(), SERVER];
+        let machines = [t.join(), t.join(), SERVER];
         let entity = t.spawn((Bag::default(),));
         t.rest();
         let edits: [fn(&mut Bag); 4] = [
@@ -96,11 +96,11 @@ fn v9_hooks_get_each_edit_in_order() {
             "Add { key: 2, value: 20 }",
             "Clear",
         ];
-        for seat in seats {
-            assert_eq!(t.heard(seat, "list"), list);
-            assert_eq!(t.heard(seat, "map"), map);
+        for machine in machines {
+            assert_eq!(t.heard(machine, "list"), list);
+            assert_eq!(t.heard(machine, "map"), map);
             assert_eq!(
-                t.heard(seat, "set"),
+                t.heard(machine, "set"),
                 ["Add(5)", "Remove(5)", "Add(6)", "Clear"]
             );
         }
@@ -111,7 +111,7 @@ fn v9_hooks_get_each_edit_in_order() {
 fn v9_an_observer_too_far_behind_gets_a_clear_and_adds() {
     each_link(|case| {
         let mut t = case.table();
-        let seat = t.join();
+        let machine = t.join();
         let mut bag = Bag::default();
         bag.list.push(0);
         bag.list.push(7);
@@ -122,7 +122,7 @@ fn v9_an_observer_too_far_behind_gets_a_clear_and_adds() {
         });
         t.rest();
         assert_eq!(
-            t.heard(seat, "list"),
+            t.heard(machine, "list"),
             [
                 "Clear",
                 "Add { index: 0, value: 50000 }",

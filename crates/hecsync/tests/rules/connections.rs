@@ -34,9 +34,9 @@ fn c1_c2_a_mismatch_is_refused_before_approval_and_named() {
             ("Aim", Protocol::builder()),
         ];
         for (name, builder) in strangers {
-            let seat = t.dial_with(builder.build().unwrap(), ClientSettings::default());
+            let machine = t.dial_with(builder.build().unwrap(), ClientSettings::default());
             t.rest();
-            let endings = t.endings(seat);
+            let endings = t.endings(machine);
             assert!(
                 matches!(&endings[..], [DisconnectReason::ProtocolMismatch(text)] if text.contains(name)),
                 "{endings:?}"
@@ -94,7 +94,7 @@ fn c4_a_connection_gets_no_state_until_accepted() {
     each_link(|case| {
         let mut t = case.table_with(game::protocol(), undecided());
         t.spawn((Health(1),));
-        let seat = t.dial(ClientSettings::default());
+        let machine = t.dial(ClientSettings::default());
         t.peers[0].down.start_log();
         t.run(3 * SECOND);
         t.server.broadcast(&Chat(1)).unwrap();
@@ -107,13 +107,13 @@ fn c4_a_connection_gets_no_state_until_accepted() {
                 .iter()
                 .all(|(_, bytes)| is_ack(bytes))
         );
-        assert_eq!(t.client(seat).send(&Chat(2)), Err(Error::NotListening));
+        assert_eq!(t.client(machine).send(&Chat(2)), Err(Error::NotListening));
 
-        let id = t.connection(seat);
+        let id = t.connection(machine);
         t.server.approve(id).unwrap();
         t.rest();
-        t.assert_holds_world(seat);
-        assert_eq!((t.chats(seat), t.server_chats()), (vec![], vec![]));
+        t.assert_holds_world(machine);
+        assert_eq!((t.chats(machine), t.server_chats()), (vec![], vec![]));
     });
 }
 
@@ -121,13 +121,16 @@ fn c4_a_connection_gets_no_state_until_accepted() {
 fn c5_a_kick_carries_its_reason_after_the_last_messages() {
     each_mode(|case| {
         let mut t = case.table();
-        let seat = t.join();
-        let id = t.connection(seat);
+        let machine = t.join();
+        let id = t.connection(machine);
         t.server.send(id, &Chat(1)).unwrap();
         t.server.kick(id, "idle").unwrap();
         t.rest();
-        assert_eq!(t.endings(seat), [DisconnectReason::Kicked("idle".into())]);
-        assert_eq!(t.chats(seat), [1]);
+        assert_eq!(
+            t.endings(machine),
+            [DisconnectReason::Kicked("idle".into())]
+        );
+        assert_eq!(t.chats(machine), [1]);
     });
 }
 
@@ -170,11 +173,11 @@ fn c6_the_default_cap_is_1024() {
 fn c7_an_unfinished_handshake_times_out_after_10_s() {
     each_link(|case| {
         let mut t = case.table_with(game::protocol(), undecided());
-        let seat = t.dial(ClientSettings::default());
+        let machine = t.dial(ClientSettings::default());
         t.run(10 * SECOND - 5);
-        assert_eq!(t.endings(seat), []);
+        assert_eq!(t.endings(machine), []);
         t.run(2 * SECOND);
-        assert_eq!(t.endings(seat), [DisconnectReason::HandshakeTimedOut]);
+        assert_eq!(t.endings(machine), [DisconnectReason::HandshakeTimedOut]);
     });
 }
 
@@ -182,16 +185,16 @@ fn c7_an_unfinished_handshake_times_out_after_10_s() {
 fn c7_a_silent_peer_times_out_after_10_s() {
     each_link(|case| {
         let mut t = case.table();
-        let seat = t.join();
-        t.mute(seat, true);
+        let machine = t.join();
+        t.mute(machine, true);
         t.peers[0].down.conditions = case.conditions().loss(1.0);
         t.run(8 * SECOND);
-        assert_eq!((t.endings(seat), t.server_endings()), (vec![], vec![]));
+        assert_eq!((t.endings(machine), t.server_endings()), (vec![], vec![]));
         t.run(3 * SECOND);
-        assert_eq!(t.endings(seat), [DisconnectReason::TimedOut]);
+        assert_eq!(t.endings(machine), [DisconnectReason::TimedOut]);
         assert_eq!(
             t.server_endings(),
-            [(t.connection(seat), DisconnectReason::TimedOut)]
+            [(t.connection(machine), DisconnectReason::TimedOut)]
         );
     });
 }
@@ -216,23 +219,23 @@ fn c7_keep_alives_hold_idle_and_loading_peers() {
 fn c8_a_datagram_of_unproven_origin_is_only_dropped_and_counted() {
     each_link(|case| {
         let mut t = case.table();
-        let seat = t.join();
-        let (now, id) = (t.now, t.connection(seat));
+        let machine = t.join();
+        let (now, id) = (t.now, t.connection(machine));
         // The first would close the connection, if it had a valid checksum.
         for bytes in [&[10, 0, 0, 0, 0, 0][..], b"GET / HTTP/1.1", &[4]] {
             t.server.handle_datagram(now, id, bytes);
-            t.client(seat).handle_datagram(now, bytes);
+            t.client(machine).handle_datagram(now, bytes);
         }
         t.rest();
         assert_eq!(
             (
                 t.server.stats().datagrams_dropped,
-                t.client(seat).stats().datagrams_dropped
+                t.client(machine).stats().datagrams_dropped
             ),
             (3, 3)
         );
         assert_eq!(
-            (t.endings(seat), t.server_endings(), t.server_reports()),
+            (t.endings(machine), t.server_endings(), t.server_reports()),
             (vec![], vec![], vec![])
         );
     });
@@ -267,7 +270,7 @@ fn c9_a_disconnect_raises_one_event_a_side_and_clears_up() {
 fn c10_stopping_ends_everything_and_a_new_server_starts_afresh() {
     each_mode(|case| {
         let mut t = case.with_players();
-        let seats = [t.join(), t.join()];
+        let machines = [t.join(), t.join()];
         t.spawn((Health(1),));
         t.step();
         let sim = &mut *t;
@@ -275,16 +278,16 @@ fn c10_stopping_ends_everything_and_a_new_server_starts_afresh() {
         assert!(t.world.is_empty());
         t.until(|t| t.server.is_drained());
         t.rest();
-        for seat in seats {
-            assert_eq!(t.endings(seat), [DisconnectReason::ServerStopped]);
-            assert!(t.world_of(seat).is_empty());
+        for machine in machines {
+            assert_eq!(t.endings(machine), [DisconnectReason::ServerStopped]);
+            assert!(t.world_of(machine).is_empty());
         }
 
         t.server = Server::new(game::with_players(), ServerSettings::default());
         (t.peers, t.host) = (Vec::new(), None);
-        let seat = t.join();
-        assert_eq!(t.id(t.player(seat).unwrap()).to_bits(), 1);
-        t.assert_holds_world(seat);
+        let machine = t.join();
+        assert_eq!(t.id(t.player(machine).unwrap()).to_bits(), 1);
+        t.assert_holds_world(machine);
     });
 }
 
@@ -292,16 +295,16 @@ fn c10_stopping_ends_everything_and_a_new_server_starts_afresh() {
 fn c11_the_tick_rate_and_a_pause_are_announced() {
     each_mode(|case| {
         let mut t = case.table_with(game::protocol(), ServerSettings::default().tick_rate(20.0));
-        let seat = t.join();
+        let machine = t.join();
         assert_eq!(
-            (t.client(seat).tick_rate(), t.client(seat).is_paused()),
+            (t.client(machine).tick_rate(), t.client(machine).is_paused()),
             (20.0, false)
         );
         t.server.set_tick_rate(10.0).unwrap();
         t.server.set_paused(true);
         (0..100).for_each(|_| t.wait());
         assert_eq!(
-            (t.client(seat).tick_rate(), t.client(seat).is_paused()),
+            (t.client(machine).tick_rate(), t.client(machine).is_paused()),
             (10.0, true)
         );
     });
@@ -315,11 +318,11 @@ fn c11_joins_resends_and_rpcs_go_on_without_ticks() {
             let gun = t.spawn((Gun, Health(1)));
             t.step();
             t.server.set_paused(announced);
-            let seat = t.dial(ClientSettings::default());
+            let machine = t.dial(ClientSettings::default());
             (0..8 * SECOND).for_each(|_| t.wait());
-            t.assert_holds_world(seat);
-            assert!(t.client(seat).player().is_some());
-            call!(t, seat, knock(gun)).unwrap();
+            t.assert_holds_world(machine);
+            assert!(t.client(machine).player().is_some());
+            call!(t, machine, knock(gun)).unwrap();
             t.set(SERVER, gun, Health(2));
             Gun::fired(&mut t.server, gun, 1).unwrap();
             (0..8 * SECOND).for_each(|_| t.wait());
@@ -327,7 +330,7 @@ fn c11_joins_resends_and_rpcs_go_on_without_ticks() {
                 (t.runs(SERVER, "knock").len(), t.server.current_tick()),
                 (1, 1)
             );
-            assert!(matches!(&t.runs(seat, "fired")[..], [run] if run.health == Some(2)));
+            assert!(matches!(&t.runs(machine, "fired")[..], [run] if run.health == Some(2)));
         }
     });
 }
@@ -336,8 +339,8 @@ fn c11_joins_resends_and_rpcs_go_on_without_ticks() {
 fn c11_a_blocked_game_thread_keeps_its_connection() {
     each_link(|case| {
         let mut t = case.authenticated(game::protocol(), ServerSettings::default());
-        let seat = t.join();
-        let (id, entity) = (t.connection(seat), t.spawn((Health(0),)));
+        let machine = t.join();
+        let (id, entity) = (t.connection(machine), t.spawn((Health(0),)));
         t.peers[0].stalled = true;
         for second in 1..=30 {
             t.set(SERVER, entity, Health(second));
@@ -345,12 +348,12 @@ fn c11_a_blocked_game_thread_keeps_its_connection() {
             // This is how a transport's own thread says that the peer is alive.
             let now = t.now;
             t.server.handle_datagram(now, id, &[]);
-            t.client(seat).handle_datagram(now, &[]);
+            t.client(machine).handle_datagram(now, &[]);
         }
         t.peers[0].stalled = false;
         t.run(20 * SECOND);
         assert_eq!(
-            (t.endings(seat), t.get(seat, entity)),
+            (t.endings(machine), t.get(machine, entity)),
             (vec![], Some(Health(30)))
         );
     });
@@ -364,30 +367,33 @@ fn c12_a_spectator_gets_its_subset_from_its_viewpoint_with_no_player_or_scene() 
         t.change_scene("Arena");
         let [near, far] = [0.0, 500.0].map(|x| t.spawn((Position(x, 0.0), Health(1))));
         let subset = Protocol::builder().component::<Position>().build().unwrap();
-        let seat = t.dial_with(subset, ClientSettings::default().view([0.0; 3], 10.0));
+        let machine = t.dial_with(subset, ClientSettings::default().view([0.0; 3], 10.0));
         // Its replicas lack the other components.
-        t.peers[seat.index()].checked = false;
+        t.peers[machine.index()].checked = false;
         t.until(|t| {
             count!(t.events, ServerEvent::ApprovalNeeded(request) if request.spectator) == 1
         });
-        let id = t.connection(seat);
+        let id = t.connection(machine);
         t.server.approve(id).unwrap();
         t.rest();
-        assert_eq!((t.sees(seat, near), t.sees(seat, far)), (true, false));
+        assert_eq!((t.sees(machine, near), t.sees(machine, far)), (true, false));
         assert_eq!(
-            (t.get(seat, near), t.get::<Health>(seat, near)),
+            (t.get(machine, near), t.get::<Health>(machine, near)),
             (Some(Position(0.0, 0.0)), None)
         );
-        assert_eq!(t.client(seat).request_player(), Err(Error::Spectator));
+        assert_eq!(t.client(machine).request_player(), Err(Error::Spectator));
 
-        t.client(seat).set_view([500.0, 0.0, 0.0], 10.0).unwrap();
+        t.client(machine).set_view([500.0, 0.0, 0.0], 10.0).unwrap();
         t.rest();
-        assert_eq!((t.sees(seat, near), t.sees(seat, far)), (false, true));
+        assert_eq!((t.sees(machine, near), t.sees(machine, far)), (false, true));
         t.change_scene("Cave");
         let next = t.spawn((Position(501.0, 0.0),));
         t.rest();
-        assert!(t.sees(seat, next));
-        t.assert_holds_world(seat);
-        assert_eq!((t.player(seat), t.scene_changes(seat)), (None, vec![]));
+        assert!(t.sees(machine, next));
+        t.assert_holds_world(machine);
+        assert_eq!(
+            (t.player(machine), t.scene_changes(machine)),
+            (None, vec![])
+        );
     });
 }

@@ -8,7 +8,7 @@ use hecsync::{
 #[derive(Replicate, Debug, Clone, Copy, PartialEq)]
 pub struct Gun;
 
-/// Has a hook.
+/// Its changes are logged by a hook.
 #[derive(Replicate, Debug, Clone, Copy, PartialEq)]
 pub struct Health(pub i32);
 
@@ -33,7 +33,7 @@ pub struct Badge {
     pub letter: char,
 }
 
-/// Has a hook.
+/// Its edits are logged by a hook.
 #[derive(Replicate, Debug, Clone, Default, PartialEq)]
 pub struct Bag {
     pub list: SyncList<u32>,

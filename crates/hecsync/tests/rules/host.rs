@@ -6,7 +6,7 @@ use hecsync::{
 };
 
 use crate::game::{self, Aim, Chat, Gun, Health, Position, Sprite};
-use crate::table::{SECOND, SERVER, Seat, each_hosted};
+use crate::table::{Machine, SECOND, SERVER, each_hosted};
 
 #[test]
 fn h1_the_host_is_connection_0_and_is_never_refused_or_timed_out() {
@@ -66,7 +66,7 @@ fn h2_hiding_from_the_host_leaves_the_servers_entity() {
         assert_eq!(count!(t.host_events, ClientEvent::Despawned(..)), 1);
         assert!(!t.sees(host, entity));
         assert_eq!(
-            [SERVER, remote].map(|seat| t.get(seat, entity)),
+            [SERVER, remote].map(|machine| t.get(machine, entity)),
             [Some(Health(1)); 2]
         );
     });
@@ -172,8 +172,8 @@ fn h7_the_same_drawing_code_runs_on_a_host_and_on_a_client() {
         let (host, remote) = (t.join(), t.join());
         let entity = server!(t.spawn_prefab("Crate", (Position(1.0, 2.0),))).unwrap();
         t.rest();
-        let draw = |seat: Seat| -> Vec<_> {
-            t.world_of(seat)
+        let draw = |machine: Machine| -> Vec<_> {
+            t.world_of(machine)
                 .query::<(&Sprite, &Position)>()
                 .iter()
                 .map(|(&s, &p)| (s, p))

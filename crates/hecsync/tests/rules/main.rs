@@ -3,8 +3,8 @@
 
 #[macro_use]
 mod table;
-mod forger;
 mod game;
+mod raw_client;
 mod rest;
 
 mod collections;

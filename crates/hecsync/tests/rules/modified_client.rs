@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use hecsync::{Approval, DisconnectReason, Error, NetId, ServerEvent, ServerSettings, Target};
 
-use crate::forger::{Bits, Forger, To};
 use crate::game::{self, Badge, Gun, Health};
+use crate::raw_client::{Bits, RawClient, To};
 use crate::table::{Case, SERVER, Table, each_mode};
 
 const BADGE: Badge = Badge {
@@ -18,8 +18,8 @@ fn table(case: Case) -> Table {
     case.authenticated(game::with_players(), ServerSettings::default())
 }
 
-fn players_added(t: &Table, forger: &Forger) -> usize {
-    count!(t.events, ServerEvent::PlayerAdded(id, _) if *id == forger.connection)
+fn players_added(t: &Table, raw: &RawClient) -> usize {
+    count!(t.events, ServerEvent::PlayerAdded(id, _) if *id == raw.connection)
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn r7_r9_it_cannot_call_an_owner_only_rpc() {
         let mut t = table(case);
         let victim = t.join();
         let (theirs, servers) = (t.spawn_for(victim, (Gun,)), t.spawn((Gun,)));
-        let mut forger = Forger::join(&mut t);
+        let mut raw = RawClient::join(&mut t);
         let calls = |id| {
             [
                 Bits::call(id, "reload", None),
@@ -37,7 +37,7 @@ fn r7_r9_it_cannot_call_an_owner_only_rpc() {
         };
         let other = t.dial(Default::default());
         for id in [t.id(theirs), t.id(servers)] {
-            forger.send(&mut t, calls(id));
+            raw.send(&mut t, calls(id));
         }
         assert_eq!(count!(t.server_reports(), Error::NotOwner(_)), 4);
         assert_eq!(
@@ -45,9 +45,9 @@ fn r7_r9_it_cannot_call_an_owner_only_rpc() {
             (vec![], vec![])
         );
 
-        server!(t.set_owner(theirs, Some(forger.connection))).unwrap();
+        server!(t.set_owner(theirs, Some(raw.connection))).unwrap();
         let id = t.id(theirs);
-        forger.send(&mut t, calls(id));
+        raw.send(&mut t, calls(id));
         t.until(|t| t.runs(SERVER, "reload").len() == 1 && t.runs(other, "command").len() == 1);
     });
 }
@@ -57,9 +57,9 @@ fn it_cannot_call_a_server_only_rpc() {
     each_mode(|case| {
         let mut t = table(case);
         let (other, gun) = (t.join(), t.spawn((Gun,)));
-        let mut forger = Forger::join(&mut t);
+        let mut raw = RawClient::join(&mut t);
         let id = t.id(gun);
-        forger.send(&mut t, [Bits::call(id, "decree", Some(To::Everyone))]);
+        raw.send(&mut t, [Bits::call(id, "decree", Some(To::Everyone))]);
         assert_eq!(count!(t.server_reports(), Error::WrongSide(_)), 1);
 
         Gun::decree(&mut t.server, gun, Target::ClientsAndHost).unwrap();
@@ -75,19 +75,19 @@ fn v6_it_cannot_write_what_it_may_not() {
         let mut t = table(case);
         let victim = t.join();
         let theirs = t.spawn_for(victim, (BADGE,));
-        let mut forger = Forger::join(&mut t);
+        let mut raw = RawClient::join(&mut t);
         let own = t.spawn((BADGE, Health(1)));
-        server!(t.set_owner(own, Some(forger.connection))).unwrap();
+        server!(t.set_owner(own, Some(raw.connection))).unwrap();
         t.step();
         let (own_id, their_id) = (t.id(own), t.id(theirs));
-        forger.write::<Badge>(&mut t, their_id, &[9, 'z'.into()]);
-        forger.write::<Health>(&mut t, own_id, &[9]);
-        forger.write::<Badge>(&mut t, own_id, &[9, 'z'.into()]);
-        for seat in [SERVER, victim] {
-            assert_eq!(t.get(seat, theirs), Some(BADGE));
-            assert_eq!(t.get(seat, own), Some(Health(1)));
+        raw.write::<Badge>(&mut t, their_id, &[9, 'z'.into()]);
+        raw.write::<Health>(&mut t, own_id, &[9]);
+        raw.write::<Badge>(&mut t, own_id, &[9, 'z'.into()]);
+        for machine in [SERVER, victim] {
+            assert_eq!(t.get(machine, theirs), Some(BADGE));
+            assert_eq!(t.get(machine, own), Some(Health(1)));
             assert_eq!(
-                t.get(seat, own),
+                t.get(machine, own),
                 Some(Badge {
                     level: 9,
                     letter: 'z'
@@ -105,13 +105,13 @@ fn c8_a_write_that_is_invalid_half_way_stores_nothing() {
     each_mode(|case| {
         let mut t = table(case);
         t.join();
-        let mut forger = Forger::join(&mut t);
+        let mut raw = RawClient::join(&mut t);
         let own = t.spawn((BADGE,));
-        server!(t.set_owner(own, Some(forger.connection))).unwrap();
+        server!(t.set_owner(own, Some(raw.connection))).unwrap();
         server!(t.set_outlives_owner(own, true)).unwrap();
         t.step();
         let (id, not_a_char) = (t.id(own), 0xD800);
-        forger.write::<Badge>(&mut t, id, &[9, not_a_char]);
+        raw.write::<Badge>(&mut t, id, &[9, not_a_char]);
         assert_eq!(t.get(SERVER, own), Some(BADGE));
         assert!(matches!(
             t.server_endings()[..],
@@ -126,29 +126,30 @@ fn r5_r9_it_cannot_forge_a_sender() {
         let mut t = table(case);
         let (victim, other) = (t.join(), t.join());
         let gun = t.spawn_for(victim, (Gun,));
-        let (id, mut forger) = (t.id(gun), Forger::join(&mut t));
+        let (id, mut raw) = (t.id(gun), RawClient::join(&mut t));
         // To have a client RPC relayed would be to speak as the server.
         let as_server = [
             Bits::call(id, "reloaded", None),
             Bits::call(id, "reloaded", Some(To::Everyone)),
         ];
-        forger.send(&mut t, as_server);
+        raw.send(&mut t, as_server);
         assert_eq!(count!(t.server_reports(), Error::WrongSide(_)), 2);
-        forger.send(&mut t, [Bits::call(id, "wave", Some(To::Everyone))]);
+        raw.send(&mut t, [Bits::call(id, "wave", Some(To::Everyone))]);
         // The form in which the server relays a call, which has a sender.
         let named = Bits::call_head(id, "wave")
             .put(1, 1)
             .number(t.connection(other).to_bits().into());
-        forger.send(&mut t, [named.number(0).number(0).number(0)]);
-        for seat in [SERVER, victim, other] {
-            assert_eq!(t.runs(seat, "reloaded"), []);
-            let senders: Vec<_> = t.runs(seat, "wave").iter().map(|run| run.sender).collect();
-            // Those bits may also read as a call with a target, which is then the forger's own.
+        raw.send(&mut t, [named.number(0).number(0).number(0)]);
+        for machine in [SERVER, victim, other] {
+            assert_eq!(t.runs(machine, "reloaded"), []);
+            let senders: Vec<_> = t
+                .runs(machine, "wave")
+                .iter()
+                .map(|run| run.sender)
+                .collect();
+            // Those bits may also read as a call with a target, which is then the raw client's own.
             assert!(
-                !senders.is_empty()
-                    && senders
-                        .iter()
-                        .all(|&sender| sender == Some(forger.connection))
+                !senders.is_empty() && senders.iter().all(|&sender| sender == Some(raw.connection))
             );
         }
     });
@@ -159,18 +160,18 @@ fn p6_p13_it_cannot_get_a_second_player_or_one_before_ready() {
     each_mode(|case| {
         let mut t = table(case);
         t.join();
-        let mut forger = Forger::greet(&mut t);
-        forger.send(&mut t, [Bits::add_player(0)]);
-        assert_eq!(players_added(&t, &forger), 0);
+        let mut raw = RawClient::greet(&mut t);
+        raw.send(&mut t, [Bits::add_player(0)]);
+        assert_eq!(players_added(&t, &raw), 0);
         for _ in 0..2 {
-            forger.send(
+            raw.send(
                 &mut t,
                 [Bits::ready(0), Bits::add_player(0), Bits::add_player(0)],
             );
         }
-        assert_eq!((players_added(&t, &forger), t.world.len()), (1, 2));
+        assert_eq!((players_added(&t, &raw), t.world.len()), (1, 2));
         assert_eq!(
-            count!(t.events, ServerEvent::Ready(id) if *id == forger.connection),
+            count!(t.events, ServerEvent::Ready(id) if *id == raw.connection),
             1
         );
     });
@@ -181,20 +182,20 @@ fn p5_stale_ready_and_add_player_are_ignored() {
     each_mode(|case| {
         let mut t = table(case);
         t.join();
-        let mut forger = Forger::greet(&mut t);
+        let mut raw = RawClient::greet(&mut t);
         t.change_scene("Arena");
-        forger.send(&mut t, [Bits::loaded(), Bits::ready(0), Bits::ready(2)]);
-        assert!(!t.server.is_ready(forger.connection));
+        raw.send(&mut t, [Bits::loaded(), Bits::ready(0), Bits::ready(2)]);
+        assert!(!t.server.is_ready(raw.connection));
         // S1: an additive load does not raise the counter.
         t.load_additive_scene("Cave");
-        forger.send(
+        raw.send(
             &mut t,
             [Bits::loaded(), Bits::ready(1), Bits::add_player(0)],
         );
-        assert!(t.server.is_ready(forger.connection));
-        assert_eq!(players_added(&t, &forger), 0);
-        forger.send(&mut t, [Bits::add_player(1)]);
-        assert_eq!(players_added(&t, &forger), 1);
+        assert!(t.server.is_ready(raw.connection));
+        assert_eq!(players_added(&t, &raw), 0);
+        raw.send(&mut t, [Bits::add_player(1)]);
+        assert_eq!(players_added(&t, &raw), 1);
     });
 }
 
@@ -205,7 +206,7 @@ fn c4_it_cannot_act_before_approval() {
         let mut t =
             case.authenticated(game::with_players(), settings.approver(|_| Approval::Later));
         let gun = t.spawn((Gun,));
-        let mut forger = Forger::greet(&mut t);
+        let mut raw = RawClient::greet(&mut t);
         let acts = [
             Bits::ready(0),
             Bits::add_player(0),
@@ -224,11 +225,11 @@ fn c4_it_cannot_act_before_approval() {
                 t.runs(SERVER, "knock").len(),
             ]
         };
-        forger.send(&mut t, acts.clone());
-        t.server.approve(forger.connection).unwrap();
-        forger.send(&mut t, []);
+        raw.send(&mut t, acts.clone());
+        t.server.approve(raw.connection).unwrap();
+        raw.send(&mut t, []);
         assert_eq!(effects(&t), [0; 4]);
-        forger.send(&mut t, acts);
+        raw.send(&mut t, acts);
         assert_eq!(effects(&t), [1; 4]);
     });
 }
@@ -239,9 +240,9 @@ fn p1_its_rpcs_are_dropped_until_it_is_ready() {
         let mut t = table(case);
         t.join();
         let gun = t.spawn((Gun,));
-        let mut forger = Forger::greet(&mut t);
+        let mut raw = RawClient::greet(&mut t);
         let knock = Bits::call(t.id(gun), "knock", None);
-        forger.send(&mut t, [knock.clone(), Bits::ready(0), knock]);
+        raw.send(&mut t, [knock.clone(), Bits::ready(0), knock]);
         assert_eq!(t.runs(SERVER, "knock").len(), 1);
         assert_eq!(t.server_reports(), [Error::NotReady]);
     });
@@ -253,7 +254,7 @@ fn r14_unknown_rpcs_entities_and_components_are_reported_and_the_connection_stay
         let mut t = table(case);
         let (_, other) = (t.join(), t.join());
         let (gun, rock) = (t.spawn((Gun,)), t.spawn((Health(1),)));
-        let mut forger = Forger::join(&mut t);
+        let mut raw = RawClient::join(&mut t);
         let (gun, rock, nothing) = (t.id(gun), t.id(rock), NetId::from_bits(999));
         let calls = [
             Bits::call(gun, "no_such_rpc", None),
@@ -262,7 +263,7 @@ fn r14_unknown_rpcs_entities_and_components_are_reported_and_the_connection_stay
             Bits::call(rock, "wave", Some(To::NotServer)),
             Bits::call(gun, "knock", None),
         ];
-        forger.send(&mut t, calls);
+        raw.send(&mut t, calls);
         let expected = [
             Error::UnknownRpc(hecsync::rpc_id("Gun::no_such_rpc()")),
             Error::UnknownEntity(nothing),
@@ -282,10 +283,10 @@ fn c8_a_malformed_message_is_reported_and_disconnects_only_its_sender() {
     each_mode(|case| {
         let mut t = table(case);
         let other = t.join();
-        let mut forger = Forger::join(&mut t);
-        forger.send(&mut t, [Bits::tag(15)]);
+        let mut raw = RawClient::join(&mut t);
+        raw.send(&mut t, [Bits::tag(15)]);
         assert!(
-            matches!(t.server_endings()[..], [(id, DisconnectReason::Malformed(_))] if id == forger.connection)
+            matches!(t.server_endings()[..], [(id, DisconnectReason::Malformed(_))] if id == raw.connection)
         );
         assert!(matches!(t.server_reports()[..], [Error::Decode(_)]));
         assert_eq!(

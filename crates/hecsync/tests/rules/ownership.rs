@@ -9,7 +9,7 @@ use crate::table::{SERVER, each_link, each_mode};
 fn o1_o2_a_transfer_is_one_step() {
     each_mode(|case| {
         let mut t = case.table();
-        let seats @ [old, new, _] = [t.join(), t.join(), t.join()];
+        let machines @ [old, new, _] = [t.join(), t.join(), t.join()];
         let unowned = t.spawn((Gun,));
         let gun = t.spawn_for(old, (Gun,));
         assert_eq!(
@@ -22,8 +22,8 @@ fn o1_o2_a_transfer_is_one_step() {
         t.give(gun, new);
         t.rest();
         let owner = Some(t.connection(new));
-        for (seat, gained_and_lost) in seats.into_iter().zip([(1, 1), (1, 0), (0, 0)]) {
-            let events = t.events_of(seat);
+        for (machine, gained_and_lost) in machines.into_iter().zip([(1, 1), (1, 0), (0, 0)]) {
+            let events = t.events_of(machine);
             let gained = count!(events, ClientEvent::OwnershipGained(_));
             assert_eq!(
                 (gained, count!(events, ClientEvent::OwnershipLost(_))),
@@ -35,7 +35,7 @@ fn o1_o2_a_transfer_is_one_step() {
                 1
             );
             assert_eq!(count!(events, ClientEvent::Despawned(..)), 0);
-            assert_eq!(t.client_ref(seat).owner(t.replica(seat, gun)), owner);
+            assert_eq!(t.client_ref(machine).owner(t.replica(machine, gun)), owner);
         }
     });
 }
@@ -60,7 +60,7 @@ fn o3_f22_owner_only_variables_move_with_ownership() {
             t.rest();
         }
         assert_eq!(
-            [SERVER, old, new].map(|seat| t.get(seat, entity)),
+            [SERVER, old, new].map(|machine| t.get(machine, entity)),
             [secret.clone(), secret, None]
         );
     });
@@ -80,7 +80,7 @@ fn o4_f21_a_former_owners_writes_and_calls_in_flight_are_dropped() {
         t.mute(old, false);
         t.rest();
         assert_eq!(
-            [SERVER, old, new].map(|seat| t.get(seat, gun)),
+            [SERVER, old, new].map(|machine| t.get(machine, gun)),
             [Some(Aim(1.0)); 3]
         );
         assert_eq!(t.runs(SERVER, "fire"), []);
@@ -128,8 +128,8 @@ fn o5_an_entity_that_outlives_its_owner_passes_to_the_server() {
 fn o6_a_transfer_to_nobody_or_of_a_player_fails() {
     each_mode(|case| {
         let mut t = case.with_players();
-        let (seat, other) = (t.join(), t.join());
-        let (gun, player) = (t.spawn_for(seat, (Gun,)), t.player(seat).unwrap());
+        let (machine, other) = (t.join(), t.join());
+        let (gun, player) = (t.spawn_for(machine, (Gun,)), t.player(machine).unwrap());
         let (nobody, other) = (ConnectionId::from_bits(99), t.connection(other));
         assert_eq!(
             server!(t.set_owner(gun, Some(nobody))),
@@ -142,7 +142,7 @@ fn o6_a_transfer_to_nobody_or_of_a_player_fails() {
         assert_eq!(server!(t.set_owner(player, None)), Err(Error::IsPlayer));
         assert_eq!(
             [t.owner(gun), t.owner(player)],
-            [Some(t.connection(seat)); 2]
+            [Some(t.connection(machine)); 2]
         );
     });
 }

@@ -7,7 +7,7 @@ use hecsync::{
 };
 
 use crate::game::{self, Gun, Heading, Health};
-use crate::table::{SERVER, Seat, Table, carries, each_link, each_mode};
+use crate::table::{Machine, SERVER, Table, carries, each_link, each_mode};
 
 #[derive(Replicate)]
 struct NetObject;
@@ -92,11 +92,11 @@ fn r3_registering_an_id_twice_fails_naming_both() {
 fn r4_a_call_carries_no_name_and_small_integers_cost_less() {
     each_link(|case| {
         let mut t = case.table();
-        let seat = t.join();
-        let gun = t.spawn_for(seat, (Gun,));
+        let machine = t.join();
+        let gun = t.spawn_for(machine, (Gun,));
         let mut largest_datagram = |n| {
             t.peers[0].up.start_log();
-            (0..20).for_each(|_| call!(t, seat, fire(gun, n)).unwrap());
+            (0..20).for_each(|_| call!(t, machine, fire(gun, n)).unwrap());
             t.rest();
             let log = t.peers[0].up.take_log();
             assert!(!carries(&log, "fire"));
@@ -135,8 +135,8 @@ fn r5_r9_r15_each_kind_goes_its_way_once_and_not_the_other() {
         call!(t, owner, fire(gun, 1)).unwrap();
         Gun::fired(&mut t.server, gun, 2).unwrap();
         t.rest();
-        let runs = |seat| {
-            let all = [t.runs(seat, "fire"), t.runs(seat, "fired")].concat();
+        let runs = |machine| {
+            let all = [t.runs(machine, "fire"), t.runs(machine, "fired")].concat();
             all.into_iter()
                 .map(|run| (run.text, run.sender, run.on_server))
                 .collect::<Vec<_>>()
@@ -159,21 +159,21 @@ fn r6_a_peer_that_is_not_listening_sends_runs_and_keeps_nothing() {
     each_mode(|case| {
         let mut t = case.table();
         let gun = t.spawn((Gun,));
-        let seat = t.dial(ClientSettings::default());
-        assert_eq!(Gun::knock(t.client(seat), gun), Err(Error::NotListening));
+        let machine = t.dial(ClientSettings::default());
+        assert_eq!(Gun::knock(t.client(machine), gun), Err(Error::NotListening));
         t.rest();
-        call!(t, seat, knock(gun)).unwrap();
+        call!(t, machine, knock(gun)).unwrap();
         Gun::wave(&mut t.server, gun, Target::Server).unwrap();
-        let (replica, sim) = (t.replica(seat, gun), &mut *t);
+        let (replica, sim) = (t.replica(machine, gun), &mut *t);
         sim.server.stop(sim.now, &mut sim.world);
         let late = t.spawn((Gun,));
         assert_eq!(Gun::fired(&mut t.server, late, 1), Err(Error::NotListening));
         t.rest();
         assert_eq!(
-            Gun::knock(t.client(seat), replica),
+            Gun::knock(t.client(machine), replica),
             Err(Error::NotListening)
         );
-        assert_eq!((&t.game, t.runs(seat, "fired")), (&vec![], vec![]));
+        assert_eq!((&t.game, t.runs(machine, "fired")), (&vec![], vec![]));
     });
 }
 
@@ -204,20 +204,20 @@ fn r7_a_server_rpc_needs_ownership_unless_it_opts_out() {
 /// Calls `wave`, and returns how often it ran on each machine.
 fn wave(
     t: &mut Table,
-    from: Option<Seat>,
+    from: Option<Machine>,
     gun: Entity,
     target: &Target,
-    machines: &[Seat],
+    machines: &[Machine],
 ) -> Vec<usize> {
     t.game.clear();
     t.peers.iter_mut().for_each(|peer| peer.game.clear());
     match from {
-        Some(seat) => call!(t, seat, wave(gun, target.clone())).unwrap(),
+        Some(machine) => call!(t, machine, wave(gun, target.clone())).unwrap(),
         None => Gun::wave(&mut t.server, gun, target.clone()).unwrap(),
     }
     t.rest();
-    let sender = from.map(|seat| t.connection(seat));
-    let runs = machines.iter().map(|&seat| t.runs(seat, "wave"));
+    let sender = from.map(|machine| t.connection(machine));
+    let runs = machines.iter().map(|&machine| t.runs(machine, "wave"));
     runs.inspect(|runs| assert!(runs.iter().all(|run| run.sender == sender)))
         .map(|runs| runs.len())
         .collect()
@@ -244,20 +244,24 @@ fn r8_r9_h5_a_universal_rpc_runs_once_on_each_machine_of_its_target() {
             t.rest();
             for from in [None, Some(b)].into_iter().chain(host.map(Some)) {
                 let (me, owner) = (from.unwrap_or(SERVER), owner.unwrap_or(SERVER));
-                let targets: [(Target, &dyn Fn(Seat) -> bool); 9] = [
-                    (Target::Server, &|seat| seat == SERVER),
-                    (Target::NotServer, &|seat| seat != SERVER),
-                    (Target::Owner, &|seat| seat == owner),
-                    (Target::NotOwner, &|seat| seat != owner),
-                    (Target::Me, &|seat| seat == me),
-                    (Target::NotMe, &|seat| seat != me),
+                let targets: [(Target, &dyn Fn(Machine) -> bool); 9] = [
+                    (Target::Server, &|machine| machine == SERVER),
+                    (Target::NotServer, &|machine| machine != SERVER),
+                    (Target::Owner, &|machine| machine == owner),
+                    (Target::NotOwner, &|machine| machine != owner),
+                    (Target::Me, &|machine| machine == me),
+                    (Target::NotMe, &|machine| machine != me),
                     (Target::Everyone, &|_| true),
-                    (Target::ClientsAndHost, &|seat| seat != SERVER || case.host),
-                    (listed.clone(), &|seat| seat == b || Some(seat) == host),
+                    (Target::ClientsAndHost, &|machine| {
+                        machine != SERVER || case.host
+                    }),
+                    (listed.clone(), &|machine| {
+                        machine == b || Some(machine) == host
+                    }),
                 ];
                 for (target, includes) in targets {
                     let expected =
-                        machines.map(|seat| usize::from(includes(seat) && seat != blind));
+                        machines.map(|machine| usize::from(includes(machine) && machine != blind));
                     let runs = wave(&mut t, from, gun, &target, &machines);
                     assert_eq!(
                         runs, expected,
@@ -273,13 +277,16 @@ fn r8_r9_h5_a_universal_rpc_runs_once_on_each_machine_of_its_target() {
 fn r14_a_client_reports_a_call_on_an_entity_without_the_component() {
     each_mode(|case| {
         let mut t = case.table();
-        let seat = t.join();
+        let machine = t.join();
         let (rock, gun) = (t.spawn((Health(1),)), t.spawn((Gun,)));
         Gun::fired(&mut t.server, rock, 1).unwrap();
         Gun::fired(&mut t.server, gun, 2).unwrap();
         t.rest();
-        assert_eq!(t.reports(seat), [Error::MissingComponent("fired".into())]);
-        assert_eq!(t.heard(seat, "fired"), ["2"]);
+        assert_eq!(
+            t.reports(machine),
+            [Error::MissingComponent("fired".into())]
+        );
+        assert_eq!(t.heard(machine, "fired"), ["2"]);
     });
 }
 
@@ -287,7 +294,7 @@ fn r14_a_client_reports_a_call_on_an_entity_without_the_component() {
 fn r15_calls_from_inside_a_query_keep_their_arguments() {
     each_mode(|case| {
         let mut t = case.table();
-        let seat = t.join();
+        let machine = t.join();
         (0..3).for_each(|n| _ = t.spawn((Gun, Health(n))));
         let sim = &mut *t;
         for (entity, health) in sim.world.query_mut::<(Entity, &mut Health)>() {
@@ -295,7 +302,7 @@ fn r15_calls_from_inside_a_query_keep_their_arguments() {
             health.0 = 99;
         }
         t.rest();
-        assert_eq!(t.heard(seat, "fired"), ["0", "1", "2"]);
+        assert_eq!(t.heard(machine, "fired"), ["0", "1", "2"]);
     });
 }
 
@@ -303,16 +310,16 @@ fn r15_calls_from_inside_a_query_keep_their_arguments() {
 fn r12_a_handler_can_read_call_spawn_and_despawn_its_own_entity() {
     each_mode(|case| {
         let mut t = case.table();
-        let seat = t.join();
+        let machine = t.join();
         t.spawn((Gun,));
-        let gun = t.spawn_for(seat, (Gun,));
-        call!(t, seat, explode(gun)).unwrap();
+        let gun = t.spawn_for(machine, (Gun,));
+        call!(t, machine, explode(gun)).unwrap();
         t.rest();
         assert_eq!(
-            (t.heard(seat, "fired"), t.world.contains(gun)),
+            (t.heard(machine, "fired"), t.world.contains(gun)),
             (vec!["2".into()], false)
         );
-        assert_eq!(t.world_of(seat).query::<&Heading>().iter().count(), 1);
-        t.assert_holds_world(seat);
+        assert_eq!(t.world_of(machine).query::<&Heading>().iter().count(), 1);
+        t.assert_holds_world(machine);
     });
 }

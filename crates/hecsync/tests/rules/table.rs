@@ -101,17 +101,18 @@ impl Case {
     }
 }
 
+/// Where a client runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Seat {
-    /// Shares its world and its log with the server.
+pub enum Machine {
+    /// The host's own client, which shares its world and its log with the server.
     Host,
     Remote(usize),
 }
 
 /// The server's world and log.
-pub const SERVER: Seat = Seat::Host;
+pub const SERVER: Machine = Machine::Host;
 
-impl Seat {
+impl Machine {
     pub fn index(self) -> usize {
         match self {
             Self::Remote(index) => index,
@@ -120,14 +121,15 @@ impl Seat {
     }
 }
 
+/// A server and its clients in one [`Case`].
 pub struct Table {
     sim: Simulation<Log>,
     pub case: Case,
     pub transport: TransportTraits,
     /// Clients that do not finish their scene loads. The others do so at once.
-    pub slow: Vec<Seat>,
+    pub slow: Vec<Machine>,
     /// A client that gets messages, but no snapshots.
-    pub starved: Option<Seat>,
+    pub starved: Option<Machine>,
 }
 
 impl Deref for Table {
@@ -155,42 +157,42 @@ macro_rules! server {
 
 impl Table {
     /// Starts to connect a client.
-    pub fn dial(&mut self, settings: ClientSettings) -> Seat {
+    pub fn dial(&mut self, settings: ClientSettings) -> Machine {
         if self.case.host && self.host.is_none() {
             self.attach_host(settings).unwrap();
-            return Seat::Host;
+            return Machine::Host;
         }
         self.dial_with(self.server.protocol().clone(), settings)
     }
 
-    pub fn dial_with(&mut self, protocol: Protocol, settings: ClientSettings) -> Seat {
+    pub fn dial_with(&mut self, protocol: Protocol, settings: ClientSettings) -> Machine {
         let settings = settings
             .delivery(self.case.delivery)
             .transport(self.transport);
-        Seat::Remote(
+        Machine::Remote(
             self.sim
                 .connect_with(protocol, settings, self.case.conditions()),
         )
     }
 
-    pub fn join_with(&mut self, settings: ClientSettings) -> Seat {
-        let seat = self.dial(settings);
-        self.until(|t| t.client_ref(seat).connection().is_some());
+    pub fn join_with(&mut self, settings: ClientSettings) -> Machine {
+        let machine = self.dial(settings);
+        self.until(|t| t.client_ref(machine).connection().is_some());
         self.rest();
-        seat
+        machine
     }
 
-    pub fn join(&mut self) -> Seat {
+    pub fn join(&mut self) -> Machine {
         self.join_with(ClientSettings::default())
     }
 
     pub fn step(&mut self) {
         match self.starved {
-            Some(seat) => self.step_starving(seat.index()),
+            Some(machine) => self.step_starving(machine.index()),
             None => self.sim.step(),
         }
         for (index, peer) in self.sim.peers.iter_mut().enumerate() {
-            if !self.slow.contains(&Seat::Remote(index)) {
+            if !self.slow.contains(&Machine::Remote(index)) {
                 let _ = peer.client.scene_loaded();
             }
         }
@@ -247,55 +249,55 @@ impl Table {
     }
 
     /// Loses all that the client sends, or stops doing so.
-    pub fn mute(&mut self, seat: Seat, muted: bool) {
+    pub fn mute(&mut self, machine: Machine, muted: bool) {
         let conditions = self.case.conditions();
-        self.peers[seat.index()].up.conditions = if muted {
+        self.peers[machine.index()].up.conditions = if muted {
             conditions.loss(1.0)
         } else {
             conditions
         };
     }
 
-    pub fn client(&mut self, seat: Seat) -> &mut Client {
-        match seat {
-            Seat::Host => self.host.as_mut().unwrap(),
-            Seat::Remote(index) => &mut self.peers[index].client,
+    pub fn client(&mut self, machine: Machine) -> &mut Client {
+        match machine {
+            Machine::Host => self.host.as_mut().unwrap(),
+            Machine::Remote(index) => &mut self.peers[index].client,
         }
     }
 
-    pub fn client_ref(&self, seat: Seat) -> &Client {
-        match seat {
-            Seat::Host => self.host.as_ref().unwrap(),
-            Seat::Remote(index) => &self.peers[index].client,
+    pub fn client_ref(&self, machine: Machine) -> &Client {
+        match machine {
+            Machine::Host => self.host.as_ref().unwrap(),
+            Machine::Remote(index) => &self.peers[index].client,
         }
     }
 
-    pub fn connection(&self, seat: Seat) -> ConnectionId {
-        match seat {
-            Seat::Host => ConnectionId::HOST,
-            Seat::Remote(index) => self.peers[index].connection,
+    pub fn connection(&self, machine: Machine) -> ConnectionId {
+        match machine {
+            Machine::Host => ConnectionId::HOST,
+            Machine::Remote(index) => self.peers[index].connection,
         }
     }
 
-    pub fn world_of(&self, seat: Seat) -> &World {
-        match seat {
-            Seat::Host => &self.world,
-            Seat::Remote(index) => &self.peers[index].world,
+    pub fn world_of(&self, machine: Machine) -> &World {
+        match machine {
+            Machine::Host => &self.world,
+            Machine::Remote(index) => &self.peers[index].world,
         }
     }
 
-    pub fn events_of(&self, seat: Seat) -> &[ClientEvent] {
-        match seat {
-            Seat::Host => &self.host_events,
-            Seat::Remote(index) => &self.peers[index].events,
+    pub fn events_of(&self, machine: Machine) -> &[ClientEvent] {
+        match machine {
+            Machine::Host => &self.host_events,
+            Machine::Remote(index) => &self.peers[index].events,
         }
     }
 
     /// The runs of one handler or hook on a machine.
-    pub fn runs(&self, seat: Seat, name: &str) -> Vec<Run> {
-        let log = match seat {
-            Seat::Host => &self.game,
-            Seat::Remote(index) => &self.peers[index].game,
+    pub fn runs(&self, machine: Machine, name: &str) -> Vec<Run> {
+        let log = match machine {
+            Machine::Host => &self.game,
+            Machine::Remote(index) => &self.peers[index].game,
         };
         log.iter()
             .filter(|run| run.text.split(' ').next() == Some(name))
@@ -304,8 +306,8 @@ impl Table {
     }
 
     /// The arguments of those runs.
-    pub fn heard(&self, seat: Seat, name: &str) -> Vec<String> {
-        self.runs(seat, name)
+    pub fn heard(&self, machine: Machine, name: &str) -> Vec<String> {
+        self.runs(machine, name)
             .iter()
             .map(|run| run.text[name.len()..].trim().into())
             .collect()
@@ -318,20 +320,20 @@ impl Table {
     }
 
     /// Spawns an entity for a client, and waits until everyone has it.
-    pub fn spawn_for(&mut self, owner: Seat, components: impl DynamicBundle) -> Entity {
+    pub fn spawn_for(&mut self, owner: Machine, components: impl DynamicBundle) -> Entity {
         let entity = self.spawn(components);
         self.give(entity, owner);
         self.rest();
         entity
     }
 
-    pub fn give(&mut self, entity: Entity, owner: Seat) {
+    pub fn give(&mut self, entity: Entity, owner: Machine) {
         let owner = self.connection(owner);
         server!(self.set_owner(entity, Some(owner))).unwrap();
     }
 
-    pub fn show(&mut self, entity: Entity, seat: Seat, visibility: Visibility) {
-        let connection = self.connection(seat);
+    pub fn show(&mut self, entity: Entity, machine: Machine, visibility: Visibility) {
+        let connection = self.connection(machine);
         server!(self.set_visibility_for(entity, connection, visibility)).unwrap();
     }
 
@@ -349,63 +351,63 @@ impl Table {
         self.world.get::<&Replicated>(entity).unwrap().id().unwrap()
     }
 
-    pub fn player(&self, seat: Seat) -> Option<Entity> {
-        self.server.player(&self.world, self.connection(seat))
+    pub fn player(&self, machine: Machine) -> Option<Entity> {
+        self.server.player(&self.world, self.connection(machine))
     }
 
     pub fn owner(&self, entity: Entity) -> Option<ConnectionId> {
         self.server.owner(&self.world, entity)
     }
 
-    pub fn sees(&self, seat: Seat, entity: Entity) -> bool {
-        self.client_ref(seat).entity(self.id(entity)).is_some()
+    pub fn sees(&self, machine: Machine, entity: Entity) -> bool {
+        self.client_ref(machine).entity(self.id(entity)).is_some()
     }
 
     #[track_caller]
-    pub fn replica(&self, seat: Seat, entity: Entity) -> Entity {
-        self.client_ref(seat)
+    pub fn replica(&self, machine: Machine, entity: Entity) -> Entity {
+        self.client_ref(machine)
             .entity(self.id(entity))
             .expect("the client lacks the entity")
     }
 
     /// The server's entity, or a remote client's replica of it.
     #[track_caller]
-    fn copy(&self, seat: Seat, entity: Entity) -> Entity {
-        if seat == SERVER {
+    fn copy(&self, machine: Machine, entity: Entity) -> Entity {
+        if machine == SERVER {
             entity
         } else {
-            self.replica(seat, entity)
+            self.replica(machine, entity)
         }
     }
 
     #[track_caller]
-    pub fn get<T: Component + Clone>(&self, seat: Seat, entity: Entity) -> Option<T> {
-        let value = self.world_of(seat).get::<&T>(self.copy(seat, entity));
+    pub fn get<T: Component + Clone>(&self, machine: Machine, entity: Entity) -> Option<T> {
+        let value = self.world_of(machine).get::<&T>(self.copy(machine, entity));
         value.ok().map(|value| T::clone(&value))
     }
 
     #[track_caller]
-    pub fn set<T: Component>(&mut self, seat: Seat, entity: Entity, value: T) {
+    pub fn set<T: Component>(&mut self, machine: Machine, entity: Entity, value: T) {
         *self
-            .world_of(seat)
-            .get::<&mut T>(self.copy(seat, entity))
+            .world_of(machine)
+            .get::<&mut T>(self.copy(machine, entity))
             .unwrap() = value;
     }
 
     /// The client and its replica, to call an RPC with.
     #[track_caller]
-    pub fn caller(&mut self, seat: Seat, entity: Entity) -> (&mut Client, Entity) {
-        let replica = self.replica(seat, entity);
-        (self.client(seat), replica)
+    pub fn caller(&mut self, machine: Machine, entity: Entity) -> (&mut Client, Entity) {
+        let replica = self.replica(machine, entity);
+        (self.client(machine), replica)
     }
 
-    pub fn replica_count(&self, seat: Seat) -> usize {
-        self.client_ref(seat).entities().count()
+    pub fn replica_count(&self, machine: Machine) -> usize {
+        self.client_ref(machine).entities().count()
     }
 
     /// Asserts that the client has one replica of each of the server's entities, and no other.
     #[track_caller]
-    pub fn assert_holds_world(&self, seat: Seat) {
+    pub fn assert_holds_world(&self, machine: Machine) {
         let ids: BTreeSet<_> = self
             .world
             .query::<&Replicated>()
@@ -413,20 +415,20 @@ impl Table {
             .map(Replicated::id)
             .collect();
         let held: BTreeSet<_> = self
-            .client_ref(seat)
+            .client_ref(machine)
             .entities()
             .map(|(id, _)| Some(id))
             .collect();
         assert_eq!(held, ids);
-        assert_eq!(self.world_of(seat).len(), self.world.len());
+        assert_eq!(self.world_of(machine).len(), self.world.len());
     }
 
-    pub fn reports(&self, seat: Seat) -> Vec<Error> {
+    pub fn reports(&self, machine: Machine) -> Vec<Error> {
         let report = |event: &ClientEvent| match event {
             ClientEvent::Report(error) => Some(error.clone()),
             _ => None,
         };
-        self.events_of(seat).iter().filter_map(report).collect()
+        self.events_of(machine).iter().filter_map(report).collect()
     }
 
     pub fn server_reports(&self) -> Vec<Error> {
@@ -437,12 +439,12 @@ impl Table {
         self.events.iter().filter_map(report).collect()
     }
 
-    pub fn endings(&self, seat: Seat) -> Vec<DisconnectReason> {
+    pub fn endings(&self, machine: Machine) -> Vec<DisconnectReason> {
         let ending = |event: &ClientEvent| match event {
             ClientEvent::Disconnected(reason) => Some(reason.clone()),
             _ => None,
         };
-        self.events_of(seat).iter().filter_map(ending).collect()
+        self.events_of(machine).iter().filter_map(ending).collect()
     }
 
     pub fn server_endings(&self) -> Vec<(ConnectionId, DisconnectReason)> {
@@ -453,20 +455,20 @@ impl Table {
         self.events.iter().filter_map(ending).collect()
     }
 
-    pub fn scene_changes(&self, seat: Seat) -> Vec<SceneChange> {
+    pub fn scene_changes(&self, machine: Machine) -> Vec<SceneChange> {
         let change = |event: &ClientEvent| match event {
             ClientEvent::Scene(change) => Some(change.clone()),
             _ => None,
         };
-        self.events_of(seat).iter().filter_map(change).collect()
+        self.events_of(machine).iter().filter_map(change).collect()
     }
 
-    pub fn chats(&self, seat: Seat) -> Vec<i32> {
+    pub fn chats(&self, machine: Machine) -> Vec<i32> {
         let chat = |event: &ClientEvent| match event {
             ClientEvent::Message(message) => message.get::<Chat>().map(|chat| chat.0),
             _ => None,
         };
-        self.events_of(seat).iter().filter_map(chat).collect()
+        self.events_of(machine).iter().filter_map(chat).collect()
     }
 
     pub fn server_chats(&self) -> Vec<i32> {
@@ -478,17 +480,17 @@ impl Table {
     }
 
     /// The bytes that a client is sent while `act` runs.
-    pub fn cost(&mut self, seat: Seat, act: impl FnOnce(&mut Self)) -> u64 {
-        let before = self.peers[seat.index()].down.bytes_offered();
+    pub fn cost(&mut self, machine: Machine, act: impl FnOnce(&mut Self)) -> u64 {
+        let before = self.peers[machine.index()].down.bytes_offered();
         act(self);
-        self.peers[seat.index()].down.bytes_offered() - before
+        self.peers[machine.index()].down.bytes_offered() - before
     }
 }
 
 /// Calls an RPC of `Gun` from a client, on its replica of the server's entity.
 macro_rules! call {
-    ($table:ident, $seat:expr, $rpc:ident($entity:expr $(, $argument:expr)*)) => {{
-        let (client, replica) = $table.caller($seat, $entity);
+    ($table:ident, $machine:expr, $rpc:ident($entity:expr $(, $argument:expr)*)) => {{
+        let (client, replica) = $table.caller($machine, $entity);
         $crate::game::Gun::$rpc(client, replica $(, $argument)*)
     }};
 }

@@ -9,19 +9,23 @@ use crate::table::{SECOND, SERVER, Table, carries, each_link, each_mode};
 fn v1_v4_only_a_ticks_last_write_is_sent_and_hooks_run_after_the_store() {
     each_mode(|case| {
         let mut t = case.table();
-        let seats = [t.join(), t.join(), SERVER];
+        let machines = [t.join(), t.join(), SERVER];
         let entity = t.spawn((Health(100),));
         t.rest();
-        assert!(seats.iter().all(|&seat| t.runs(seat, "health").is_empty()));
+        assert!(
+            machines
+                .iter()
+                .all(|&machine| t.runs(machine, "health").is_empty())
+        );
         [90, 80, 70]
             .into_iter()
             .for_each(|health| t.set(SERVER, entity, Health(health)));
         t.step();
-        assert!(case.rough || t.get(seats[1], entity) == Some(Health(70)));
+        assert!(case.rough || t.get(machines[1], entity) == Some(Health(70)));
         t.rest();
-        for seat in seats {
-            assert_eq!(t.heard(seat, "health"), ["100 70"]);
-            assert_eq!(t.runs(seat, "health")[0].health, Some(70));
+        for machine in machines {
+            assert_eq!(t.heard(machine, "health"), ["100 70"]);
+            assert_eq!(t.runs(machine, "health")[0].health, Some(70));
         }
     });
 }
@@ -43,9 +47,9 @@ fn v2_an_equal_value_sends_nothing_and_fires_no_hook() {
         }
         t.rest();
         assert_eq!(bits(&t), before);
-        for seat in [SERVER, first, second] {
+        for machine in [SERVER, first, second] {
             assert_eq!(
-                (t.runs(seat, "health"), t.runs(seat, "aim")),
+                (t.runs(machine, "health"), t.runs(machine, "aim")),
                 (vec![], vec![])
             );
         }
@@ -65,13 +69,13 @@ fn v3_readers_reach_the_latest_value_and_never_go_back() {
             t.step();
         }
         t.rest();
-        for seat in [SERVER, reader, writer] {
+        for machine in [SERVER, reader, writer] {
             let healths: Vec<_> = t
-                .runs(seat, "health")
+                .runs(machine, "health")
                 .iter()
                 .map(|run| run.health)
                 .collect();
-            let aims: Vec<_> = t.runs(seat, "aim").iter().map(|run| run.aim).collect();
+            let aims: Vec<_> = t.runs(machine, "aim").iter().map(|run| run.aim).collect();
             assert!(
                 healths.is_sorted() && aims.is_sorted(),
                 "{healths:?} {aims:?}"
@@ -101,8 +105,8 @@ fn v5_an_owner_only_variables_bytes_reach_nobody_else() {
         t.set(SERVER, entity, Secret(secrets[2].into()));
         t.despawn(entity).unwrap();
         t.rest();
-        for (seat, expected) in [(owner, true), (other, false)] {
-            let log = t.peers[seat.index()].down.take_log();
+        for (machine, expected) in [(owner, true), (other, false)] {
+            let log = t.peers[machine.index()].down.take_log();
             assert_eq!(secrets.map(|secret| carries(&log, secret)), [expected; 3]);
         }
     });
@@ -142,9 +146,9 @@ fn v4_v7_an_owners_write_reaches_the_others_and_is_not_echoed() {
         let before = t.client(owner).field_bits();
         t.set(owner, entity, Aim(5.0));
         t.rest();
-        for seat in [owner, SERVER, other] {
+        for machine in [owner, SERVER, other] {
             assert_eq!(
-                (t.heard(seat, "aim"), t.get(seat, entity)),
+                (t.heard(machine, "aim"), t.get(machine, entity)),
                 (vec!["0 5".into()], Some(Aim(5.0)))
             );
         }
@@ -159,21 +163,21 @@ fn v4_v7_an_owners_write_reaches_the_others_and_is_not_echoed() {
 fn v10_the_engines_despawn_delivers_the_last_writes_first() {
     each_mode(|case| {
         let mut t = case.table();
-        let seats = [t.join(), t.join()];
+        let machines = [t.join(), t.join()];
         let entity = t.spawn((Health(100),));
         t.rest();
         t.set(SERVER, entity, Health(0));
         t.despawn(entity).unwrap();
         t.rest();
-        for seat in seats {
-            assert_eq!(t.heard(seat, "health"), ["100 0"]);
+        for machine in machines {
+            assert_eq!(t.heard(machine, "health"), ["100 0"]);
             assert_eq!(
-                t.runs(seat, "health")[0].health,
+                t.runs(machine, "health")[0].health,
                 Some(0),
                 "the hook ran after the despawn"
             );
             assert_eq!(
-                count!(t.events_of(seat), ClientEvent::Despawned(_, left) if left.get() == Some(&Health(0))),
+                count!(t.events_of(machine), ClientEvent::Despawned(_, left) if left.get() == Some(&Health(0))),
                 1
             );
         }
@@ -184,13 +188,16 @@ fn v10_the_engines_despawn_delivers_the_last_writes_first() {
 fn v10_a_plain_despawn_skips_the_last_writes() {
     each_mode(|case| {
         let mut t = case.table();
-        let seat = t.join();
+        let machine = t.join();
         let entity = t.spawn((Health(100),));
         t.rest();
         t.set(SERVER, entity, Health(0));
         t.world.despawn(entity).unwrap();
         t.rest();
-        assert_eq!((t.runs(seat, "health"), t.replica_count(seat)), (vec![], 0));
+        assert_eq!(
+            (t.runs(machine, "health"), t.replica_count(machine)),
+            (vec![], 0)
+        );
     });
 }
 
@@ -225,7 +232,7 @@ fn v11_a_rejected_write_corrects_the_owner() {
             t.set(owner, entity, Aim(written));
             t.rest();
             assert_eq!(
-                [SERVER, owner, other].map(|seat| t.get(seat, entity)),
+                [SERVER, owner, other].map(|machine| t.get(machine, entity)),
                 [Some(Aim(kept)); 3]
             );
         }
@@ -253,7 +260,7 @@ fn v11_an_override_beats_the_writes_in_flight() {
         t.mute(owner, false);
         t.rest();
         assert_eq!(
-            [SERVER, owner, other].map(|seat| t.get(seat, entity)),
+            [SERVER, owner, other].map(|machine| t.get(machine, entity)),
             [Some(Aim(50.0)); 3]
         );
         assert_eq!(t.heard(SERVER, "aim"), ["0 50"]);

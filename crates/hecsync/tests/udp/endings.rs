@@ -11,7 +11,7 @@ use hecsync::{
 };
 
 use crate::loopback::{
-    Counter, Game, PATIENCE, client_ending, eventually, protocol, run_out, server_ending,
+    Counter, Game, MAX_WAIT, client_ending, eventually, protocol, run_out, server_ending,
 };
 use crate::process;
 use crate::stack::Note;
@@ -36,7 +36,7 @@ fn a_servers_shutdown_delivers_its_messages_and_then_the_reason() {
         server.broadcast(&note).unwrap();
         let events = thread::scope(|scope| {
             let client = scope.spawn(|| run_out(&mut client, &mut copy));
-            assert!(server.shutdown(&mut world, PATIENCE).unwrap());
+            assert!(server.shutdown(&mut world, MAX_WAIT).unwrap());
             drop(server);
             client.join().unwrap()
         });
@@ -67,7 +67,7 @@ fn a_clients_shutdown_delivers_its_messages_and_then_the_reason() {
         let note = Note::new(0, 500_000);
         client.send(&note).unwrap();
         thread::scope(|scope| {
-            scope.spawn(|| assert!(client.shutdown(copy, PATIENCE)));
+            scope.spawn(|| assert!(client.shutdown(copy, MAX_WAIT)));
             eventually("the client has left", || {
                 events.extend(server.receive(world).unwrap());
                 server_ending(events, connection).is_some()

@@ -13,7 +13,7 @@ use crate::stack::Note;
 use crate::virtual_net::ms;
 
 /// Ends a test that would hang. No passing test comes near it.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const MAX_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Replicate, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Counter(pub u32);
@@ -42,7 +42,7 @@ pub fn counters(world: &World) -> Vec<Counter> {
 pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !done() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < MAX_WAIT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_micros(200));
     }
 }

@@ -6,17 +6,17 @@ use hecsync::udp::testing::SERVER;
 use hecsync::{DisconnectReason, Limit, ServerEvent, ServerSettings};
 
 use crate::loopback::{Counter, Game, client_ending, eventually, server_ending};
+use crate::manual_client::ManualClient;
 use crate::process::{alone, heap_bytes};
-use crate::puppet::Puppet;
 use crate::stack::Note;
 use crate::virtual_net::ms;
 
 const HEAP_ALLOWANCE: isize = 10 << 20;
 
-/// Lets `misbehave` act before each round of changes, until the server drops the puppet.
+/// Lets `misbehave` act before each round of changes, until the server drops the manual client.
 fn reason_for_dropping(
     settings: ServerSettings,
-    mut misbehave: impl FnMut(&mut Puppet),
+    mut misbehave: impl FnMut(&mut ManualClient),
 ) -> DisconnectReason {
     let mut game = Game::start_with(
         "127.0.0.1:0",
@@ -24,21 +24,21 @@ fn reason_for_dropping(
         Default::default(),
         Default::default(),
     );
-    let (mut puppet, connection) = Puppet::join(&mut game);
+    let (mut manual, connection) = ManualClient::join(&mut game);
     let before = heap_bytes();
-    eventually("the puppet is dropped", || {
-        misbehave(&mut puppet);
+    eventually("the manual is dropped", || {
+        misbehave(&mut manual);
         game.converge();
         assert!(heap_bytes() - before < HEAP_ALLOWANCE);
         server_ending(&game.server_events, connection).is_some()
     });
-    game.run_until("the puppet is told and released", |game| {
-        puppet.frame();
-        puppet.client.is_disconnected() && game.server.peer_addr(connection).is_none()
+    game.run_until("the manual is told and released", |game| {
+        manual.frame();
+        manual.client.is_disconnected() && game.server.peer_addr(connection).is_none()
     });
     game.converge();
     let reason = server_ending(&game.server_events, connection);
-    assert_eq!(client_ending(&puppet.events), reason);
+    assert_eq!(client_ending(&manual.events), reason);
     reason.unwrap()
 }
 
@@ -46,9 +46,9 @@ fn reason_for_dropping(
 fn g7_a_client_that_never_acks_is_dropped() {
     alone(|| {
         let reason =
-            reason_for_dropping(ServerSettings::default().ack_timeout(ms(3_000)), |puppet| {
-                puppet.run_transport();
-                puppet.log.datagrams.clear();
+            reason_for_dropping(ServerSettings::default().ack_timeout(ms(3_000)), |manual| {
+                manual.run_transport();
+                manual.log.datagrams.clear();
             });
         assert_eq!(reason, DisconnectReason::Unresponsive);
     });
@@ -59,9 +59,9 @@ fn g7_a_client_that_acks_what_was_never_sent_is_dropped() {
     // The link's acknowledgement, of datagram 2^21 - 1.
     const ACK: [u8; 6] = [2, 0x80, 0x80, 0x80, 1, 0];
     alone(|| {
-        let reason = reason_for_dropping(ServerSettings::default(), |puppet| {
-            puppet.endpoint.send(SERVER, &ACK, false);
-            puppet.run_transport();
+        let reason = reason_for_dropping(ServerSettings::default(), |manual| {
+            manual.endpoint.send(SERVER, &ACK, false);
+            manual.run_transport();
         });
         assert!(
             matches!(&reason, DisconnectReason::Malformed(text) if text.contains("never sent")),
@@ -73,12 +73,12 @@ fn g7_a_client_that_acks_what_was_never_sent_is_dropped() {
 #[test]
 fn g7_a_client_that_floods_rpcs_is_dropped() {
     alone(|| {
-        let reason = reason_for_dropping(ServerSettings::default(), |puppet| {
-            if let Some(entity) = puppet.copy.iter().next().map(|entity| entity.entity()) {
+        let reason = reason_for_dropping(ServerSettings::default(), |manual| {
+            if let Some(entity) = manual.copy.iter().next().map(|entity| entity.entity()) {
                 (0..1000)
-                    .for_each(|amount| Counter::poke(&mut puppet.client, entity, amount).unwrap());
+                    .for_each(|amount| Counter::poke(&mut manual.client, entity, amount).unwrap());
             }
-            puppet.frame();
+            manual.frame();
         });
         assert_eq!(reason, DisconnectReason::LimitExceeded(Limit::MessageRate));
     });
@@ -88,14 +88,14 @@ fn g7_a_client_that_floods_rpcs_is_dropped() {
 fn g7_a_flood_at_a_blocked_game_thread_crowds_out_neither_a_neighbour_nor_its_own_end() {
     alone(|| {
         let mut game = Game::start();
-        let (mut puppet, connection) = Puppet::join(&mut game);
+        let (mut manual, connection) = ManualClient::join(&mut game);
         let before = heap_bytes();
         let received = |game: &Game| game.server.transport_stats().datagrams_received;
-        // One at a time fills the queue with batches; the rest then overflow the puppet's share.
+        // One at a time fills the queue with batches; the rest then overflow the manual client's share.
         for burst in [1; 600].into_iter().chain([50; 400]) {
             let goal = received(&game) + burst;
-            (0..burst).for_each(|_| puppet.endpoint.send(SERVER, &[0xfe; 1100], false));
-            puppet.run_transport();
+            (0..burst).for_each(|_| manual.endpoint.send(SERVER, &[0xfe; 1100], false));
+            manual.run_transport();
             eventually("the burst is read", || received(&game) >= goal);
         }
         assert!(game.server.transport_stats().dropped.queue_full > 19_000);
@@ -104,8 +104,8 @@ fn g7_a_flood_at_a_blocked_game_thread_crowds_out_neither_a_neighbour_nor_its_ow
         game.client.send_unreliable(&Note::new(7, 1000)).unwrap();
         let goal = received(&game) + 4;
         game.client.flush(&game.copy);
-        puppet.endpoint.close(SERVER);
-        puppet.run_transport();
+        manual.endpoint.close(SERVER);
+        manual.run_transport();
         eventually("the message and the close are read", || {
             received(&game) >= goal
         });
@@ -151,15 +151,15 @@ fn f26_datagrams_of_other_programs_are_dropped_and_counted() {
 fn a_hundred_thousand_stray_replayed_and_altered_datagrams_change_nothing() {
     alone(|| {
         let mut game = Game::start();
-        let (mut puppet, connection) = Puppet::join(&mut game);
-        puppet.client.send(&Note::new(1, 500)).unwrap();
+        let (mut manual, connection) = ManualClient::join(&mut game);
+        manual.client.send(&Note::new(1, 500)).unwrap();
         game.run_until("the message to replay is read", |game| {
-            puppet.frame();
+            manual.frame();
             !game.server_events.is_empty()
         });
         game.server_events.clear();
         // A hello with a blank cookie is no replay: anyone may ask for a cookie.
-        let mut recorded = puppet.endpoint.wire().sent.clone();
+        let mut recorded = manual.endpoint.wire().sent.clone();
         recorded.retain(|datagram| datagram.len() != 128 || datagram[38..54] != [0; 16]);
 
         let stranger = UdpSocket::bind("127.0.0.1:0").unwrap();
@@ -186,7 +186,7 @@ fn a_hundred_thousand_stray_replayed_and_altered_datagrams_change_nothing() {
                 });
             }
             if sent % 500 == 0 {
-                puppet.frame();
+                manual.frame();
                 game.converge();
                 assert!(heap_bytes() - heap_before < HEAP_ALLOWANCE);
             }
@@ -209,6 +209,6 @@ fn a_hundred_thousand_stray_replayed_and_altered_datagrams_change_nothing() {
             0,
             "none got past the transport"
         );
-        assert!(game.server_events.is_empty() && puppet.events.is_empty());
+        assert!(game.server_events.is_empty() && manual.events.is_empty());
     });
 }

@@ -4,8 +4,8 @@ use hecsync::hecs::World;
 use hecsync::{Replicated, ServerEvent, UdpServer};
 
 use crate::loopback::{Counter, counters, eventually, protocol};
+use crate::manual_client::ManualClient;
 use crate::process::{alone, heap_bytes};
-use crate::puppet::Puppet;
 use crate::virtual_net::{Node, address, converse, ms};
 
 #[test]
@@ -31,10 +31,10 @@ fn a_server_holds_1024_connections_at_under_100_kib_each() {
         for count in 0..26 {
             // They join in waves, as one host may have only so many handshakes pending.
             let seeds = clients.len()..(clients.len() + 64).min(CLIENTS as usize);
-            clients.extend(seeds.map(|seed| Puppet::new(seed as u64, server.local_addr())));
+            clients.extend(seeds.map(|seed| ManualClient::new(seed as u64, server.local_addr())));
             eventually("every copy is equal", || {
                 frame(&mut server, count);
-                clients.iter_mut().for_each(Puppet::frame);
+                clients.iter_mut().for_each(ManualClient::frame);
                 clients
                     .iter()
                     .all(|client| counters(&client.copy) == [Counter(count)])

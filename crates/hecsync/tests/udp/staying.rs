@@ -3,7 +3,7 @@
 use hecsync::udp::UdpSettings;
 use hecsync::{ClientSettings, ServerEvent, ServerSettings};
 
-use crate::loopback::{Game, PATIENCE, eventually};
+use crate::loopback::{Game, MAX_WAIT, eventually};
 use crate::stack::Note;
 use crate::virtual_net::ms;
 
@@ -54,7 +54,7 @@ fn wait_returns_for_a_message_even_if_a_tick_has_taken_it_in() {
 
     game.client.send(&Note::new(0, 10)).unwrap();
     game.client.flush(&game.copy);
-    assert!(game.server.wait(PATIENCE));
+    assert!(game.server.wait(MAX_WAIT));
     game.server.tick(&mut game.world);
     assert!(game.server.wait(ms(0)));
     game.run_until("the message is read", |game| {

@@ -6,6 +6,6 @@ mod recording;
 mod recording_damage;
 mod released_recording;
 mod rig;
+mod sample;
 mod ticker;
 mod traces;
-mod zoo;

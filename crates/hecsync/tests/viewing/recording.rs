@@ -5,12 +5,12 @@ use hecsync::*;
 use hecsync_sim::{Conditions, Simulation};
 
 use crate::rig::{Position, link};
-use crate::zoo::{self, Bag, Label, describe, open, play};
+use crate::sample::{self, Bag, Label, describe, open, play};
 
 #[test]
 fn playing_gives_each_world_that_the_client_had() {
     for conditions in [Conditions::default(), link(0, 20, 0.2)] {
-        let (file, seen) = zoo::record_to(Vec::new(), 400, 150, conditions).unwrap();
+        let (file, seen) = sample::record_to(Vec::new(), 400, 150, conditions).unwrap();
         let mut playback = open(&file).unwrap();
         assert!(seen.len() > 50 && !playback.is_cut_short());
         assert_eq!(
@@ -23,10 +23,10 @@ fn playing_gives_each_world_that_the_client_had() {
 
 #[test]
 fn seeking_gives_the_same_world_as_playing_through() {
-    let (file, seen) = zoo::record_to(Vec::new(), 400, 120, link(0, 0, 0.1)).unwrap();
+    let (file, seen) = sample::record_to(Vec::new(), 400, 120, link(0, 0, 0.1)).unwrap();
     let last = seen[seen.len() - 1].end;
     for file in [&file[..], &file[..last]] {
-        let settings = PlaybackSettings::default().protocol(zoo::protocol());
+        let settings = PlaybackSettings::default().protocol(sample::protocol());
         let mut playback = Playback::open(Cursor::new(file), settings).unwrap();
         let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(1));
         for tick in [u64::MAX, 0]
@@ -89,7 +89,7 @@ fn a_later_protocol_reads_the_components_that_it_shares() {
     #[replicate(name = "Label")]
     struct Changed(u8);
 
-    let (file, seen) = zoo::record(30, 10);
+    let (file, seen) = sample::record(30, 10);
     let with = |builder: ProtocolBuilder| {
         Playback::open(
             Cursor::new(&file),
@@ -118,7 +118,7 @@ fn a_later_protocol_reads_the_components_that_it_shares() {
 
 #[test]
 fn a_pause_adds_only_its_edits_and_a_new_rate_is_kept() {
-    let mut sim: Simulation = Simulation::new(zoo::protocol(), ServerSettings::default(), 1);
+    let mut sim: Simulation = Simulation::new(sample::protocol(), ServerSettings::default(), 1);
     sim.connect(
         ClientSettings::default().delivery(Delivery::EveryTick),
         Conditions::default(),
@@ -150,8 +150,8 @@ fn a_pause_adds_only_its_edits_and_a_new_rate_is_kept() {
 
 #[test]
 fn numbers_are_read_without_their_types() {
-    let (file, _) = zoo::record(60, 100);
-    let settings = PlaybackSettings::default().protocol(zoo::protocol());
+    let (file, _) = sample::record(60, 100);
+    let settings = PlaybackSettings::default().protocol(sample::protocol());
     let (mut playback, mut world) = (
         Playback::open(Cursor::new(file), settings).unwrap(),
         World::new(),

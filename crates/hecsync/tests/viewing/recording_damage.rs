@@ -3,11 +3,11 @@ use std::io::{Cursor, ErrorKind};
 use hecsync::{Playback, PlaybackSettings, RecordingError, hecs::World};
 use hecsync_sim::Conditions;
 
-use crate::zoo::{self, describe, open, play};
+use crate::sample::{self, describe, open, play};
 
 #[test]
 fn a_file_cut_anywhere_plays_up_to_its_last_whole_tick() {
-    let (file, seen) = zoo::record(25, 4);
+    let (file, seen) = sample::record(25, 4);
     for len in 1..file.len() {
         let whole = seen.partition_point(|seen| seen.end <= len);
         match open(&file[..len]) {
@@ -29,7 +29,7 @@ fn a_file_cut_anywhere_plays_up_to_its_last_whole_tick() {
 
 #[test]
 fn any_damaged_byte_of_a_tick_is_placed() {
-    let (file, seen) = zoo::record(25, 4);
+    let (file, seen) = sample::record(25, 4);
     for (index, pair) in seen.windows(2).enumerate() {
         for (at, flip) in
             (pair[0].end..pair[1].end).flat_map(|at| [(at, 0x01), (at, 0x80), (at, 0xff)])
@@ -48,7 +48,7 @@ fn any_damaged_byte_of_a_tick_is_placed() {
 
 #[test]
 fn no_damaged_byte_goes_unnoticed() {
-    let (file, seen) = zoo::record(10, 2);
+    let (file, seen) = sample::record(10, 2);
     for at in 0..file.len() {
         let mut file = file.clone();
         file[at] ^= 0x10;
@@ -63,7 +63,7 @@ fn no_damaged_byte_goes_unnoticed() {
 
 #[test]
 fn a_seek_goes_past_damage() {
-    let (mut file, seen) = zoo::record(600, 120);
+    let (mut file, seen) = sample::record(600, 120);
     file[seen[5].end + 3] ^= 1;
     let (mut playback, mut world) = (open(&file).unwrap(), World::new());
     assert!(matches!(
@@ -82,7 +82,7 @@ fn other_files_later_formats_and_huge_worlds_are_named() {
         open(b"tick,id,x,y,z\n"),
         Err(RecordingError::NotARecording)
     ));
-    let (mut file, _) = zoo::record(100, 100);
+    let (mut file, _) = sample::record(100, 100);
     let mut small = Playback::open(
         Cursor::new(&file),
         PlaybackSettings::default().max_bytes(20_000),
@@ -102,11 +102,11 @@ fn other_files_later_formats_and_huge_worlds_are_named() {
 #[test]
 fn a_full_disk_is_an_error_and_leaves_a_file_that_plays() {
     let mut disk = [0; 700];
-    let error = zoo::record_to(&mut disk[..], 200, 4, Conditions::default())
+    let error = sample::record_to(&mut disk[..], 200, 4, Conditions::default())
         .err()
         .unwrap();
     assert!(matches!(error, RecordingError::Io(error) if error.kind() == ErrorKind::WriteZero));
-    let (_, seen) = zoo::record(200, 4);
+    let (_, seen) = sample::record(200, 4);
     let whole = seen.partition_point(|seen| seen.end <= disk.len());
     assert!(
         whole > 0

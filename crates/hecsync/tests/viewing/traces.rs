@@ -35,7 +35,7 @@ fn read(name: &str) -> Vec<Tick> {
     ticks
 }
 
-fn enact(tick: &Tick, world: &mut World, entities: &mut BTreeMap<u64, Entity>) {
+fn apply_tick(tick: &Tick, world: &mut World, entities: &mut BTreeMap<u64, Entity>) {
     entities.retain(|id, &mut entity| tick.contains_key(id) || world.despawn(entity).is_err());
     for (&id, &position) in tick {
         let entity = *entities
@@ -74,7 +74,7 @@ fn the_crowd_is_drawn_smoothly_over_a_bad_link() {
         while rig.server.current_tick() + 1 < START + trace.len() as u64 {
             rig.frame(|world, tick| {
                 if let Some(index) = tick.checked_sub(START) {
-                    enact(&trace[index as usize], world, &mut entities);
+                    apply_tick(&trace[index as usize], world, &mut entities);
                 }
             });
             let (mut guessed, before) = (rig.clock().is_extrapolating(), samples.len());
@@ -155,7 +155,7 @@ fn each_trace_plays_back_within_half_a_step_from_a_small_file() {
         let (mut recorder, mut entities, mut ids) =
             (Recorder::new(Vec::new()), BTreeMap::new(), Vec::new());
         for tick in &trace {
-            enact(tick, &mut sim.world, &mut entities);
+            apply_tick(tick, &mut sim.world, &mut entities);
             sim.step();
             sim.peers[0].events.clear();
             while sim.peers[0].client.whole_tick() != Some(sim.server.current_tick()) {

@@ -106,7 +106,7 @@ fn varint(value: usize) -> Vec<u8> {
     }
 }
 
-pub struct Forger {
+pub struct RawClient {
     pub connection: ConnectionId,
     pipe: Pipe,
     segments: Vec<Vec<u8>>,
@@ -114,7 +114,7 @@ pub struct Forger {
     sequence: usize,
 }
 
-impl Forger {
+impl RawClient {
     /// Sends a real client's greeting. The table must be authenticated.
     pub fn greet(t: &mut Table) -> Self {
         let settings = ClientSettings::default().transport(t.transport);
@@ -127,23 +127,23 @@ impl Forger {
         assert_eq!(segments.len(), 1);
         let (now, pipe) = (t.now, Pipe::new(t.case.conditions(), t.case.seed));
         let connection = t.server.accept(now);
-        let mut forger = Self {
+        let mut raw = Self {
             connection,
             pipe,
             segments,
             sent_segments: 0,
             sequence: 0,
         };
-        forger.send(t, []);
-        forger
+        raw.send(t, []);
+        raw
     }
 
     /// Greets, and says that it is ready.
     pub fn join(t: &mut Table) -> Self {
-        let mut forger = Self::greet(t);
-        forger.send(t, [Bits::ready(0)]);
-        assert!(t.server.is_ready(forger.connection));
-        forger
+        let mut raw = Self::greet(t);
+        raw.send(t, [Bits::ready(0)]);
+        assert!(t.server.is_ready(raw.connection));
+        raw
     }
 
     /// Sends the messages, and lets time pass. It reads no acknowledgements, so it repeats itself.

@@ -30,7 +30,7 @@ fn every_node_must_approve() {
         }),
     );
     rig.until("the relay knows both", |rig| {
-        rig.edges[0].relay.nodes().count() == 2
+        rig.relays[0].relay.nodes().count() == 2
     });
     rig.connect(0, player().payload("barley"));
     rig.connect(0, player().payload("sesame"));
@@ -63,7 +63,7 @@ fn owner_only_data_reaches_its_owner_alone_and_goes_with_it() {
     rig.until("its player is gone", |rig| rig.peers[0].world.len() == 1);
     let has_left =
         |event: &ServerEvent| matches!(event, ServerEvent::Disconnected(_, DisconnectReason::Left));
-    assert!(rig.sims[0].events.iter().any(has_left));
+    assert!(rig.nodes[0].events.iter().any(has_left));
 }
 
 #[test]
@@ -72,11 +72,11 @@ fn an_owners_writes_are_validated_and_can_be_overridden() {
     let mut rig = two_players();
     let own = rig.peers[0].client.player().unwrap();
     let id = rig.peers[0].client.id(own).unwrap();
-    let entity = rig.sims[0].node.entity(&rig.sims[0].world, id).unwrap();
+    let entity = rig.nodes[0].node.entity(&rig.nodes[0].world, id).unwrap();
     let all_have = |value| {
         move |rig: &mut Rig| {
             let copies = rig.peers.iter().map(|peer| (&peer.world, peer.copy(id)));
-            let mut all = copies.chain([(&rig.sims[0].world, entity)]);
+            let mut all = copies.chain([(&rig.nodes[0].world, entity)]);
             all.all(|(world, entity)| *world.get::<&Throttle>(entity).unwrap() == Throttle(value))
         }
     };
@@ -88,8 +88,8 @@ fn an_owners_writes_are_validated_and_can_be_overridden() {
     rig.until("the bad write is undone", all_have(40));
     let is_rejection =
         |event: &ServerEvent| matches!(event, ServerEvent::Report(_, Error::WriteRejected(_)));
-    assert!(rig.sims[0].events.iter().any(is_rejection));
-    rig.sims[0].world.get::<&mut Throttle>(entity).unwrap().0 = 5;
+    assert!(rig.nodes[0].events.iter().any(is_rejection));
+    rig.nodes[0].world.get::<&mut Throttle>(entity).unwrap().0 = 5;
     rig.until("the node's value is everywhere", all_have(5));
     write(&mut rig, 6);
     rig.until("the owner writes again", all_have(6));
@@ -107,19 +107,25 @@ fn a_player_takes_its_view_along_and_the_node_checks_ownership() {
     });
     assert_eq!(rig.peers[0].client.player(), Some(own));
 
-    let (owner, sim) = (rig.peers[0].client.connection(), &mut rig.sims[0]);
-    let entity = sim.node.entity(&sim.world, beacon).unwrap();
-    sim.node.set_owner(&sim.world, entity, owner).unwrap();
+    let (owner, process) = (rig.peers[0].client.connection(), &mut rig.nodes[0]);
+    let entity = process.node.entity(&process.world, beacon).unwrap();
+    process
+        .node
+        .set_owner(&process.world, entity, owner)
+        .unwrap();
     let copy = rig.peers[0].copy(beacon);
     rig.until("it owns the beacon", |rig| rig.peers[0].client.owns(copy));
-    let sim = &mut rig.sims[0];
-    sim.node.set_owner(&sim.world, entity, None).unwrap();
+    let process = &mut rig.nodes[0];
+    process
+        .node
+        .set_owner(&process.world, entity, None)
+        .unwrap();
     Position::steer(&mut *rig.peers[0].client, copy, 1).unwrap();
     let is_refusal = |event: &ServerEvent| matches!(event, ServerEvent::Report(from, Error::NotOwner(_)) if *from == owner);
     rig.until("the stale call is refused", |rig| {
-        rig.sims[0].events.iter().any(is_refusal)
+        rig.nodes[0].events.iter().any(is_refusal)
     });
-    assert_eq!(rig.sims[0].calls.len(), 1);
+    assert_eq!(rig.nodes[0].calls.len(), 1);
 }
 
 #[test]
@@ -127,9 +133,9 @@ fn a_player_takes_its_view_along_and_the_node_checks_ownership() {
 fn g6_an_rpc_on_an_entity_of_one_tick_runs_before_its_despawn() {
     let mut rig = two_players();
     let (entity, _) = rig.spawn(0, Position(3, 4));
-    let sim = &mut rig.sims[0];
-    Position::pushed(&mut *sim.node, entity, 4).unwrap();
-    sim.node.despawn(&mut sim.world, entity).unwrap();
+    let process = &mut rig.nodes[0];
+    Position::pushed(&mut *process.node, entity, 4).unwrap();
+    process.node.despawn(&mut process.world, entity).unwrap();
     rig.until("both have run it", |rig| {
         rig.peers.iter().all(|peer| peer.calls.len() == 1)
     });
@@ -144,11 +150,11 @@ fn messages_go_both_ways_and_come_before_a_kick() {
     rig.peers[0].client.send(&Chat(1)).unwrap();
     let is_chat = |event: &ServerEvent| matches!(event, ServerEvent::Message(from, chat) if *from == first && chat.get() == Some(&Chat(1)));
     rig.until("the node has it", |rig| {
-        rig.sims[0].events.iter().any(is_chat)
+        rig.nodes[0].events.iter().any(is_chat)
     });
-    rig.sims[0].node.broadcast(&Chat(2)).unwrap();
-    rig.sims[0].node.send(first, &Chat(3)).unwrap();
-    rig.sims[0].node.kick(first, "bye").unwrap();
+    rig.nodes[0].node.broadcast(&Chat(2)).unwrap();
+    rig.nodes[0].node.send(first, &Chat(3)).unwrap();
+    rig.nodes[0].node.kick(first, "bye").unwrap();
     rig.until("it is gone", |rig| {
         rig.peers[0].ended().is_some() && rig.peers[1].world.len() == 1
     });
@@ -173,13 +179,13 @@ fn messages_go_both_ways_and_come_before_a_kick() {
 #[ignore = "needs nats-server"]
 fn clients_outlast_every_node_but_the_last() {
     let mut rig = Rig::new(2, 1, TIMEOUT);
-    (0..2).for_each(|sim| rig.populate(sim));
+    (0..2).for_each(|index| rig.populate(index));
     rig.connect(0, spectator());
     for _ in 0..2 {
         rig.converge();
-        let mut sim = rig.sims.remove(0);
+        let mut process = rig.nodes.remove(0);
         let stopper =
-            std::thread::spawn(move || sim.node.shutdown(&mut sim.world, TIMEOUT).unwrap());
+            std::thread::spawn(move || process.node.shutdown(&mut process.world, TIMEOUT).unwrap());
         rig.until("the node has stopped", |_| stopper.is_finished());
         assert!(stopper.join().unwrap());
     }

@@ -29,7 +29,7 @@ impl Wire for TappedSocket {
     }
 }
 
-pub struct Puppet {
+pub struct ManualClient {
     pub endpoint: Endpoint<TappedSocket>,
     pub log: Log,
     pub client: Client,
@@ -38,7 +38,7 @@ pub struct Puppet {
     start: Instant,
 }
 
-impl Puppet {
+impl ManualClient {
     pub fn new(seed: u64, server: SocketAddr) -> Self {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         socket.set_nonblocking(true).unwrap();
@@ -63,14 +63,14 @@ impl Puppet {
     }
 
     pub fn join(game: &mut Game) -> (Self, ConnectionId) {
-        let mut puppet = Self::new(1, game.server.local_addr());
-        game.run_until("the puppet has joined", |_| {
-            puppet.frame();
-            !puppet.copy.is_empty()
+        let mut manual = Self::new(1, game.server.local_addr());
+        game.run_until("the manual has joined", |_| {
+            manual.frame();
+            !manual.copy.is_empty()
         });
         game.server_events.clear();
-        let connection = puppet.client.connection().unwrap();
-        (puppet, connection)
+        let connection = manual.client.connection().unwrap();
+        (manual, connection)
     }
 
     pub fn run_transport(&mut self) {
