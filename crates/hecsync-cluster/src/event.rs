@@ -4,7 +4,7 @@ use std::fmt;
 
 use hecsync::{ConnectionId, DisconnectReason};
 
-/// Something that happened on a [`Relay`]. It is for logs: none needs an answer.
+/// Something that happened on a [`Relay`](crate::Relay). It is for logs: none needs an answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RelayEvent {
