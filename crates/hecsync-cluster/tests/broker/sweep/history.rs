@@ -1,5 +1,6 @@
 //! One seeded history: a cluster plays under faults, heals, and must then come to rest.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use hecsync::DisconnectReason;
 use hecsync_cluster::__testing::Member;
+use hecsync_cluster::RelayEvent;
 
 use super::broker::Broker;
 use super::client::SimClient;
@@ -43,6 +45,8 @@ pub struct History {
     /// The numbers of the nodes and relays that are down, and when they start again.
     down_nodes: Vec<(u16, Duration)>,
     down_relays: Vec<(u16, Duration)>,
+    /// The processes of a relay and a live node whose link has closed at some time.
+    closed_links: BTreeSet<(u64, u64)>,
     wanted_clients: usize,
     /// Whether processes end, and faults overlap and outlast the time-out. If not, no connection
     /// may end.
@@ -66,6 +70,7 @@ impl History {
             states: States::default(),
             down_nodes: (0..random.u16(1..=3)).map(at_once).collect(),
             down_relays: (1..=random.u16(1..=2)).map(at_once).collect(),
+            closed_links: BTreeSet::new(),
             wanted_clients: random.usize(3..=5),
             is_severe: !seed.is_multiple_of(3),
             next_fault: Duration::from_millis(random.u64(..2000)),
@@ -121,9 +126,14 @@ impl History {
         for index in 0..self.relays.len() {
             let relay = &mut self.relays[index];
             if now >= relay.stalled_until {
-                let number = relay.me.number;
+                let Member { process, number } = relay.me;
                 for event in relay.step(now, &mut self.clients) {
                     self.log(format_args!("relay {number}: {event}"));
+                    if let RelayEvent::NodeLeft(left, _) = event
+                        && let Some(node) = self.nodes.iter().find(|n| n.me.number == left)
+                    {
+                        self.closed_links.insert((process, node.me.process));
+                    }
                 }
             }
         }
@@ -132,8 +142,9 @@ impl History {
             peer.step(now, |peer, rpcs| {
                 self.states.check(peer, shares_ticks);
                 for run in rpcs {
-                    let is_node_gone = self.nodes.iter().all(|n| n.me.process != run.call.from);
-                    self.states.check_rpc(peer, run, is_node_gone);
+                    let has_lost_node = self.closed_links.contains(&(peer.relay, run.call.from))
+                        || self.nodes.iter().all(|n| n.me.process != run.call.from);
+                    self.states.check_rpc(peer, run, has_lost_node);
                 }
             });
             let has_lost_relay = self.relays.iter().all(|r| r.me.process != peer.relay);
@@ -187,7 +198,9 @@ impl History {
         let Some((index, peer)) = self.random.choice(self.clients.iter_mut().enumerate()) else {
             return;
         };
-        if peer.client.connection().is_none() {
+        // Half of the clients seldom call, and so outlast faults that end one with a call under way.
+        let is_silent = index % 2 == 1 && self.random.u8(..16) > 0;
+        if is_silent || peer.client.connection().is_none() {
             return;
         }
         match (self.random.u16(..200), &mut peer.view) {
@@ -212,7 +225,8 @@ impl History {
 
     fn inject_fault(&mut self) {
         let is_long = self.is_severe && self.random.u8(..3) == 0;
-        let length = Duration::from_millis(self.random.u64(..if is_long { 3000 } else { 800 }));
+        let millis = if is_long { 1800..3200 } else { 0..800 };
+        let length = Duration::from_millis(self.random.u64(millis));
         let (until, gap) = (self.now + length, self.random.u64(..1000));
         // A mild history lets the links recover from one fault before it has the next.
         let earliest = if self.is_severe {

@@ -137,8 +137,8 @@ impl States {
     /// Checks that an RPC ran on its entity's state of the call, or on a later one (G6).
     ///
     /// Two known faults are let through. A relay runs an RPC on the last state that it served if
-    /// the entity has left its regions, or if the node has gone before the relay's next tick.
-    pub fn check_rpc(&self, peer: &SimClient, run: &Run, is_node_gone: bool) {
+    /// the entity has left its regions, or if it loses the node before its own next tick.
+    pub fn check_rpc(&self, peer: &SimClient, run: &Run, has_lost_node: bool) {
         let due = Some(LastCall(run.call.number));
         let may_have_left = |state: &State| {
             !matches!(state.kind, Kind::Shown | Kind::Beacon)
@@ -149,7 +149,7 @@ impl States {
         let mut since_call = versions.filter(|(state, _)| state.last_call >= due);
         assert!(
             run.last_call >= due
-                || is_node_gone
+                || has_lost_node
                 || since_call.any(|(state, _)| may_have_left(state)),
             "G6: {:?} ran on {} when it held {:?}",
             run.call,
