@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
-use hecsync::__cluster::{NodeCore, NodeInput, NodeOptions, NodeOutput, charter_difference};
+use hecsync::__cluster::{NodeCore, NodeInput, NodeOptions, NodeOutput, config_difference};
 use hecsync::hecs::World;
 use hecsync::{Protocol, Server, ServerEvent, ServerSettings};
 
@@ -79,12 +79,12 @@ impl Node {
             process,
             number: core.number(),
         };
-        let mut bus = nats::connect(cluster, me, Some(core.charter().to_vec()))?;
+        let mut bus = nats::connect(cluster, me, Some(core.config().to_vec()))?;
         for (number, config) in bus.discover_members()? {
             let (Some(config), world) = (config, bus.world.clone()) else {
                 continue;
             };
-            if let Some(difference) = charter_difference(core.charter(), &config) {
+            if let Some(difference) = config_difference(core.config(), &config) {
                 let cause = format!("this node does not match node {number}: {difference}");
                 return Err(ClusterError::Mismatch { world, cause });
             } else if number == me.number {

@@ -109,7 +109,7 @@ impl Upstream {
         server: &mut impl Frontend,
         events: Vec<ServerEvent>,
     ) -> Result<(), ClusterError> {
-        self.core.attend(server, &events);
+        self.core.route_client_events(server, &events);
         self.events
             .extend(events.into_iter().filter_map(|event| match event {
                 ServerEvent::Connected(client) => Some(RelayEvent::Connected(client)),

@@ -1,8 +1,5 @@
 //! Bit streams, least significant bit first.
 
-use bitvec::field::BitField;
-use bitvec::prelude::{BitSlice, Lsb0};
-
 /// Appends bits a word at a time.
 #[derive(Debug, Default, Clone)]
 pub struct BitWriter {
@@ -106,13 +103,6 @@ impl BitWriter {
             }),
         );
         self.tail = tail;
-    }
-
-    /// Writes a `bitvec` slice.
-    pub fn slice(&mut self, bits: &BitSlice<u8, Lsb0>) {
-        for chunk in bits.chunks(64) {
-            self.put(chunk.load_le(), chunk.len() as u32);
-        }
     }
 
     /// Appends the bits to `out`, padded with zeros to a whole byte.
@@ -275,8 +265,7 @@ pub fn ones(mut mask: u64) -> impl Iterator<Item = usize> {
 
 #[cfg(test)]
 mod tests {
-    use bitvec::view::BitView;
-
+    use bitvec::order::Lsb0;
     use bitvec::vec::BitVec;
 
     use super::*;
@@ -299,7 +288,7 @@ mod tests {
             let (mut w, mut oracle) = (BitWriter::default(), BitVec::new());
             let mut written = Vec::new();
             for _ in 0..rng.usize(..60) {
-                let (kind, width) = (rng.u8(..6), rng.u32(..=64));
+                let (kind, width) = (rng.u8(..5), rng.u32(..=64));
                 let full = if rng.u8(..4) == 0 {
                     u64::MAX
                 } else {
@@ -331,11 +320,7 @@ mod tests {
                         push(&mut oracle, value, digits.saturating_sub(1));
                     }
                     _ => {
-                        if kind == 4 {
-                            w.bytes(&bytes)
-                        } else {
-                            w.slice(bytes.view_bits())
-                        }
+                        w.bytes(&bytes);
                         oracle.extend_from_raw_slice(&bytes);
                     }
                 }
@@ -347,7 +332,7 @@ mod tests {
 
             let mut r = BitReader::new(oracle.as_raw_slice());
             for (kind, width, value, bytes) in written {
-                if matches!(kind, 1 | 4 | 5) {
+                if matches!(kind, 1 | 4) {
                     let mut read = Vec::new();
                     r.bytes(bytes.len(), &mut read);
                     assert_eq!(read, bytes, "seed {seed}");

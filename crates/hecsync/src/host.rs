@@ -5,12 +5,12 @@ use std::ops::{Deref, DerefMut};
 
 use hecs::World;
 
-use crate::client::{Client, ClientEvent, ClientSettings, Site};
+use crate::client::{ApplyTarget, Client, ClientEvent, ClientSettings};
 use crate::delivery::Delivery;
 use crate::error::Error;
 use crate::ids::ConnectionId;
 use crate::link::TransportTraits;
-use crate::rpc::Stage;
+use crate::rpc::HandlerEnv;
 use crate::server::Server;
 
 /// The host's own client: connection 0, with no socket between it and the server.
@@ -67,34 +67,36 @@ impl HostClient {
     ) -> Vec<ClientEvent> {
         // The host's hooks and universal RPCs run on the server's side, and must come before the
         // despawns that are handled below.
-        server.run_local_handlers(&mut Stage { world, game });
+        server.run_local_handlers(&mut HandlerEnv { world, game });
         let mut events = Vec::new();
         self.exchange(server);
         loop {
-            let site = Site {
-                stage: Stage { world, game },
-                host: Some(&|id| server.hosted_entity(id)),
+            let target = &mut ApplyTarget {
+                env: HandlerEnv { world, game },
+                host: Some(&|id| server.entities.hosted_entity(id)),
             };
-            events.append(&mut self.0.run(server.now(), site, false));
+            events.append(&mut self.0.run(server.timeline.now, target, false));
             if !self.exchange(server) {
                 break;
             }
         }
-        server.release_seen(world, |id| self.0.entity(id).is_some());
+        server
+            .entities
+            .release_seen(world, |id| self.0.entity(id).is_some());
         events
     }
 
     /// Moves datagrams both ways until they stop. Returns whether the client got any.
     fn exchange(&mut self, server: &mut Server) -> bool {
-        let (now, mut received) = (server.now(), false);
+        let (now, mut received) = (server.timeline.now, false);
         loop {
             let mut moved = false;
             self.0.transmit(now, |datagram| {
                 server.handle_datagram(now, ConnectionId::HOST, datagram.bytes);
                 moved = true;
             });
-            server.transmit_to_host(|bytes| {
-                self.0.handle_datagram(now, bytes);
+            server.connections.transmit_to_host(now, |datagram| {
+                self.0.handle_datagram(now, datagram.bytes);
                 (moved, received) = (true, true);
             });
             if !moved {

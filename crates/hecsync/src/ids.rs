@@ -1,6 +1,7 @@
-//! Names for connections and components.
+//! Names for connections, components, frames, ticks and datagrams.
 
 use std::fmt;
+use std::ops::{Add, Sub};
 
 /// A connection to a server. Numbers count from 1 and are not reused; 0 is a host's own client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,4 +37,49 @@ impl ComponentId {
     pub const fn index(self) -> usize {
         self.0 as usize
     }
+}
+
+/// A number that counts up. Adding a `u64` steps it, and subtracting another gives their distance.
+macro_rules! counter {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub(crate) struct $name(pub u64);
+
+        impl Add<u64> for $name {
+            type Output = Self;
+
+            #[inline(always)]
+            fn add(self, steps: u64) -> Self {
+                Self(self.0 + steps)
+            }
+        }
+
+        impl Sub for $name {
+            type Output = u64;
+
+            #[inline(always)]
+            fn sub(self, earlier: Self) -> u64 {
+                self.0 - earlier.0
+            }
+        }
+    };
+}
+
+counter! {
+    /// One pass of the server over its observers. Frames count from 1 and never go back.
+    FrameNumber
+}
+counter! {
+    /// One step of the game, as the game numbers it. Each tick runs as one frame.
+    Tick
+}
+counter! {
+    /// One datagram in one direction of a link.
+    PacketSeq
+}
+
+impl FrameNumber {
+    /// Before every frame.
+    pub const NONE: Self = Self(0);
 }

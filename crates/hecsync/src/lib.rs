@@ -9,6 +9,14 @@
 //! Those two dereference to [`Server`] and [`Client`], which do no I/O and have the rest of the
 //! interface. [`Interest`] limits what each observer sees, [`RpcContext`] shows how to write RPCs,
 //! and [`Interpolator`] smooths what is drawn.
+//!
+//! # Features
+//!
+//! - `glam` replicates that crate's vectors, matrices and quaternions.
+//! - `serde` adds `#[replicate(serde)]`, for types that only implement its traits.
+//!
+//! On WebAssembly everything but [`udp`] is built.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 extern crate self as hecsync;
 
@@ -16,6 +24,8 @@ mod bits;
 mod capture;
 mod client;
 mod clock;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod collections;
 mod delivery;
 mod error;
@@ -36,6 +46,7 @@ mod server;
 mod snapshot;
 mod stats;
 mod ticker;
+#[cfg(not(target_family = "wasm"))]
 pub mod udp;
 mod varint;
 mod wire;
@@ -66,13 +77,14 @@ pub use server::{
 };
 pub use stats::LinkStats;
 pub use ticker::Ticker;
+#[cfg(not(target_family = "wasm"))]
 pub use udp::{UdpClient, UdpServer};
 
 /// What `hecsync-cluster` is built on. Not part of the stable interface.
 #[cfg(feature = "cluster")]
 #[doc(hidden)]
 pub mod __cluster {
-    pub use crate::server::cluster::exports::*;
+    pub use crate::cluster::*;
 }
 
 /// What the macros expand to, and what `hecsync-sim` needs of the wire. Not part of the stable interface.

@@ -39,6 +39,13 @@ impl Replicated {
         (self.id != Self::UNASSIGNED && self.id != Self::LINGERING).then_some(self.id)
     }
 
+    /// Whether the entity's marker holds `id`.
+    pub(crate) fn holds(world: &World, entity: Entity, id: NetId) -> bool {
+        world
+            .get::<&Self>(entity)
+            .is_ok_and(|marker| marker.id == id)
+    }
+
     pub(crate) fn id_of(world: &World, entity: Entity) -> Option<NetId> {
         world.get::<&Self>(entity).ok()?.id()
     }

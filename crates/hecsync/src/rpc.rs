@@ -236,7 +236,7 @@ impl<G> fmt::Debug for RpcContext<'_, G> {
 }
 
 /// The world and game state of one `receive` call.
-pub(crate) struct Stage<'a> {
+pub(crate) struct HandlerEnv<'a> {
     pub world: &'a mut World,
     pub game: &'a mut dyn Any,
 }
@@ -245,11 +245,11 @@ pub(crate) struct Stage<'a> {
 pub(crate) struct Invocation<'a> {
     entity: Entity,
     sender: Option<ConnectionId>,
-    stage: Stage<'a>,
+    env: HandlerEnv<'a>,
     endpoint: &'a mut dyn Endpoint,
 }
 
-impl Stage<'_> {
+impl HandlerEnv<'_> {
     pub fn invocation<'a>(
         &'a mut self,
         endpoint: &'a mut dyn Endpoint,
@@ -259,7 +259,7 @@ impl Stage<'_> {
         Invocation {
             entity,
             sender,
-            stage: Stage {
+            env: HandlerEnv {
                 world: self.world,
                 game: self.game,
             },
@@ -278,12 +278,12 @@ impl Invocation<'_> {
         let game = if nothing.is::<G>() {
             nothing
         } else {
-            self.stage.game
+            self.env.game
         };
         let game = game
             .downcast_mut()
             .ok_or(Error::WrongGameType(type_name::<G>()))?;
-        let (entity, sender, world) = (self.entity, self.sender, self.stage.world);
+        let (entity, sender, world) = (self.entity, self.sender, self.env.world);
         Ok(handler(&mut RpcContext {
             entity,
             sender,
@@ -326,7 +326,7 @@ impl RpcHandler {
         let has =
             |entity: hecs::EntityRef<'_>| entity.component_types().any(|t| t == self.component);
         invocation
-            .stage
+            .env
             .world
             .entity(invocation.entity)
             .is_ok_and(has)

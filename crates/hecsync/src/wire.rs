@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::bits::{BitReader, BitWriter};
 use crate::delivery::Delivery;
-use crate::ids::ConnectionId;
+use crate::ids::{ConnectionId, FrameNumber, Tick};
 use crate::protocol::{read_text, write_text};
 use crate::rpc::Target;
 use crate::schema::{Blob, DecodeError, NetId};
@@ -22,7 +22,7 @@ pub(crate) const MIN_BUDGET: u32 = 1600;
 pub(crate) const MAX_LIST: usize = 4096;
 
 /// A value with a bit-level form.
-pub(crate) trait Wire: Sized {
+pub(crate) trait WireFormat: Sized {
     fn write(&self, out: &mut BitWriter);
     fn read(input: &mut BitReader<'_>) -> Self;
 
@@ -44,7 +44,7 @@ pub(crate) trait Wire: Sized {
 
 macro_rules! wire_as {
     ($($type:ty: |$value:ident, $out:ident| $write:expr, |$input:ident| $read:expr;)*) => {$(
-        impl Wire for $type {
+        impl WireFormat for $type {
             fn write(&self, $out: &mut BitWriter) {
                 let $value = self;
                 $write
@@ -75,8 +75,12 @@ wire_as! {
     u32: |value, out| out.number((*value).into()), |input| or_fail(input.number().try_into(), input);
     f64: |value, out| out.put(value.to_bits(), 64), |input| f64::from_bits(input.get(64));
     RpcId: |id, out| out.put(id.0.into(), 32), |input| Self(input.get(32) as u32);
-    NetId: |id, out| id.0.write(out), |input| Self(Wire::read(input));
-    ConnectionId: |id, out| id.0.write(out), |input| Self(Wire::read(input));
+    NetId: |id, out| id.0.write(out), |input| Self(WireFormat::read(input));
+    FrameNumber: |frame, out| frame.0.write(out), |input| Self(WireFormat::read(input));
+    Tick: |tick, out| tick.0.write(out), |input| Self(WireFormat::read(input));
+    [f64; 3]: |point, out| point.iter().for_each(|axis| axis.write(out)),
+        |input| std::array::from_fn(|_| f64::read(input));
+    ConnectionId: |id, out| id.0.write(out), |input| Self(WireFormat::read(input));
     Duration: |time, out| out.number(time.as_micros().try_into().unwrap_or(u64::MAX)),
         |input| Self::from_micros(input.number());
     String: |text, out| write_text(out, text), |input| or_fail(read_text(input), input);
@@ -91,7 +95,7 @@ wire_as! {
     };
 }
 
-impl<T: Wire> Wire for Option<T> {
+impl<T: WireFormat> WireFormat for Option<T> {
     fn write(&self, out: &mut BitWriter) {
         out.flag(self.is_some());
         self.iter().for_each(|value| value.write(out));
@@ -102,7 +106,7 @@ impl<T: Wire> Wire for Option<T> {
     }
 }
 
-impl<T: Wire> Wire for Vec<T> {
+impl<T: WireFormat> WireFormat for Vec<T> {
     fn write(&self, out: &mut BitWriter) {
         out.number(self.len() as u64);
         self.iter().for_each(|value| value.write(out));
@@ -119,16 +123,16 @@ impl<T: Wire> Wire for Vec<T> {
     }
 }
 
-/// Fields travel in the order of their declaration.
+/// Fields travel in the order in which they are listed.
 macro_rules! wire_struct {
-    ($name:ident { $($field:ident),* }) => {
-        impl Wire for $name {
+    ($name:ident: $($field:ident),*) => {
+        impl WireFormat for $name {
             fn write(&self, out: &mut BitWriter) {
                 $(self.$field.write(out);)*
             }
 
             fn read(input: &mut BitReader<'_>) -> Self {
-                Self { $($field: Wire::read(input)),* }
+                Self { $($field: WireFormat::read(input)),* }
             }
         }
     };
@@ -136,14 +140,14 @@ macro_rules! wire_struct {
 
 /// A variant is its number, then its fields. The first stands in for an unknown one.
 macro_rules! wire_enum {
-    ($name:ident { $first:ident, $($tag:literal => $variant:ident $(($one:ident))? $({ $($field:ident),* })?,)* }) => {
-        impl Wire for $name {
+    ($name:ident { $first:ident, $($tag:literal => $variant:ident $(($($item:ident),*))? $({ $($field:ident),* })?,)* }) => {
+        impl WireFormat for $name {
             fn write(&self, out: &mut BitWriter) {
                 match self {
                     Self::$first => out.put(0, 4),
-                    $(Self::$variant $(($one))? $({ $($field),* })? => {
+                    $(Self::$variant $(($($item),*))? $({ $($field),* })? => {
                         out.put($tag, 4);
-                        $($one.write(out);)?
+                        $($($item.write(out);)*)?
                         $($($field.write(out);)*)?
                     })*
                 }
@@ -153,8 +157,8 @@ macro_rules! wire_enum {
                 match input.get(4) {
                     0 => Self::$first,
                     $($tag => {
-                        $(let $one = Wire::read(input);)?
-                        Self::$variant $(($one))? $({ $($field: Wire::read(input)),* })?
+                        $($(let $item = WireFormat::read(input);)*)?
+                        Self::$variant $(($($item),*))? $({ $($field: WireFormat::read(input)),* })?
                     })*
                     _ => {
                         input.fail();
@@ -169,7 +173,7 @@ macro_rules! wire_enum {
 #[cfg(feature = "cluster")]
 pub(crate) use {wire_enum, wire_struct};
 
-wire_struct!(State { lanes, blobs });
+wire_struct!(State: lanes, blobs);
 wire_enum!(Delivery { Latest, 1 => EveryTick, 2 => EveryNth(n), 3 => Dashboard(period), });
 wire_enum!(Target {
     Server, 1 => NotServer, 2 => Owner, 3 => NotOwner, 4 => Me, 5 => NotMe, 6 => Everyone,
@@ -178,7 +182,7 @@ wire_enum!(Target {
 
 /// What a client is, and the part of the protocol that it has.
 #[derive(Debug, Clone)]
-pub(crate) enum Role {
+pub(crate) enum ClientKind {
     /// A spectator that takes the server's description.
     Tool,
     Player {
@@ -189,38 +193,55 @@ pub(crate) enum Role {
         components: Vec<u64>,
     },
 }
-wire_enum!(Role { Tool, 1 => Player { hash }, 2 => Spectator { components }, });
+wire_enum!(ClientKind { Tool, 1 => Player { hash }, 2 => Spectator { components }, });
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct View {
-    pub x: f64,
-    pub y: f64,
-    pub z: f64,
+    pub point: [f64; 3],
     pub range: f64,
 }
-wire_struct!(View { x, y, z, range });
+wire_struct!(View: point, range);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Hello {
-    pub role: Role,
+    pub kind: ClientKind,
     pub delivery: Delivery,
     pub budget: Option<u32>,
     pub view: Option<View>,
     pub payload: Bytes,
 }
-wire_struct!(Hello {
-    role,
-    delivery,
-    budget,
-    view,
-    payload
-});
+wire_struct!(Hello: kind, delivery, budget, view, payload);
+
+impl Hello {
+    pub fn is_spectator(&self) -> bool {
+        !matches!(self.kind, ClientKind::Player { .. })
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ClientRpc {
+    pub id: NetId,
+    pub rpc: RpcId,
+    pub target: Option<Target>,
+    pub arguments: Bytes,
+}
+wire_struct!(ClientRpc: id, rpc, target, arguments);
+
+#[derive(Debug)]
+pub(crate) struct OwnerWrite {
+    pub id: NetId,
+    pub component: u32,
+    /// The number of the server's last assignment that the owner knows of.
+    pub assignment: u32,
+    pub state: State,
+}
+wire_struct!(OwnerWrite: id, component, assignment, state);
 
 #[derive(Debug)]
 pub(crate) enum ToServer {
     /// The game has finished one scene operation.
     Loaded,
-    /// The greeting is nested, so that any later version can read the number before it.
+    /// The hello is nested, so that any later version can read the number before it.
     Hello {
         version: u32,
         hello: Bytes,
@@ -236,23 +257,12 @@ pub(crate) enum ToServer {
         index: u32,
         bytes: Bytes,
     },
-    Rpc {
-        id: NetId,
-        rpc: RpcId,
-        target: Option<Target>,
-        arguments: Bytes,
-    },
-    Write {
-        id: NetId,
-        component: u32,
-        assignment: u32,
-        state: State,
-    },
+    Rpc(ClientRpc),
+    Write(OwnerWrite),
 }
 wire_enum!(ToServer {
     Loaded, 1 => Hello { version, hello }, 2 => Ready { scene }, 3 => AddPlayer { scene },
-    4 => View(view), 5 => User { index, bytes }, 6 => Rpc { id, rpc, target, arguments },
-    7 => Write { id, component, assignment, state },
+    4 => View(view), 5 => User { index, bytes }, 6 => Rpc(call), 7 => Write(write),
 });
 
 #[derive(Debug, Clone)]
@@ -261,7 +271,7 @@ pub(crate) enum SceneOperation {
     Nothing,
     /// Replicas from before `frame` go, but for persistent ones.
     Change {
-        frame: u64,
+        frame: FrameNumber,
         main: Option<String>,
         additive: Vec<String>,
     },
@@ -272,12 +282,19 @@ wire_enum!(SceneOperation {
     Nothing, 1 => Change { frame, main, additive }, 2 => Load(name), 3 => Unload(name),
 });
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Pace {
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+pub(crate) struct TickSchedule {
     pub tick_rate: f64,
     pub paused: bool,
 }
-wire_struct!(Pace { tick_rate, paused });
+wire_struct!(TickSchedule: tick_rate, paused);
+
+impl TickSchedule {
+    pub fn running(tick_rate: f64) -> Self {
+        let paused = false;
+        Self { tick_rate, paused }
+    }
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Call {
@@ -285,34 +302,27 @@ pub(crate) struct Call {
     pub rpc: RpcId,
     pub sender: Option<ConnectionId>,
     /// The entity must have reached this frame.
-    pub frame: u64,
+    pub frame: FrameNumber,
     /// Entities among the arguments that must be there.
     pub awaits: Vec<NetId>,
     pub arguments: Bytes,
 }
-wire_struct!(Call {
-    id,
-    rpc,
-    sender,
-    frame,
-    awaits,
-    arguments
-});
+wire_struct!(Call: id, rpc, sender, frame, awaits, arguments);
 
 #[derive(Debug)]
 pub(crate) enum ToClient {
     /// The server has given this connection a player, and so counts it as ready.
-    Readied,
+    MadeReady,
     Welcome {
         connection: ConnectionId,
-        pace: Pace,
+        schedule: TickSchedule,
         description: Option<Bytes>,
         scene: u32,
         operation: SceneOperation,
     },
     /// The server's description, from which the client works out what differs.
     Mismatch(Bytes),
-    Pace(Pace),
+    Schedule(TickSchedule),
     Scene {
         scene: u32,
         operation: SceneOperation,
@@ -325,22 +335,22 @@ pub(crate) enum ToClient {
     /// A stamp and chunks: one whole frame.
     Frame(Bytes),
     /// Ends a frame's messages, and lets the removals that waited for them happen.
-    Mark(u64),
+    Fence(FrameNumber),
     /// These entities changed block in this frame, and stay in view.
     Moved {
-        frame: u64,
+        frame: FrameNumber,
         ids: Vec<NetId>,
     },
     /// A stamp and a chunk with this entity alone, and the frame at which it left view.
-    Last {
+    FinalState {
         id: NetId,
         state: Option<Bytes>,
-        gone: Option<u64>,
+        gone: Option<FrameNumber>,
     },
 }
 wire_enum!(ToClient {
-    Readied, 1 => Welcome { connection, pace, description, scene, operation },
-    2 => Mismatch(description), 3 => Pace(pace), 4 => Scene { scene, operation },
-    5 => User { index, bytes }, 6 => Rpc(call), 7 => Frame(chunks), 8 => Mark(frame),
-    9 => Moved { frame, ids }, 10 => Last { id, state, gone },
+    MadeReady, 1 => Welcome { connection, schedule, description, scene, operation },
+    2 => Mismatch(description), 3 => Schedule(schedule), 4 => Scene { scene, operation },
+    5 => User { index, bytes }, 6 => Rpc(call), 7 => Frame(chunks), 8 => Fence(frame),
+    9 => Moved { frame, ids }, 10 => FinalState { id, state, gone },
 });

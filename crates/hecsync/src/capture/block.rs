@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
+use super::bounds::Bounds;
 use super::curve::{FIRST_KEY, Key};
 use super::layout::Layout;
-use super::zone::Bounds;
 use crate::bits::BitWriter;
+use crate::ids::FrameNumber;
 use crate::prefetch::prefetch;
 use crate::schema::{Blob, MAX_BLOB_BYTES, NetId};
 use crate::snapshot::{SLOTS, Shape, Version};
@@ -16,18 +17,25 @@ const SPARE_VERSIONS: usize = 10;
 
 /// One entity as it was at one frame.
 #[derive(Debug, Clone)]
-pub(crate) struct Pinned {
+pub(crate) struct PinnedEntity {
     pub layout: Arc<Layout>,
     pub version: Arc<Version>,
     pub slot: usize,
-    pub frame: u64,
+    pub frame: FrameNumber,
+}
+
+impl PinnedEntity {
+    /// Whether none of its values is too large to send.
+    pub fn fits(&self) -> bool {
+        (self.version.blobs.iter().flatten()).all(|blob| blob.len() <= MAX_BLOB_BYTES)
+    }
 }
 
 /// All that a chunk of a wholly visible block depends on.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ShareKey {
     pub shape: usize,
-    pub base_frame: u64,
+    pub base_frame: FrameNumber,
     pub base_mask: u64,
     pub moving: u64,
     pub span: u64,
@@ -46,7 +54,7 @@ pub(crate) struct Encoding {
 /// The chunks made of a block in one frame, for observers that need the same.
 #[derive(Debug, Default)]
 pub(crate) struct Shared {
-    pub frame: u64,
+    pub frame: FrameNumber,
     pub used: usize,
     pub encodings: Vec<Encoding>,
 }
@@ -59,7 +67,7 @@ pub(crate) struct Block {
     pub current: Arc<Version>,
     pub zone: u32,
     /// The frame in which this number was given to this block; zero once it is released.
-    pub born: u64,
+    pub born: FrameNumber,
     pub occupied: u64,
     /// The slots that got a new entity in this frame.
     pub arrived: u64,
@@ -72,7 +80,7 @@ pub(crate) struct Block {
     /// For each part, the ticks between the sends that it causes.
     intervals: Vec<u32>,
     /// For each lane, the frame of its last change.
-    pub changed_at: Vec<u64>,
+    pub changed_at: Vec<FrameNumber>,
     /// The entities that left for another block in this frame, and the slots that they had.
     pub departures: Vec<(usize, NetId)>,
     /// Each axis of each slot; not a number where vacant.
@@ -81,14 +89,14 @@ pub(crate) struct Block {
     pub shared: Mutex<Shared>,
     pub(super) group: u32,
     pub(super) capacity: usize,
-    /// Where its stretch of the curve starts.
+    /// Where its range of the curve starts.
     pub(super) start: Key,
     pub(super) listed: bool,
     /// The slots to gather, and those of them that point to another row than before.
     pub(super) touched: u64,
     pub(super) repointed: u64,
-    /// Whether anything moved since its entities were last checked against its stretch.
-    pub(super) wandered: bool,
+    /// Whether anything moved since its entities were last checked against its range.
+    pub(super) has_moved: bool,
     pub(super) tables: [u32; SLOTS],
     pub(super) rows: [u32; SLOTS],
     spare: VecDeque<Arc<Version>>,
@@ -105,7 +113,7 @@ impl Block {
         Self {
             current: Arc::new(Version::new(storage.lanes, storage.blobs, capacity)),
             zone: 0,
-            born: 0,
+            born: FrameNumber::NONE,
             occupied: 0,
             arrived: 0,
             dirty: vec![0; storage.parts.len()],
@@ -113,7 +121,7 @@ impl Block {
             common_interval: (intervals.first().copied())
                 .filter(|first| intervals.iter().all(|other| other == first)),
             intervals,
-            changed_at: vec![0; storage.lanes],
+            changed_at: vec![FrameNumber::NONE; storage.lanes],
             departures: Vec::new(),
             positions: vec![[f64::NAN; SLOTS]; axes],
             bounds: Bounds::EMPTY,
@@ -124,7 +132,7 @@ impl Block {
             listed: false,
             touched: 0,
             repointed: 0,
-            wandered: false,
+            has_moved: false,
             tables: [0; SLOTS],
             rows: [0; SLOTS],
             spare: VecDeque::new(),
@@ -140,7 +148,7 @@ impl Block {
     }
 
     pub(super) fn release(&mut self) {
-        (self.born, self.spare, self.current) = (0, VecDeque::new(), Arc::default());
+        (self.born, self.spare, self.current) = Default::default();
         self.shared = Mutex::default();
     }
 
@@ -160,7 +168,7 @@ impl Block {
     }
 
     /// Gives the entity the lowest vacant slot.
-    pub(super) fn admit(&mut self, frame: u64, id: NetId) -> usize {
+    pub(super) fn admit(&mut self, frame: FrameNumber, id: NetId) -> usize {
         let slot = self.occupied.trailing_ones() as usize;
         debug_assert!(slot < self.capacity);
         self.occupied |= 1 << slot;
@@ -186,7 +194,7 @@ impl Block {
     }
 
     /// Makes `current` a version that no observer holds, reusing an old one where it can.
-    pub(super) fn make_writable(&mut self, frame: u64) {
+    pub(super) fn make_writable(&mut self, frame: FrameNumber) {
         if Arc::strong_count(&self.current) > 1 {
             let unused = self
                 .spare
@@ -232,15 +240,15 @@ impl Block {
     }
 
     /// Asks for the lanes that changed lately, as they are likely to change again.
-    pub(super) fn prefetch_columns(&self, frame: u64) {
+    pub(super) fn prefetch_columns(&self, frame: FrameNumber) {
         prefetch(&self.positions[..]);
         for version in self.spare.front().into_iter().chain([&self.current]) {
-            self.prefetch_lanes(version, frame.saturating_sub(2));
+            self.prefetch_lanes(version, FrameNumber(frame.0.saturating_sub(2)));
         }
     }
 
     /// Asks for the lanes of one of its versions that changed after `frame`.
-    pub fn prefetch_lanes(&self, version: &Version, frame: u64) {
+    pub fn prefetch_lanes(&self, version: &Version, frame: FrameNumber) {
         let lanes = version.lanes.iter().zip(&self.changed_at);
         lanes
             .filter(|(_, changed_at)| **changed_at > frame)
@@ -265,15 +273,6 @@ impl Block {
             .iter()
             .filter(|part| self.dirty[part.index] & slots != 0);
         changed.map(|part| self.intervals[part.index]).min()
-    }
-
-    pub fn pin(&self, slot: usize, frame: u64) -> Pinned {
-        Pinned {
-            layout: self.layout.clone(),
-            version: self.current.clone(),
-            slot,
-            frame,
-        }
     }
 
     pub(super) fn history_bytes(&self) -> usize {

@@ -1,8 +1,8 @@
-//! A space-filling curve, on which a short stretch is a compact region.
+//! A space-filling curve, on which a short range is a compact region.
 //!
 //! Coordinates wrap, so the world needs no bounds: places a period apart only share a block.
 
-use super::locate::{Locator, Point};
+use super::locate::{Point, PositionReader};
 use crate::schema::NetId;
 
 /// A place on the curve. The id breaks ties, so that a clump on one spot can still be divided.
@@ -12,12 +12,12 @@ pub(super) const FIRST_KEY: Key = (0, NetId(0));
 const CELLS_PER_REACH: f64 = 64.0;
 const BITS: u32 = 21;
 
-pub(crate) fn index(locator: &Locator, point: Point) -> u64 {
+pub(crate) fn index(positions: &PositionReader, point: Point) -> u64 {
     // An offset with mixed bits keeps the origin, where worlds are dense, off the coarsest seams.
     let cell = |axis: usize| {
-        ((point[axis] * CELLS_PER_REACH / locator.reach) as i64).wrapping_add(0xa_aaaa) as u32
+        ((point[axis] * CELLS_PER_REACH / positions.reach) as i64).wrapping_add(0xa_aaaa) as u32
     };
-    if locator.axes == 2 {
+    if positions.axes == 2 {
         hilbert(cell(0), cell(1))
     } else {
         morton([cell(0), cell(1), cell(2)])

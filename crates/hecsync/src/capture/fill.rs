@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::block::Block;
 use super::table::Table;
-use super::{Capture, Traits};
+use super::{Capture, EntityAttributes};
 use crate::bits::ones;
+use crate::ids::FrameNumber;
 use crate::prefetch::prefetch;
 use crate::schema::NetId;
 use crate::snapshot::{PartKind, SLOTS, differing};
@@ -20,8 +21,8 @@ const MIN_TASKS: usize = 4;
 impl Capture {
     pub(super) fn fill(&mut self, task_blocks: Option<usize>) {
         self.changed.sort_unstable();
-        let (tables, traits, frame, changed) =
-            (&self.tables, &self.traits, self.frame, &self.changed);
+        let (tables, attributes, frame, changed) =
+            (&self.tables, &self.attributes, self.frame, &self.changed);
         let fill_run = |first: usize, blocks: &mut [Block]| {
             let from = |index: usize| changed.partition_point(|&block| (block as usize) < index);
             let run = &changed[from(first)..from(first + blocks.len())];
@@ -34,7 +35,12 @@ impl Capture {
                 ahead(2).inspect(|block| block.prefetch_versions());
                 ahead(1).inspect(|block| block.prefetch_columns(frame));
                 ahead(1).inspect(|block| prefetch_rows(block, tables));
-                fill_block(&mut blocks[index as usize - first], tables, traits, frame);
+                fill_block(
+                    &mut blocks[index as usize - first],
+                    tables,
+                    attributes,
+                    frame,
+                );
             }
         };
         if let Some(task_blocks) = task_blocks.filter(|size| changed.len() >= MIN_TASKS * size) {
@@ -48,21 +54,28 @@ impl Capture {
                 .changed
                 .push(index);
         }
-        let Some(locator) = &self.locator else { return };
+        let Some(positions) = &self.positions else {
+            return;
+        };
         for zone in self.zones.values_mut() {
             if zone
                 .changed
                 .first()
                 .is_some_and(|&index| !self.blocks[index as usize].positions.is_empty())
             {
-                zone.reindex(&self.blocks, locator, frame);
+                zone.reindex(&self.blocks, positions, frame);
             }
         }
     }
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn fill_block(block: &mut Block, tables: &[Table], traits: &FxHashMap<NetId, Traits>, frame: u64) {
+fn fill_block(
+    block: &mut Block,
+    tables: &[Table],
+    attributes: &FxHashMap<NetId, EntityAttributes>,
+    frame: FrameNumber,
+) {
     let mut rest = block.touched & block.occupied;
     while rest != 0 {
         let number = block.tables[rest.trailing_zeros() as usize & 63];
@@ -73,12 +86,12 @@ fn fill_block(block: &mut Block, tables: &[Table], traits: &FxHashMap<NetId, Tra
 
         if repointed != 0 || table.shadow_changed.contains(&true) {
             block.make_writable(frame);
-            gather_parts(block, table, slots, traits, frame);
+            gather_parts(block, table, slots, attributes, frame);
             block.any_dirty = block.dirty.iter().fold(0, |any, dirty| any | dirty);
         }
         let moved = if table.moved { slots } else { repointed };
         if moved != 0 && !block.positions.is_empty() {
-            block.wandered = true;
+            block.has_moved = true;
             let points = ones(moved).map(|slot| (slot, table.positions[block.rows[slot] as usize]));
             match &mut block.positions[..] {
                 [x, y] => points.for_each(|(slot, point)| [x[slot], y[slot], _] = point),
@@ -148,8 +161,8 @@ fn gather_parts(
     block: &mut Block,
     table: &Table,
     slots: u64,
-    traits: &FxHashMap<NetId, Traits>,
-    frame: u64,
+    attributes: &FxHashMap<NetId, EntityAttributes>,
+    frame: FrameNumber,
 ) {
     let version = Arc::make_mut(&mut block.current);
     let mut shadows = table.shadows.iter().zip(&table.shadow_changed);
@@ -158,7 +171,9 @@ fn gather_parts(
             PartKind::Assigned(_) => {}
             PartKind::Meta => {
                 for slot in ones(block.repointed & slots) {
-                    let meta = traits.get(&version.id(slot)).map(|traits| traits.meta);
+                    let meta = attributes
+                        .get(&version.id(slot))
+                        .map(|attributes| attributes.meta);
                     let state = meta.unwrap_or_default().to_state();
                     if state != part.state(version, slot) {
                         version.set_state(part.lanes.start, 0, slot, &state);

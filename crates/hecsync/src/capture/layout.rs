@@ -52,7 +52,7 @@ impl Layout {
             .chain(written.map(|&index| PartKind::Assigned(index)));
         let storage = Storage::new(kinds, &registry.wire);
         let interval = |kind| match kind {
-            PartKind::Component(index) => registry.behaviours.get(index).map_or(1, |b| b.every),
+            PartKind::Component(index) => registry.ops.get(index).map_or(1, |b| b.every),
             _ => 1,
         };
         let lanes = components

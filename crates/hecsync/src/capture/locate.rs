@@ -80,7 +80,7 @@ impl<T: Component, F: Fn(&T) -> Point + Send + Sync> Positions for Reader<T, F> 
 }
 
 #[derive(Clone)]
-pub(crate) struct Locator {
+pub(crate) struct PositionReader {
     positions: Arc<dyn Positions>,
     /// Two or three. With two, the third coordinate is always zero.
     pub axes: usize,
@@ -88,7 +88,7 @@ pub(crate) struct Locator {
     pub reach: f64,
 }
 
-impl Locator {
+impl PositionReader {
     pub fn new<T: Component>(
         axes: usize,
         reach: f64,

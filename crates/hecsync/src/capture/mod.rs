@@ -5,93 +5,51 @@
 //! memory.
 
 mod block;
+mod bounds;
+#[cfg(feature = "cluster")]
+mod cluster_ids;
 pub(crate) mod curve;
 mod fill;
-#[cfg(feature = "cluster")]
-mod foreign;
+mod group;
 mod layout;
 mod locate;
 mod placement;
+mod record;
+mod row_set;
 mod rows;
 mod slab;
 mod table;
+mod tracking;
 mod variables;
 mod zone;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use hecs::{Entity, World};
 use rustc_hash::FxHashMap;
 
-pub(crate) use block::{Block, Encoding, Pinned, ShareKey, Shared};
+pub(crate) use block::{Block, Encoding, PinnedEntity, ShareKey, Shared};
+pub(crate) use bounds::Bounds;
 pub(crate) use layout::Layout;
-pub(crate) use locate::{Locator, Point};
-pub(crate) use variables::Change;
-pub(crate) use zone::{Bounds, Zone, ZoneKey};
+pub(crate) use locate::{Point, PositionReader};
+pub(crate) use record::{EntityAttributes, Place};
+pub(crate) use zone::{Zone, ZoneKey};
 
 use crate::error::Error;
-use crate::ids::ConnectionId;
+use crate::ids::{ConnectionId, FrameNumber};
 use crate::protocol::Protocol;
 use crate::replicated::Replicated;
 use crate::schema::NetId;
 use crate::snapshot::{Meta, State};
-use placement::{Group, GroupKey};
+use group::{Group, GroupKey};
+use record::{NO_TABLE, Record};
 use slab::Slab;
 use table::Table;
 use variables::Variables;
 
-/// A slot of a block.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Place(u32);
-
-impl Place {
-    const NONE: Self = Self(u32::MAX);
-
-    fn new(block: u32, slot: usize) -> Self {
-        Self(block << 6 | slot as u32)
-    }
-
-    pub fn block(self) -> u32 {
-        self.0 >> 6
-    }
-
-    pub fn slot(self) -> usize {
-        self.0 as usize & 63
-    }
-
-    pub fn bit(self) -> u64 {
-        1 << self.slot()
-    }
-
-    fn known(self) -> Option<Self> {
-        (self != Self::NONE).then_some(self)
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Record {
-    entity: Entity,
-    table: u32,
-    row: u32,
-    place: Place,
-}
-
-const NO_TABLE: u32 = u32::MAX;
-
-/// What the server has set on an entity. Most entities have none.
-#[derive(Debug, Default, Clone)]
-pub(crate) struct Traits {
-    pub meta: Meta,
-    pub scene: Option<Arc<str>>,
-    pub shown: Option<bool>,
-    pub outlives_owner: bool,
-    pub name: Option<String>,
-}
-
 pub(crate) struct Capture {
-    protocol: Protocol,
-    locator: Option<Locator>,
+    pub protocol: Protocol,
+    positions: Option<PositionReader>,
     next_id: u64,
     tables: Vec<Table>,
     records: FxHashMap<NetId, Record>,
@@ -99,7 +57,7 @@ pub(crate) struct Capture {
     churn_room: usize,
     /// The id that each `hecs` index had last, for entities that are already despawned.
     by_index: Vec<NetId>,
-    traits: FxHashMap<NetId, Traits>,
+    attributes: FxHashMap<NetId, EntityAttributes>,
     owned: FxHashMap<ConnectionId, BTreeSet<NetId>>,
     groups: Slab<GroupKey, Group>,
     free_blocks: Vec<u32>,
@@ -107,19 +65,21 @@ pub(crate) struct Capture {
     /// Entities that have left their row, and are gone unless they turn up in another.
     missing: Vec<NetId>,
     /// Entities whose group may have changed.
-    unsettled: Vec<NetId>,
+    to_regroup: Vec<NetId>,
     /// Entities on their way into a group, by group and place on its curve.
-    homeless: Vec<(u32, curve::Key)>,
-    spare_homeless: Vec<(u32, curve::Key)>,
-    /// Scratch space for dividing a stretch.
+    unplaced: Vec<(u32, curve::Key)>,
+    spare_unplaced: Vec<(u32, curve::Key)>,
+    /// Scratch space for dividing a range.
     keys: Vec<curve::Key>,
     marks: Vec<(usize, NetId)>,
+    /// Scratch space: one set of rows, as masks.
+    masks: Vec<u64>,
     /// The blocks that changed in this frame.
     changed: Vec<u32>,
     pub variables: Variables,
     /// What the last capture could not replicate.
     pub faults: Vec<Error>,
-    pub frame: u64,
+    pub frame: FrameNumber,
     pub blocks: Vec<Block>,
     pub zones: Slab<ZoneKey, Zone>,
     /// The blocks that an entity left for another in this frame.
@@ -127,26 +87,32 @@ pub(crate) struct Capture {
 }
 
 impl Capture {
-    pub fn new(protocol: Protocol, locator: Option<Locator>, node: u16, frame: u64) -> Self {
+    pub fn new(
+        protocol: Protocol,
+        positions: Option<PositionReader>,
+        node: u16,
+        frame: FrameNumber,
+    ) -> Self {
         Self {
             protocol,
-            locator,
+            positions,
             next_id: u64::from(node) << 48 | 1,
             tables: Vec::new(),
             records: FxHashMap::default(),
             churn_room: 0,
             by_index: Vec::new(),
-            traits: FxHashMap::default(),
+            attributes: FxHashMap::default(),
             owned: FxHashMap::default(),
             groups: Slab::default(),
             free_blocks: Vec::new(),
             regroup_cursor: 0,
             missing: Vec::new(),
-            unsettled: Vec::new(),
-            homeless: Vec::new(),
-            spare_homeless: Vec::new(),
+            to_regroup: Vec::new(),
+            unplaced: Vec::new(),
+            spare_unplaced: Vec::new(),
             keys: Vec::new(),
             marks: Vec::new(),
+            masks: Vec::new(),
             changed: Vec::new(),
             variables: Variables::default(),
             faults: Vec::new(),
@@ -159,7 +125,7 @@ impl Capture {
 
     /// Starts a frame in which nothing has changed yet.
     pub fn begin_frame(&mut self) {
-        self.frame += 1;
+        self.frame = self.frame + 1;
         self.departed.clear();
         let mut changed = std::mem::take(&mut self.changed);
         for index in changed.drain(..) {
@@ -183,7 +149,7 @@ impl Capture {
         self.match_rows(world);
         self.scan_columns(world, task_blocks.is_some());
         self.remove_missing();
-        self.settle();
+        self.assign_blocks();
         self.fill(task_blocks);
         self.track_variables();
     }
@@ -193,7 +159,7 @@ impl Capture {
     }
 
     /// The entity's id, which it is given now if it has none.
-    pub fn adopt(&mut self, world: &World, entity: Entity) -> Result<NetId, Error> {
+    pub fn ensure_id(&mut self, world: &World, entity: Entity) -> Result<NetId, Error> {
         let mut marker = world
             .get::<&mut Replicated>(entity)
             .map_err(|_| Error::NotReplicated(entity))?;
@@ -201,13 +167,13 @@ impl Capture {
             return Err(Error::NotReplicated(entity));
         }
         if self.handle(marker.id) != Some(entity) {
-            marker.id = self.enrol(entity);
+            marker.id = self.register(entity);
             self.missing.push(marker.id);
         }
         Ok(marker.id)
     }
 
-    fn enrol(&mut self, entity: Entity) -> NetId {
+    fn register(&mut self, entity: Entity) -> NetId {
         let id = NetId(self.next_id);
         self.next_id += 1;
         self.records.insert(
@@ -248,26 +214,42 @@ impl Capture {
         self.records.get(&id)?.place.known()
     }
 
-    pub fn traits(&self, id: NetId) -> Option<&Traits> {
-        self.traits.get(&id)
+    pub fn attributes(&self, id: NetId) -> Option<&EntityAttributes> {
+        self.attributes.get(&id)
+    }
+
+    pub fn attributes_of(&self, world: &World, entity: Entity) -> Option<&EntityAttributes> {
+        let id = Replicated::id_of(world, entity).filter(|&id| self.handle(id) == Some(entity))?;
+        self.attributes(id)
+    }
+
+    /// The entity in this slot, as it is in this frame.
+    pub fn pin(&self, place: Place) -> PinnedEntity {
+        let block = &self.blocks[place.block() as usize];
+        PinnedEntity {
+            layout: block.layout.clone(),
+            version: block.current.clone(),
+            slot: place.slot(),
+            frame: self.frame,
+        }
     }
 
     pub fn meta(&self, id: NetId) -> Meta {
-        self.traits(id)
-            .map(|traits| traits.meta)
+        self.attributes(id)
+            .map(|attributes| attributes.meta)
             .unwrap_or_default()
     }
 
     /// Use [`set_owner`](Self::set_owner) for the owner.
-    pub fn traits_mut(&mut self, id: NetId) -> &mut Traits {
-        if self.unsettled.last() != Some(&id) {
-            self.unsettled.push(id);
+    pub fn attributes_mut(&mut self, id: NetId) -> &mut EntityAttributes {
+        if self.to_regroup.last() != Some(&id) {
+            self.to_regroup.push(id);
         }
-        self.traits.entry(id).or_default()
+        self.attributes.entry(id).or_default()
     }
 
     pub fn set_owner(&mut self, id: NetId, owner: Option<ConnectionId>) {
-        let old = std::mem::replace(&mut self.traits_mut(id).meta.owner, owner);
+        let old = std::mem::replace(&mut self.attributes_mut(id).meta.owner, owner);
         if old != owner {
             self.disown(id, old);
             self.variables.forget_owner(id);
@@ -293,9 +275,9 @@ impl Capture {
     }
 
     pub fn persistent(&self) -> impl Iterator<Item = NetId> {
-        self.traits
+        self.attributes
             .iter()
-            .filter(|(_, traits)| traits.meta.persistent)
+            .filter(|(_, attributes)| attributes.meta.persistent)
             .map(|(&id, _)| id)
     }
 
@@ -335,8 +317,8 @@ impl Capture {
             if let Some(place) = record.place.known() {
                 self.vacate(place);
             }
-            if let Some(traits) = self.traits.remove(&id) {
-                self.disown(id, traits.meta.owner);
+            if let Some(attributes) = self.attributes.remove(&id) {
+                self.disown(id, attributes.meta.owner);
             }
             self.variables.retain(id, |_| false);
         }

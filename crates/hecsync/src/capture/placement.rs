@@ -1,7 +1,7 @@
 //! Which block each entity is in.
 //!
 //! A group is the entities that may share a block. Where they have positions, each block takes one
-//! stretch of a space-filling curve, and the stretches split and merge like the leaves of a B-tree.
+//! range of a space-filling curve, and the ranges split and merge like the leaves of a B-tree.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
@@ -9,16 +9,17 @@ use std::sync::Arc;
 
 use super::block::Block;
 use super::curve::{self, FIRST_KEY, Key};
+use super::group::{Group, GroupKey};
 use super::layout::Layout;
 use super::zone::{Zone, ZoneKey};
 use super::{Capture, Place, Record};
 use crate::bits::ones;
 use crate::error::Error;
-use crate::ids::ConnectionId;
+use crate::ids::FrameNumber;
 use crate::schema::{MAX_BLOB_BYTES, NetId};
 use crate::snapshot::Meta;
 
-/// Each block is checked for strays once in this many frames. A move costs its observers a
+/// Each block is checked for outliers once in this many frames. A move costs its observers a
 /// spawn, so it is worth waiting for.
 const REGROUP_FRAMES: usize = 64;
 /// Entities too large for this many to share a block are too costly to move.
@@ -29,57 +30,37 @@ const FRESH_FILL: usize = 14;
 const BALANCED_FILL: usize = 15;
 const MERGED_FILL: usize = 12;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct GroupKey {
-    components: Arc<[usize]>,
-    meta: bool,
-    owner: Option<ConnectionId>,
-    zone: ZoneKey,
-    /// Zero while the layout that it depends on is being looked up.
-    capacity: usize,
-}
-
-#[derive(Debug)]
-pub(super) struct Group {
-    layout: Arc<Layout>,
-    zone: u32,
-    blocks: usize,
-    spatial: bool,
-    /// Blocks by the start of their stretch. Without positions: those with room, by number.
-    directory: BTreeMap<Key, u32>,
-}
-
 fn by_number(block: u32) -> Key {
     (block.into(), NetId(0))
 }
 
 impl Capture {
     /// Moves entities whose group changed, and some of those that strayed.
-    pub(super) fn settle(&mut self) {
-        let mut unsettled = std::mem::take(&mut self.unsettled);
-        unsettled.sort_unstable();
-        unsettled.dedup();
+    pub(super) fn assign_blocks(&mut self) {
+        let mut to_regroup = std::mem::take(&mut self.to_regroup);
+        to_regroup.sort_unstable();
+        to_regroup.dedup();
         let mut layouts = rustc_hash::FxHashMap::default();
-        for id in unsettled.drain(..) {
+        for id in to_regroup.drain(..) {
             self.assign_group(id, &mut layouts);
         }
-        self.unsettled = unsettled;
+        self.to_regroup = to_regroup;
         for _ in 0..self.blocks.len().div_ceil(REGROUP_FRAMES) {
             self.regroup_cursor = (self.regroup_cursor + 1) % self.blocks.len().max(REGROUP_FRAMES);
             if self.regroup_cursor < self.blocks.len() {
                 self.regroup(self.regroup_cursor as u32);
             }
         }
-        while !self.homeless.is_empty() {
+        while !self.unplaced.is_empty() {
             let mut batch =
-                std::mem::replace(&mut self.homeless, std::mem::take(&mut self.spare_homeless));
+                std::mem::replace(&mut self.unplaced, std::mem::take(&mut self.spare_unplaced));
             batch.sort_unstable();
             let mut rest = &batch[..];
             while !rest.is_empty() {
-                rest = &rest[self.house(rest)..];
+                rest = &rest[self.place_in_blocks(rest)..];
             }
             batch.clear();
-            self.spare_homeless = batch;
+            self.spare_unplaced = batch;
         }
     }
 
@@ -92,7 +73,7 @@ impl Capture {
             return;
         };
         let (registry, table) = (&self.protocol.0, &self.tables[record.table as usize]);
-        let (traits, meta) = (self.traits.get(&id), self.meta(id));
+        let (attributes, meta) = (self.attributes.get(&id), self.meta(id));
         let mut key = GroupKey {
             components: table.components.clone(),
             meta: meta != Meta::default(),
@@ -105,8 +86,8 @@ impl Capture {
                     .get(record.row as usize)
                     .cloned()
                     .unwrap_or_default(),
-                scene: traits.and_then(|traits| traits.scene.clone()),
-                shown: traits.and_then(|traits| traits.shown),
+                scene: attributes.and_then(|attributes| attributes.scene.clone()),
+                shown: attributes.and_then(|attributes| attributes.shown),
                 located: !table.positions.is_empty(),
             },
             capacity: 0,
@@ -143,7 +124,7 @@ impl Capture {
         if let Some(place) = record.place.known() {
             self.depart(place, id);
         }
-        self.homeless
+        self.unplaced
             .push((group, self.key(group, id, record.table, record.row)));
     }
 
@@ -184,10 +165,13 @@ impl Capture {
     }
 
     fn key(&self, group: u32, id: NetId, table: u32, row: u32) -> Key {
-        let locator = self.locator.as_ref().filter(|_| self.groups[group].spatial);
+        let positions = self
+            .positions
+            .as_ref()
+            .filter(|_| self.groups[group].spatial);
         let position = || self.tables[table as usize].positions[row as usize];
         (
-            locator.map_or(0, |locator| curve::index(locator, position())),
+            positions.map_or(0, |positions| curve::index(positions, position())),
             id,
         )
     }
@@ -202,7 +186,7 @@ impl Capture {
     }
 
     /// Houses a run of `entities` that belong in one block, or makes room. Returns its length.
-    fn house(&mut self, entities: &[(u32, Key)]) -> usize {
+    fn place_in_blocks(&mut self, entities: &[(u32, Key)]) -> usize {
         let (number, first) = entities[0];
         let group = &self.groups[number];
         if !group.spatial {
@@ -230,7 +214,7 @@ impl Capture {
             run.iter().for_each(|(_, key)| self.admit(index, key.1));
         } else {
             self.make_room(index, run);
-            self.homeless.extend_from_slice(run);
+            self.unplaced.extend_from_slice(run);
         }
         run.len()
     }
@@ -243,7 +227,7 @@ impl Capture {
         later.next().map(|(&start, &next)| (start, next))
     }
 
-    /// Divides the stretch of an overfull block anew, with a neighbour or with new blocks.
+    /// Divides the range of an overfull block anew, with a neighbour or with new blocks.
     fn make_room(&mut self, index: u32, incoming: &[(u32, Key)]) {
         let Block {
             group,
@@ -268,7 +252,7 @@ impl Capture {
         self.keys.clear();
         self.keys.extend(incoming.iter().map(|&(_, key)| key));
         for &member in members {
-            self.evict_strays(member);
+            self.evict_outliers(member);
             for slot in ones(self.blocks[member as usize].occupied) {
                 self.keys
                     .push(self.slot_key(&self.blocks[member as usize], slot));
@@ -296,10 +280,12 @@ impl Capture {
                 self.add_block(group, Some(start));
             }
         }
-        members.iter().for_each(|&member| self.evict_strays(member));
+        members
+            .iter()
+            .for_each(|&member| self.evict_outliers(member));
     }
 
-    fn evict_strays(&mut self, index: u32) {
+    fn evict_outliers(&mut self, index: u32) {
         let end = self.next_stretch(index).map(|(start, _)| start);
         let start = self.blocks[index as usize].start;
         self.evict(index, |key| {
@@ -313,7 +299,7 @@ impl Capture {
             let (group, key) = (block.group, self.slot_key(block, slot));
             if must_go(key) {
                 self.depart(Place::new(index, slot), key.1);
-                self.homeless.push((group, key));
+                self.unplaced.push((group, key));
             }
         }
     }
@@ -322,12 +308,12 @@ impl Capture {
         let block = &mut self.blocks[index as usize];
         let listed =
             |group: &Group| group.spatial && group.directory.get(&block.start) == Some(&index);
-        if block.born == 0 || !listed(&self.groups[block.group]) {
+        if block.born == FrameNumber::NONE || !listed(&self.groups[block.group]) {
             return;
         }
         let (group, capacity) = (block.group, block.capacity);
-        if std::mem::take(&mut block.wandered) {
-            self.evict_strays(index);
+        if std::mem::take(&mut block.has_moved) {
+            self.evict_outliers(index);
         }
         let len = |block: u32| self.blocks[block as usize].len();
         if let Some((start, next)) = self.next_stretch(index)
@@ -341,10 +327,10 @@ impl Capture {
     fn add_block(&mut self, number: u32, start: Option<Key>) -> u32 {
         let key = self.groups.key(number);
         let axes = self
-            .locator
+            .positions
             .as_ref()
             .filter(|_| key.zone.located)
-            .map_or(0, |locator| locator.axes);
+            .map_or(0, |positions| positions.axes);
         let mut block = Block::new(
             self.groups[number].layout.clone(),
             key.capacity,

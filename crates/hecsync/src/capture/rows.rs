@@ -1,10 +1,11 @@
 //! The row-order half of capture: which entity is in which row, and which rows changed.
 
+use bitvec::field::BitField;
 use hecs::{Entity, World};
 
+use super::row_set::{insert_masks, to_masks};
 use super::table::Table;
 use super::{Capture, Place};
-use crate::bits::ones;
 use crate::protocol::Scan;
 use crate::replicated::Replicated;
 
@@ -44,20 +45,18 @@ impl Capture {
             let Some(mut markers) = archetype.get::<&mut Replicated>() else {
                 continue;
             };
-            for (group, batch) in (0..markers.len().div_ceil(64)).zip(&mut batches) {
-                let replaced = self.tables[index].replaced.as_raw_slice()[group];
-                if replaced == 0 {
-                    continue;
-                }
-                for (bit, entity) in batch
-                    .enumerate()
-                    .filter(|(bit, _)| replaced >> bit & 1 != 0)
-                {
+            // Moved out, as identifying a row writes to its table.
+            let replaced = std::mem::take(&mut self.tables[index].replaced);
+            for (group, (rows, batch)) in replaced.chunks(64).zip(&mut batches).enumerate() {
+                let mask: u64 = rows.load_le();
+                let batch = batch.enumerate().take_while(|_| mask != 0);
+                for (bit, entity) in batch.filter(|(bit, _)| mask >> bit & 1 != 0) {
                     let row = group * 64 + bit;
                     debug_assert_eq!(entity.id(), archetype.ids()[row]);
                     self.identify(&mut markers[row], entity, index as u32, row);
                 }
             }
+            self.tables[index].replaced = replaced;
         }
     }
 
@@ -65,11 +64,11 @@ impl Capture {
         let mut place = Place::NONE;
         if marker.id != Replicated::LINGERING {
             if self.handle(marker.id) != Some(entity) {
-                marker.id = self.enrol(entity);
+                marker.id = self.register(entity);
             }
-            let record = self.records.get_mut(&marker.id).expect("it is enrolled");
+            let record = self.records.get_mut(&marker.id).expect("it is registered");
             if record.table != table {
-                self.unsettled.push(marker.id);
+                self.to_regroup.push(marker.id);
             }
             (record.table, record.row, place) = (table, row as u32, record.place);
             if place.known().is_some() {
@@ -87,62 +86,40 @@ impl Capture {
         for (index, archetype) in world.archetypes().enumerate() {
             let table = &mut self.tables[index];
             table.dirty.resize(table.replaced.len(), false);
-            table
-                .dirty
-                .as_raw_mut_slice()
-                .copy_from_slice(table.replaced.as_raw_slice());
+            table.dirty.copy_from_bitslice(&table.replaced);
             if table.ids.is_empty() {
                 continue;
             }
-            table.compare_scopes(archetype, &mut self.unsettled);
+            table.compare_scopes(archetype, &mut self.to_regroup);
             for (position, &component) in table.components.iter().enumerate() {
-                let behaviour = &self.protocol.0.behaviours[component];
+                let ops = &self.protocol.0.ops[component];
                 let marks = &self.marks[self.marks.partition_point(|mark| mark.0 < component)..];
                 let marked = marks.iter().take_while(|mark| mark.0 == component);
                 let records = marked.filter_map(|(_, id)| self.records.get(id));
-                let mut forced = None;
+                to_masks(&table.replaced, &mut self.masks);
                 for record in records.filter(|record| record.table == index as u32) {
-                    let forced = forced.get_or_insert_with(|| table.replaced.clone());
-                    if let Some(mut bit) = forced.get_mut(record.row as usize) {
-                        *bit = true;
+                    if let row = record.row as usize
+                        && row < table.ids.len()
+                    {
+                        self.masks[row / 64] |= 1 << (row % 64);
                     }
                 }
-                let forced = forced.as_ref().unwrap_or(&table.replaced).as_raw_slice();
-                let shadow = &mut table.shadows[position];
-                behaviour.column.scan(
-                    archetype,
-                    shadow,
-                    Scan {
-                        forced,
-                        compare: !behaviour.marked,
-                        parallel,
-                    },
-                );
-                let mut any = 0;
-                for (dirty, changed) in table
-                    .dirty
-                    .as_raw_mut_slice()
-                    .iter_mut()
-                    .zip(&shadow.changed)
-                {
-                    (*dirty, any) = (*dirty | changed, any | changed);
-                }
-                table.shadow_changed[position] = any != 0;
-            }
-            table.moved = self.locator.as_ref().is_some_and(|locator| {
-                locator.scan(
-                    archetype,
-                    &mut table.positions,
-                    table.dirty.as_raw_mut_slice(),
+                let scan = Scan {
+                    forced: &self.masks,
+                    compare: !ops.marked,
                     parallel,
-                )
+                };
+                let shadow = &mut table.shadows[position];
+                ops.column.scan(archetype, shadow, scan);
+                table.shadow_changed[position] = insert_masks(&mut table.dirty, &shadow.changed);
+            }
+            table.moved = self.positions.as_ref().is_some_and(|positions| {
+                to_masks(&table.dirty, &mut self.masks);
+                let moved =
+                    positions.scan(archetype, &mut table.positions, &mut self.masks, parallel);
+                moved && insert_masks(&mut table.dirty, &self.masks)
             });
-            dirty_rows += table
-                .dirty
-                .as_raw_slice()
-                .iter()
-                .map(|w| w.count_ones() as usize)
-                .sum::<usize>();
+            dirty_rows += table.dirty.count_ones();
         }
         self.marks.clear();
         self.touch_dirty_rows(dirty_rows * DENSE_SHARE > self.records.len());
@@ -162,21 +139,21 @@ impl Capture {
             if dense && !may_grow {
                 continue;
             }
-            for group in 0..self.tables[index].dirty.as_raw_slice().len() {
-                for bit in ones(self.tables[index].dirty.as_raw_slice()[group]) {
-                    let (table, row) = (&self.tables[index], group * 64 + bit);
-                    let Some(place) = table.places[row].known() else {
-                        self.unsettled.extend(may_grow.then_some(table.ids[row]));
-                        continue;
-                    };
-                    if may_grow
-                        && self.blocks[place.block() as usize].is_outgrown(table.blob_bytes(row))
-                    {
-                        self.unsettled.push(table.ids[row]);
-                    }
-                    self.touch(place.block()).touched |= place.bit();
+            // Moved out, as touching a block needs the whole capture.
+            let dirty = std::mem::take(&mut self.tables[index].dirty);
+            for row in dirty.iter_ones() {
+                let table = &self.tables[index];
+                let Some(place) = table.places[row].known() else {
+                    self.to_regroup.extend(may_grow.then_some(table.ids[row]));
+                    continue;
+                };
+                let block = &self.blocks[place.block() as usize];
+                if may_grow && block.is_outgrown(table.blob_bytes(row)) {
+                    self.to_regroup.push(table.ids[row]);
                 }
+                self.touch(place.block()).touched |= place.bit();
             }
+            self.tables[index].dirty = dirty;
         }
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bitvec::vec::BitVec;
 use hecs::Archetype;
 
-use super::Place;
 use super::locate::Point;
+use super::record::Place;
 use crate::protocol::{Registry, Shadow};
 use crate::replicated::Replicated;
 use crate::schema::NetId;
@@ -26,9 +26,9 @@ pub(super) struct Table {
     pub positions: Vec<Point>,
     pub scopes: Vec<Scope>,
     /// The rows that hold another entity than before.
-    pub replaced: BitVec<u64>,
+    pub replaced: BitVec,
     /// The rows in which anything changed.
-    pub dirty: BitVec<u64>,
+    pub dirty: BitVec,
     /// Whether anything changed in each shadow, and in the positions.
     pub shadow_changed: Vec<bool>,
     pub moved: bool,
@@ -68,14 +68,10 @@ impl Table {
         self.handles.resize(len, u32::MAX);
         self.places.resize(len, Place::NONE);
         self.replaced.resize(len, false);
+        self.replaced.fill(false);
         let same_handles = self.handles == handles;
         let mut any = false;
-        let groups = markers
-            .chunks(64)
-            .zip(self.ids.chunks(64))
-            .zip(self.replaced.as_raw_mut_slice());
-        for (group, ((markers, ids), replaced)) in groups.enumerate() {
-            *replaced = 0;
+        for (group, (markers, ids)) in markers.chunks(64).zip(self.ids.chunks(64)).enumerate() {
             let rows = group * 64..group * 64 + ids.len();
             let difference = markers
                 .iter()
@@ -88,7 +84,7 @@ impl Table {
             }
             for (bit, row) in rows.enumerate() {
                 if markers[bit].id != ids[bit] || self.handles[row] != handles[row] {
-                    *replaced |= 1 << bit;
+                    self.replaced.set(row, true);
                     missing.extend((ids[bit] != Replicated::UNASSIGNED).then_some(ids[bit]));
                 }
             }
@@ -97,8 +93,8 @@ impl Table {
         any
     }
 
-    /// Adds the entities whose scope changed to `unsettled`.
-    pub fn compare_scopes(&mut self, archetype: &Archetype, unsettled: &mut Vec<NetId>) {
+    /// Adds the entities whose scope changed to `to_regroup`.
+    pub fn compare_scopes(&mut self, archetype: &Archetype, to_regroup: &mut Vec<NetId>) {
         let Some(scopes) = archetype.get::<&Scope>() else {
             return;
         };
@@ -106,7 +102,7 @@ impl Table {
         for (row, (now, then)) in scopes.iter().zip(&mut self.scopes).enumerate() {
             if now != then || self.replaced[row] {
                 then.clone_from(now);
-                unsettled.push(self.ids[row]);
+                to_regroup.push(self.ids[row]);
             }
         }
     }

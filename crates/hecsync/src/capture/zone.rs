@@ -1,10 +1,12 @@
-//! Entities that every policy but distance judges alike, and a tree of their blocks' bounds.
+//! Entities that every policy but distance evaluates alike, and a tree of their blocks' bounds.
 
 use std::sync::Arc;
 
 use super::block::Block;
+use super::bounds::Bounds;
 use super::curve;
-use super::locate::{Locator, Point};
+use super::locate::PositionReader;
+use crate::ids::FrameNumber;
 use crate::scope::Scope;
 
 const FAN_OUT: usize = 8;
@@ -20,46 +22,6 @@ pub(crate) struct ZoneKey {
     pub located: bool,
 }
 
-/// A box, borders included.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Bounds {
-    pub low: Point,
-    pub high: Point,
-}
-
-impl Bounds {
-    pub const EMPTY: Self = Self {
-        low: [f64::INFINITY; 3],
-        high: [f64::NEG_INFINITY; 3],
-    };
-
-    fn union(self, other: &Self) -> Self {
-        Self {
-            low: std::array::from_fn(|i| {
-                if other.low[i] < self.low[i] {
-                    other.low[i]
-                } else {
-                    self.low[i]
-                }
-            }),
-            high: std::array::from_fn(|i| {
-                if other.high[i] > self.high[i] {
-                    other.high[i]
-                } else {
-                    self.high[i]
-                }
-            }),
-        }
-    }
-
-    #[inline]
-    fn meets(&self, other: &Self) -> bool {
-        (0..3).fold(true, |meets, i| {
-            meets & (self.low[i] <= other.high[i]) & (other.low[i] <= self.high[i])
-        })
-    }
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Zone {
     pub blocks: Vec<u32>,
@@ -69,7 +31,7 @@ pub(crate) struct Zone {
     pub(super) has_released: bool,
     /// Blocks added since the last sort.
     pub(super) unsorted: usize,
-    sorted_at: u64,
+    sorted_at: FrameNumber,
     keys: Vec<(u64, u32)>,
     /// The first level has the bounds of `blocks`; each further one, of runs of the one before.
     levels: Vec<Vec<Bounds>>,
@@ -79,19 +41,24 @@ impl Zone {
     pub(super) fn drop_released(&mut self, blocks: &[Block]) {
         if std::mem::take(&mut self.has_released) {
             self.blocks
-                .retain(|&index| blocks[index as usize].born != 0);
+                .retain(|&index| blocks[index as usize].born != FrameNumber::NONE);
             self.refit(blocks);
         }
     }
 
-    pub(super) fn reindex(&mut self, blocks: &[Block], locator: &Locator, frame: u64) {
+    pub(super) fn reindex(
+        &mut self,
+        blocks: &[Block],
+        positions: &PositionReader,
+        frame: FrameNumber,
+    ) {
         if self.unsorted * 16 > self.blocks.len() || frame - self.sorted_at >= SORT_INTERVAL {
             (self.unsorted, self.sorted_at) = (0, frame);
             self.keys.clear();
             self.keys.extend(self.blocks.iter().map(|&index| {
                 let Bounds { low, high } = blocks[index as usize].bounds;
                 (
-                    curve::index(locator, std::array::from_fn(|i| low[i].midpoint(high[i]))),
+                    curve::index(positions, std::array::from_fn(|i| low[i].midpoint(high[i]))),
                     index,
                 )
             }));

@@ -4,10 +4,12 @@ use std::fmt;
 
 use hecs::{Component, Entity, EntityBuilder};
 
+use crate::bits::ones;
 use crate::error::{DisconnectReason, Error};
 use crate::ids::{ComponentId, ConnectionId};
-use crate::protocol::Message;
+use crate::protocol::{ComponentChange, Message};
 use crate::schema::NetId;
+use crate::snapshot::State;
 
 /// Something that happened on a [`Client`](crate::Client).
 #[derive(Debug)]
@@ -82,5 +84,56 @@ impl Remains {
 impl fmt::Debug for Remains {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Remains").field(&self.id).finish()
+    }
+}
+
+/// What one `receive` call has for the game: events to return, and hooks to run.
+#[derive(Default)]
+pub(super) struct Events {
+    events: Vec<ClientEvent>,
+    hooks: Vec<ComponentChange>,
+}
+
+impl Events {
+    pub fn push(&mut self, event: ClientEvent) {
+        self.events.push(event);
+    }
+
+    /// Adds to the component's `Changed` event, unless another kind of event has come since.
+    pub fn changed(&mut self, component: usize, slots: u64, entities: &[Entity]) {
+        if slots == 0 {
+            return;
+        }
+        let component = ComponentId(component as u16);
+        let changed = ones(slots).map(|slot| entities[slot]);
+        for event in self.events.iter_mut().rev() {
+            match event {
+                ClientEvent::Changed(id, list) if *id == component => return list.extend(changed),
+                ClientEvent::Changed(..) => {}
+                _ => break,
+            }
+        }
+        let mut list = Vec::with_capacity(slots.count_ones() as usize);
+        list.extend(changed);
+        self.events.push(ClientEvent::Changed(component, list));
+    }
+
+    pub fn queue_hook(&mut self, entity: Entity, component: usize, old: State, new: State) {
+        self.hooks.push(ComponentChange {
+            entity,
+            component,
+            old,
+            new,
+        });
+    }
+
+    pub fn take_hooks(&mut self) -> Vec<ComponentChange> {
+        std::mem::take(&mut self.hooks)
+    }
+
+    /// The next call is given room for as many.
+    pub fn take(&mut self) -> Vec<ClientEvent> {
+        let room = Vec::with_capacity(self.events.len());
+        std::mem::replace(&mut self.events, room)
     }
 }

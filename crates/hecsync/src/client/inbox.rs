@@ -1,284 +1,123 @@
-//! The server's messages, handled in order, each once its entities have arrived.
+//! The server's messages, until they can be handled.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::snapshots::Route;
-use super::store::{Store, Unreadable};
-use super::{Client, ClientEvent, Site, Status};
-use crate::error::{DisconnectReason, Error, Limit};
-use crate::protocol::Protocol;
-use crate::schema::NetId;
-use crate::wire::{Bytes, Call, ToClient, Wire};
+use crate::ids::FrameNumber;
+use crate::link::Link;
+use crate::schema::{DecodeError, NetId};
+use crate::wire::{Bytes, ToClient, WireFormat};
 
 /// How many unreliable messages may wait for their entity or a scene, and for how long.
 const MAX_HELD_UNRELIABLE: usize = 1024;
-const UNRELIABLE_PATIENCE: Duration = Duration::from_secs(10);
+const UNRELIABLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Inbox {
     /// With their sizes.
     reliable: VecDeque<(ToClient, usize)>,
-    handled: u64,
+    /// How many have left that queue, and the size of those still in it.
+    popped: u64,
     bytes: usize,
-    /// For each entity, the places in that queue of its last states, which an RPC may need first.
-    last_states: FxHashMap<NetId, VecDeque<u64>>,
+    /// For each entity, the places in that queue of its final states, which an RPC may need first.
+    final_states: FxHashMap<NetId, VecDeque<u64>>,
+    /// With the times at which they came.
     unreliable: VecDeque<(Duration, ToClient)>,
-    pub received_mark: u64,
-    pub handled_mark: u64,
+    /// The newest frame whose messages have all arrived, and the newest whose have all left.
+    pub received_fence: FrameNumber,
+    pub handled_fence: FrameNumber,
 }
 
-impl From<Unreadable> for DisconnectReason {
-    fn from(cause: Unreadable) -> Self {
-        match cause {
-            Unreadable::TooLarge => Self::LimitExceeded(Limit::SnapshotMemory),
-            _ => Self::Malformed("a reliable snapshot does not decode".into()),
-        }
-    }
-}
-
-fn malformed(error: impl ToString) -> DisconnectReason {
-    DisconnectReason::Malformed(error.to_string())
-}
-
-impl Client {
-    pub(super) fn collect_messages(&mut self) {
-        while let Some(arrival) = self.link.pop_message() {
-            let message = match ToClient::decode(&arrival.bytes) {
-                Ok(message) => message,
-                Err(error) => return self.fail(malformed(error)),
-            };
-            let inbox = &mut self.inbox;
-            if !arrival.reliable {
-                inbox.unreliable.push_back((self.now, message));
+impl Inbox {
+    pub fn collect(&mut self, now: Duration, link: &mut Link) -> Result<(), DecodeError> {
+        while let Some(raw) = link.pop_message() {
+            let message = ToClient::decode(&raw.bytes)?;
+            if !raw.reliable {
+                if matches!(message, ToClient::Rpc(_) | ToClient::User { .. }) {
+                    self.unreliable.push_back((now, message));
+                }
                 continue;
             }
+            let place = self.popped + self.reliable.len() as u64;
             match &message {
-                ToClient::Mark(frame) => inbox.received_mark = *frame,
-                ToClient::Last {
-                    id, state: Some(_), ..
-                } => {
-                    inbox
-                        .last_states
-                        .entry(*id)
-                        .or_default()
-                        .push_back(inbox.handled + inbox.reliable.len() as u64);
+                ToClient::Fence(frame) => self.received_fence = *frame,
+                ToClient::FinalState { id, state, .. } if state.is_some() => {
+                    self.final_states.entry(*id).or_default().push_back(place);
                 }
                 _ => {}
             }
-            inbox.bytes += arrival.bytes.len();
-            inbox.reliable.push_back((message, arrival.bytes.len()));
+            self.bytes += raw.bytes.len();
+            self.reliable.push_back((message, raw.bytes.len()));
         }
+        Ok(())
     }
 
-    /// Tells the link how much is waiting, so that it pushes back when that is too much.
-    pub(super) fn report_backlog(&mut self) {
-        self.link.held = (self.inbox.reliable.len(), self.inbox.bytes);
+    /// The reliable messages that wait, and their bytes.
+    pub fn backlog(&self) -> (usize, usize) {
+        (self.reliable.len(), self.bytes)
     }
 
-    /// Handles the next reliable message, if it can be handled.
-    pub(super) fn handle_next_message(&mut self, site: &mut Site<'_>) -> bool {
-        if self.loading.is_some() {
-            return false;
-        }
-        let Some((message, size)) = self.inbox.reliable.pop_front() else {
-            return false;
+    /// The `index`th entity that the next reliable message needs, and the frame that it must reach.
+    pub fn awaited(&self, index: usize) -> Option<(NetId, FrameNumber)> {
+        let (ToClient::Rpc(call), _) = self.reliable.front()? else {
+            return None;
         };
-        self.inbox.handled += 1;
-        if let ToClient::Rpc(call) = &message
-            && !self.can_run(site, call)
-        {
-            self.inbox.handled -= 1;
-            self.inbox.reliable.push_front((message, size));
-            return false;
+        match index {
+            0 => Some((call.id, call.frame)),
+            _ => Some((*call.awaits.get(index - 1)?, FrameNumber::NONE)),
         }
-        self.inbox.bytes -= size;
-        if let Err(reason) = self.handle_message(site, message) {
-            self.fail(reason);
-        }
-        true
     }
 
-    fn can_run(&mut self, site: &mut Site<'_>, call: &Call) -> bool {
-        let mut needed = [(call.id, call.frame)]
-            .into_iter()
-            .chain(call.awaits.iter().map(|&id| (id, 0)));
-        needed.all(|(id, frame)| {
-            let has_reached = |client: &Self| {
-                client
-                    .replicas
-                    .source(id)
-                    .is_some_and(|source| source.moment.frame >= frame)
-            };
-            while !has_reached(self) {
-                let Some(state) = self.take_last_state(id) else {
-                    return false;
-                };
-                if let Err(cause) = self.apply_alone(site, &state.0) {
-                    self.fail(cause.into());
-                }
-            }
-            true
-        })
-    }
-
-    fn forget_last_state(&mut self, id: NetId) -> Option<u64> {
-        let places = self.inbox.last_states.get_mut(&id)?;
-        let place = places.pop_front();
-        if places.is_empty() {
-            self.inbox.last_states.remove(&id);
+    pub fn pop_reliable(&mut self) -> Option<ToClient> {
+        let (message, size) = self.reliable.pop_front()?;
+        (self.popped, self.bytes) = (self.popped + 1, self.bytes - size);
+        match &message {
+            ToClient::Fence(frame) => self.handled_fence = *frame,
+            ToClient::FinalState { id, state, .. } if state.is_some() => _ = self.pop_place(*id),
+            _ => {}
         }
-        place
+        Some(message)
     }
 
-    fn take_last_state(&mut self, id: NetId) -> Option<Bytes> {
-        let index = self
-            .forget_last_state(id)?
-            .checked_sub(self.inbox.handled)?;
-        match self.inbox.reliable.get_mut(index as usize)? {
-            (ToClient::Last { state, .. }, _) => state.take(),
+    /// Takes an entity's next final state out of its message, ahead of its turn.
+    pub fn take_final_state(&mut self, id: NetId) -> Option<Bytes> {
+        let index = self.pop_place(id)?.checked_sub(self.popped)?;
+        match self.reliable.get_mut(index as usize)? {
+            (ToClient::FinalState { state, .. }, _) => state.take(),
             _ => None,
         }
     }
 
-    fn handle_message(
-        &mut self,
-        site: &mut Site<'_>,
-        message: ToClient,
-    ) -> Result<(), DisconnectReason> {
-        let greeting = matches!(message, ToClient::Welcome { .. } | ToClient::Mismatch(_));
-        if greeting != (self.status == Status::Connecting) {
-            return Err(malformed("a message came out of turn"));
+    fn pop_place(&mut self, id: NetId) -> Option<u64> {
+        let places = self.final_states.get_mut(&id)?;
+        let place = places.pop_front();
+        if places.is_empty() {
+            self.final_states.remove(&id);
         }
-        match message {
-            ToClient::Welcome {
-                connection,
-                pace,
-                description,
-                scene,
-                operation,
-            } => {
-                if let Some(description) = description.filter(|_| self.settings.any_protocol) {
-                    self.protocol = Protocol::from_bytes(&description.0).map_err(malformed)?;
-                    self.store =
-                        Store::new(&self.protocol.0.wire, self.settings.max_snapshot_bytes);
-                }
-                (self.status, self.connection, self.pace) =
-                    (Status::Connected, Some(connection), pace);
-                self.events.push(ClientEvent::Connected(connection));
-                self.begin_scene(site, scene, operation);
-            }
-            ToClient::Mismatch(description) => {
-                let server = Protocol::from_bytes(&description.0).map_err(malformed)?;
-                let difference = self
-                    .protocol
-                    .0
-                    .description
-                    .difference(&server.0.description, self.settings.spectator);
-                return Err(DisconnectReason::ProtocolMismatch(
-                    difference.unwrap_or("their hashes differ".into()),
-                ));
-            }
-            ToClient::Readied => self.ready = true,
-            ToClient::Pace(pace) => self.pace = pace,
-            ToClient::Scene { scene, operation } => self.begin_scene(site, scene, operation),
-            ToClient::User { index, bytes } => {
-                let message = self
-                    .protocol
-                    .0
-                    .unpack_message(index, &bytes.0)
-                    .map_err(malformed)?;
-                self.events.push(ClientEvent::Message(message));
-            }
-            ToClient::Rpc(call) => self.run_rpc(site, &call)?,
-            ToClient::Frame(chunks) => self.apply_reliable(site, &chunks.0, Route::WholeFrame)?,
-            ToClient::Mark(frame) => {
-                self.inbox.handled_mark = frame;
-                self.settle_absences(site);
-            }
-            ToClient::Moved { frame, ids } => ids
-                .into_iter()
-                .for_each(|id| self.replicas.note_move(id, frame)),
-            ToClient::Last { id, state, gone } => {
-                if let Some(state) = state {
-                    self.forget_last_state(id);
-                    self.apply_alone(site, &state.0)?;
-                }
-                if let Some(frame) = gone {
-                    self.replicas.note_removal(id, frame);
-                    // Even an entity that never came is now missing from every earlier tick.
-                    self.replicas.newest.frame = self.replicas.newest.frame.max(frame);
-                    if self
-                        .replicas
-                        .source(id)
-                        .is_some_and(|source| source.moment.frame <= frame)
-                    {
-                        self.despawn_replica(site, id);
-                    }
-                }
-            }
-        }
-        Ok(())
+        place
     }
 
-    fn run_rpc(&mut self, site: &mut Site<'_>, call: &Call) -> Result<(), DisconnectReason> {
-        let protocol = self.protocol.clone();
-        let result = self
-            .entity(call.id)
-            .ok_or(Error::UnknownEntity(call.id))
-            .and_then(|entity| {
-                protocol.0.run_rpc(
-                    call.rpc.0,
-                    site.stage.invocation(self, entity, call.sender),
-                    &call.arguments.0,
-                )
-            });
-        match result {
-            Err(Error::Decode(error)) => return Err(malformed(error)),
-            Err(error) => self.events.push(ClientEvent::Report(error)),
-            Ok(()) => {}
+    /// Takes the unreliable messages, but for RPCs whose entity is not there.
+    pub fn take_unreliable(&mut self, is_there: impl Fn(NetId) -> bool) -> Vec<ToClient> {
+        let mut due = Vec::new();
+        for _ in 0..self.unreliable.len() {
+            match self.unreliable.front() {
+                Some((_, ToClient::Rpc(call))) if !is_there(call.id) => {
+                    self.unreliable.rotate_left(1)
+                }
+                _ => due.extend(self.unreliable.pop_front().map(|(_, message)| message)),
+            }
         }
-        Ok(())
+        due
     }
 
-    pub(super) fn handle_unreliable_messages(&mut self, site: &mut Site<'_>) {
-        let open = self.status == Status::Connected && self.loading.is_none();
-        for _ in 0..self.inbox.unreliable.len() {
-            let Some((since, message)) = self.inbox.unreliable.pop_front() else {
-                break;
-            };
-            match &message {
-                ToClient::Rpc(call) if !open || self.entity(call.id).is_none() => {}
-                ToClient::User { .. } if !open => {}
-                ToClient::Rpc(_) | ToClient::User { .. } => {
-                    if let Err(reason) = self.handle_message(site, message) {
-                        self.fail(reason);
-                    }
-                    continue;
-                }
-                _ => continue,
-            }
-            self.inbox.unreliable.push_back((since, message));
-        }
-        while let Some((since, message)) = self.inbox.unreliable.front() {
-            if self.inbox.unreliable.len() <= MAX_HELD_UNRELIABLE
-                && self.now.saturating_sub(*since) < UNRELIABLE_PATIENCE
-            {
-                break;
-            }
-            if let ToClient::Rpc(call) = message {
-                let expired = self
-                    .protocol
-                    .0
-                    .rpc(call.rpc.0)
-                    .map(|(info, _)| Error::RpcExpired(info.name().into()));
-                self.events.push(ClientEvent::Report(
-                    expired.unwrap_or_else(|unknown| unknown),
-                ));
-            }
-            self.inbox.unreliable.pop_front();
-        }
+    /// The next unreliable message that has waited too long, or is one too many.
+    pub fn pop_expired(&mut self, now: Duration) -> Option<ToClient> {
+        let is_full = self.unreliable.len() > MAX_HELD_UNRELIABLE;
+        let is_old = |since| now.saturating_sub(since) >= UNRELIABLE_TIMEOUT;
+        let expired = (self.unreliable).pop_front_if(|(since, _)| is_full || is_old(*since));
+        expired.map(|(_, message)| message)
     }
 }

@@ -1,61 +1,45 @@
 //! The client: no socket, no clock, no thread of its own.
+//!
+//! Each part owns its state, and none knows [`Client`], which hands data from one to the next.
+//! This file has the loop, `api` the game's calls, and `dispatch` what the server sends.
 
+mod api;
 mod apply;
+mod decoder;
+mod dispatch;
 mod event;
 mod inbox;
-mod queries;
-mod replay;
 mod replicas;
-mod scenes;
+mod session;
 mod settings;
-mod snapshots;
 mod store;
 mod writes;
 
 use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hecs::{Entity, EntityBuilder, World};
+use hecs::{EntityBuilder, World};
 
+pub(crate) use apply::ApplyTarget;
 pub use event::{ClientEvent, Remains, SceneChange};
-pub use queries::FieldBits;
 pub use settings::ClientSettings;
+pub use store::FieldBits;
 
-use crate::capture::Change;
-use crate::delivery::Delivery;
-use crate::error::{DisconnectReason, Error, Limit};
-use crate::ids::ConnectionId;
-use crate::link::{Datagram, Link, LinkSettings};
-use crate::protocol::{ComponentInfo, Protocol};
-use crate::rpc::{Net, Stage};
-use crate::schema::NetId;
-use crate::wire::{Bytes, Hello, Pace, Role, ToServer, WIRE_VERSION, Wire};
+use crate::error::{DisconnectReason, Error};
+use crate::ids::{FrameNumber, Tick};
+use crate::link::Datagram;
+use crate::protocol::Protocol;
+use crate::rpc::{HandlerEnv, Net};
+use crate::snapshot::Decoded;
+use decoder::Decoder;
+use event::Events;
 use inbox::Inbox;
-use replicas::Replicas;
-use scenes::Loading;
-use snapshots::Snapshots;
+use replicas::{Replicas, Timestamp};
+use session::{Session, Status};
 use store::Store;
-use writes::{Outbox, Own};
-
-/// The largest message from the server: a whole tick of a large world.
-const MAX_MESSAGE_BYTES: usize = 64 << 20;
-const MAX_APPROVAL_BYTES: usize = 32 << 10;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Status {
-    Connecting,
-    Connected,
-    Disconnected,
-}
-
-/// Where one `receive` call applies what has come.
-pub(crate) struct Site<'a> {
-    pub stage: Stage<'a>,
-    /// On a host, finds the server's own entity, which stands in for a replica.
-    pub host: Option<&'a dyn Fn(NetId) -> Option<Entity>>,
-}
+use writes::Writes;
 
 /// Keeps a copy of what it may see of a server's world, over any datagram transport.
 ///
@@ -65,127 +49,40 @@ pub(crate) struct Site<'a> {
 pub struct Client {
     protocol: Protocol,
     settings: ClientSettings,
-    link: Link,
-    status: Status,
-    /// Why this end gives up, until the next `receive` acts on it.
-    failure: Option<DisconnectReason>,
-    connection: Option<ConnectionId>,
-    pace: Pace,
-    now: Duration,
-    started: bool,
+    session: Session,
     inbox: Inbox,
-    outbox: Outbox,
-    snapshots: Snapshots,
-    store: Store,
+    decoder: Decoder,
     replicas: Replicas,
+    writes: Writes,
+    events: Events,
+    /// Scratch space for spawns.
     builder: EntityBuilder,
-    owned: BTreeMap<(NetId, usize), Own>,
-    globals: BTreeSet<NetId>,
-    player: Option<NetId>,
-    ready: bool,
-    loading: Option<Loading>,
-    scene_counter: u32,
-    changes: Vec<Change>,
-    events: Vec<ClientEvent>,
 }
 
 impl Client {
     /// A client that greets the server with its first datagram.
     pub fn new(protocol: Protocol, settings: ClientSettings) -> Self {
-        let link = LinkSettings {
-            transport: settings.transport,
-            rate_control: settings.rate_control,
-            timeout: settings.timeout,
-        };
-        let role = match (settings.any_protocol, settings.spectator) {
-            (true, _) => Role::Tool,
-            (_, true) => Role::Spectator {
-                components: protocol
-                    .components()
-                    .iter()
-                    .map(ComponentInfo::hash)
-                    .collect(),
-            },
-            _ => Role::Player {
-                hash: protocol.0.hash,
-            },
-        };
-        let payload = Bytes(settings.payload.clone());
-        let hello = Hello {
-            role,
-            delivery: settings.delivery,
-            budget: settings.budget,
-            view: settings.view,
-            payload,
-        };
-        let mut client = Self {
-            link: Link::new(Duration::ZERO, link, MAX_MESSAGE_BYTES),
-            status: Status::Connecting,
-            failure: None,
-            connection: None,
-            pace: Pace {
-                tick_rate: 30.0,
-                paused: false,
-            },
-            now: Duration::ZERO,
-            started: false,
+        let mut decoder = Decoder::default();
+        decoder.store = Store::new(&protocol, &settings);
+        Self {
+            session: Session::new(&protocol, &settings),
             inbox: Inbox::default(),
-            outbox: Outbox::default(),
-            snapshots: Snapshots::default(),
-            store: Store::new(&protocol.0.wire, settings.max_snapshot_bytes),
+            decoder,
             replicas: Replicas::default(),
+            writes: Writes::default(),
+            events: Events::default(),
             builder: EntityBuilder::new(),
-            owned: BTreeMap::new(),
-            globals: BTreeSet::new(),
-            player: None,
-            ready: false,
-            loading: None,
-            scene_counter: 0,
-            changes: Vec::new(),
-            events: Vec::new(),
             protocol,
             settings,
-        };
-        if hello.payload.0.len() > MAX_APPROVAL_BYTES {
-            client.fail(DisconnectReason::LimitExceeded(Limit::MessageSize));
-        } else {
-            client.post(&ToServer::Hello {
-                version: WIRE_VERSION,
-                hello: Bytes(hello.encode()),
-            });
         }
-        client
-    }
-
-    /// Its protocol, or with [`any_protocol`](ClientSettings::any_protocol) the server's.
-    pub fn protocol(&self) -> &Protocol {
-        &self.protocol
-    }
-
-    /// How it takes its snapshots.
-    pub fn delivery(&self) -> Delivery {
-        self.settings.delivery
-    }
-
-    /// Its id on the server, while it is connected.
-    pub fn connection(&self) -> Option<ConnectionId> {
-        self.connection.filter(|_| self.status == Status::Connected)
-    }
-
-    /// Whether it has raised [`ClientEvent::Disconnected`].
-    pub fn is_disconnected(&self) -> bool {
-        self.status == Status::Disconnected
     }
 
     /// Takes in a datagram that arrived at `now`. Bad ones are dropped and counted.
     pub fn handle_datagram(&mut self, now: Duration, bytes: &[u8]) {
-        self.advance(now);
-        if let Some(snapshot) = self
-            .link
-            .handle(now, bytes)
-            .filter(|_| self.status != Status::Disconnected)
-        {
-            self.snapshots.queue(now, snapshot);
+        self.session.advance(now);
+        let snapshot = self.session.link.handle(now, bytes);
+        if let Some(snapshot) = snapshot.filter(|_| !self.is_disconnected()) {
+            self.decoder.queue(now, snapshot);
         }
     }
 
@@ -204,14 +101,8 @@ impl Client {
         world: &mut World,
         game: &mut G,
     ) -> Vec<ClientEvent> {
-        self.run(
-            now,
-            Site {
-                stage: Stage { world, game },
-                host: None,
-            },
-            false,
-        )
+        let env = HandlerEnv { world, game };
+        self.run(now, &mut ApplyTarget { env, host: None }, false)
     }
 
     /// Like [`receive`](Self::receive), but stops as soon as the world is one of the server's
@@ -227,123 +118,113 @@ impl Client {
         world: &mut World,
         game: &mut G,
     ) -> Vec<ClientEvent> {
-        self.run(
-            now,
-            Site {
-                stage: Stage { world, game },
-                host: None,
-            },
-            true,
-        )
+        let env = HandlerEnv { world, game };
+        self.run(now, &mut ApplyTarget { env, host: None }, true)
     }
 
     pub(crate) fn run(
         &mut self,
         now: Duration,
-        mut site: Site<'_>,
+        target: &mut ApplyTarget<'_>,
         stop_at_tick: bool,
     ) -> Vec<ClientEvent> {
         let _span = tracing::debug_span!("apply").entered();
-        self.advance(now);
-        if self.status == Status::Disconnected {
+        self.session.advance(now);
+        if self.is_disconnected() {
             return Vec::new();
         }
-        self.flush_if_due(site.stage.world);
-        self.run_hooks(&mut site);
-        self.collect_messages();
+        self.flush_if_due(target.env.world);
+        self.run_hooks(target);
+        if let Err(error) = (self.inbox).collect(self.session.now(), &mut self.session.link) {
+            (self.session).fail(DisconnectReason::Malformed(error.to_string()));
+        }
         let mut stopped = false;
-        while self.failure.is_none() && !stopped {
-            let connected = |client: &Self| client.status == Status::Connected;
-            if !(self.handle_next_message(&mut site)
-                || connected(self) && self.apply_next_snapshot(&mut site))
-            {
-                break;
-            }
+        while !self.session.has_failed()
+            && !stopped
+            && (self.handle_next_message(target)
+                || self.session.status() == Status::Connected && self.apply_next_snapshot(target))
+        {
             stopped = self.reaches_whole_tick() && stop_at_tick;
         }
-        self.report_backlog();
+        // The link stops acknowledging while too much is waiting.
+        self.session.link.held = self.inbox.backlog();
         if !stopped {
-            self.handle_unreliable_messages(&mut site);
-            self.end_if_over(&mut site);
+            self.handle_unreliable_messages(target);
+            self.end_if_over(target);
         }
-        self.flush_if_due(site.stage.world);
-        let capacity = self.events.len();
-        std::mem::replace(&mut self.events, Vec::with_capacity(capacity))
+        self.flush_if_due(target.env.world);
+        self.events.take()
     }
 
-    fn end_if_over(&mut self, site: &mut Site<'_>) {
-        let silent = site.host.is_none()
-            && self.now.saturating_sub(self.link.last_heard) >= self.settings.timeout;
-        let timed_out = silent.then_some(match self.status {
-            Status::Connecting => DisconnectReason::HandshakeTimedOut,
-            _ => DisconnectReason::TimedOut,
-        });
-        let Some(reason) = self
-            .failure
-            .take()
-            .or(self.link.ended.clone())
-            .or(timed_out)
-        else {
-            return;
-        };
-        tracing::debug!(%reason, "disconnected");
-        self.link
-            .close(self.now, reason.clone(), reason == DisconnectReason::Left);
-        self.despawn_where(site, |_| true);
-        (self.status, self.ready, self.loading) = (Status::Disconnected, false, None);
-        (self.inbox, self.snapshots, self.replicas) = Default::default();
-        self.store.clear();
-        self.events.push(ClientEvent::Disconnected(reason));
+    fn end_if_over(&mut self, target: &mut ApplyTarget<'_>) {
+        let timeout = target.host.is_none().then_some(self.settings.timeout);
+        if let Some(reason) = self.session.end_if_over(timeout) {
+            self.apply(target).0.despawn_where(|_| true);
+            (self.inbox, self.replicas) = Default::default();
+            self.decoder.clear();
+            self.events.push(ClientEvent::Disconnected(reason));
+        }
+    }
+
+    /// Sends the components that this client has written, then the RPCs that it has called.
+    ///
+    /// [`receive`](Self::receive) does this too; calling it at the end of a frame saves the wait.
+    pub fn flush(&mut self, now: Duration, world: &World) {
+        let (session, registry) = (&mut self.session, &self.protocol.0);
+        session.advance(now);
+        (self.writes).send(world, registry, &self.replicas, session, &mut self.events);
+        session.send_held();
+    }
+
+    fn flush_if_due(&mut self, world: &World) {
+        if self.session.has_held() || self.writes.is_due(&self.session) {
+            self.flush(self.session.now(), world);
+        }
     }
 
     /// Hands over every datagram that is due.
     pub fn transmit(&mut self, now: Duration, send: impl FnMut(Datagram<'_>)) {
-        self.advance(now);
-        self.link.transmit(now, send);
+        self.session.advance(now);
+        self.session.link.transmit(now, send);
     }
 
     /// Leaves, after the reliable messages that are under way. The next `receive` despawns the
     /// replicas; keep transmitting until [`is_drained`](Self::is_drained).
     pub fn disconnect(&mut self) {
-        self.send_held();
-        self.fail(DisconnectReason::Left);
-        self.link.close(self.now, DisconnectReason::Left, true);
+        self.session.leave();
     }
 
     /// Says that the transport has lost the server.
     pub fn transport_closed(&mut self, reason: DisconnectReason) {
-        self.link.sever(reason);
+        self.session.link.abort(reason);
     }
 
     /// Whether the connection has ended and has had its last datagram.
     pub fn is_drained(&self) -> bool {
-        self.link.is_closed()
+        self.session.link.is_closed()
     }
 
-    fn advance(&mut self, now: Duration) {
-        self.now = self.now.max(now);
-        if !std::mem::replace(&mut self.started, true) {
-            self.link.last_heard = now;
+    /// Makes a recording's `blocks` the whole world at `tick`, which may be before the last.
+    pub(crate) fn replay(
+        &mut self,
+        world: &mut World,
+        (tick, tick_rate): (u64, f64),
+        blocks: Vec<Option<Arc<Decoded>>>,
+    ) -> Vec<ClientEvent> {
+        let (frame, tick, game) = (self.replicas.newest.frame + 1, Tick(tick), &mut ());
+        let (time, env) = (Timestamp { frame, tick }, HandlerEnv { world, game });
+        let target = &mut ApplyTarget { env, host: None };
+        let (mut apply, _) = self.apply(target);
+        for (block, chunk) in (0..).zip(&blocks) {
+            apply.chunk(block, chunk.as_ref(), time, FrameNumber::NONE);
         }
-    }
-
-    fn fail(&mut self, reason: DisconnectReason) {
-        self.failure.get_or_insert(reason);
-    }
-
-    fn listening(&self) -> Result<(), Error> {
-        (self.status == Status::Connected && self.failure.is_none())
-            .then_some(())
-            .ok_or(Error::NotListening)
-    }
-
-    fn playing(&self) -> Result<(), Error> {
-        self.listening()?;
-        if self.settings.spectator {
-            Err(Error::Spectator)
-        } else {
-            Ok(())
-        }
+        apply.removals(FrameNumber::NONE);
+        // Hooks act on a live game: they may need its state, or call the server.
+        self.events.take_hooks();
+        self.replicas.complete(time);
+        self.session.schedule.tick_rate = tick_rate;
+        self.events.push(ClientEvent::Tick(tick.0));
+        self.events.take()
     }
 }
 
@@ -357,8 +238,8 @@ impl Net<'_> {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("status", &self.status)
-            .field("connection", &self.connection)
+            .field("status", &self.session.status())
+            .field("connection", &self.session.id)
             .finish_non_exhaustive()
     }
 }

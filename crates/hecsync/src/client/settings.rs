@@ -91,8 +91,8 @@ impl ClientSettings {
     }
 
     /// Connects as a spectator that asks to see what is nearer than `range` to `point`.
-    pub fn view(mut self, [x, y, z]: [f64; 3], range: f64) -> Self {
-        self.view = Some(View { x, y, z, range });
+    pub fn view(mut self, point: [f64; 3], range: f64) -> Self {
+        self.view = Some(View { point, range });
         self.spectator()
     }
 

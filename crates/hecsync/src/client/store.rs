@@ -1,11 +1,15 @@
-//! The unpack stage: decodes chunks, and keeps them as baselines outside the user's world.
+//! Decodes chunks, and keeps them as baselines outside the user's world.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::settings::ClientSettings;
 use crate::bits::BitReader;
+use crate::error::{DisconnectReason, Limit};
+use crate::ids::{ComponentId, FrameNumber};
+use crate::protocol::Protocol;
 use crate::snapshot::{
     Addressing, BitCosts, Decoded, MAX_UNACKNOWLEDGED_CHUNKS, WireComponent, decode_chunk,
     empty_chunk_follows,
@@ -18,17 +22,29 @@ const MAX_POOLED: usize = 256;
 /// What the tables here and in the replicas spend on a block.
 const BYTES_PER_BLOCK: usize = 768;
 
+/// The snapshot bits that one field has cost since the connection began.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FieldBits {
+    /// The field's component.
+    pub component: ComponentId,
+    /// Its path within the component, such as `position.x`.
+    pub field: String,
+    /// The bits.
+    pub bits: u64,
+}
+
 /// A decoded chunk that is not stored yet.
 pub(super) struct Staged {
     pub block: u32,
-    base_frame: u64,
+    base_frame: FrameNumber,
     /// Nothing if the block has left view.
     pub chunk: Option<Arc<Decoded>>,
     bytes: usize,
 }
 
 struct Kept {
-    frame: u64,
+    frame: FrameNumber,
     bytes: usize,
     chunk: Arc<Decoded>,
 }
@@ -38,7 +54,7 @@ struct History {
     /// Oldest first.
     chunks: VecDeque<Kept>,
     /// The newest frame that the server has named as a baseline.
-    base_frame: u64,
+    base_frame: FrameNumber,
     /// A retired chunk to decode the next one into. Its lanes at rest are right already.
     spare: Option<Kept>,
 }
@@ -50,23 +66,56 @@ pub(super) enum Unreadable {
     TooLarge,
 }
 
+impl From<Unreadable> for DisconnectReason {
+    fn from(cause: Unreadable) -> Self {
+        match cause {
+            Unreadable::TooLarge => Self::LimitExceeded(Limit::SnapshotMemory),
+            _ => Self::Malformed("a reliable snapshot does not decode".into()),
+        }
+    }
+}
+
+#[derive(Default)]
 pub(super) struct Store {
+    components: Vec<WireComponent>,
     blocks: FxHashMap<u32, History>,
     pool: VecDeque<Arc<Decoded>>,
     bytes: usize,
     max_bytes: usize,
-    pub costs: BitCosts,
+    costs: BitCosts,
 }
 
 impl Store {
-    pub fn new(components: &[WireComponent], max_bytes: usize) -> Self {
+    pub fn new(protocol: &Protocol, settings: &ClientSettings) -> Self {
         Self {
-            blocks: FxHashMap::default(),
-            pool: VecDeque::new(),
-            bytes: 0,
-            max_bytes,
-            costs: BitCosts::new(components),
+            components: protocol.0.wire.clone(),
+            max_bytes: settings.max_snapshot_bytes,
+            costs: BitCosts::new(&protocol.0.wire),
+            ..Self::default()
         }
+    }
+
+    /// What each field has cost. The lanes of one field are added up.
+    pub fn field_bits(&self, protocol: &Protocol) -> Vec<FieldBits> {
+        let mut fields: Vec<FieldBits> = Vec::new();
+        for (index, costs) in self.costs.fields.iter().enumerate() {
+            let component = ComponentId(index as u16);
+            let schema = protocol.components()[index].schema();
+            let lanes = schema.lanes().into_iter().map(|lane| lane.field);
+            for (field, &bits) in lanes.chain(schema.blob_fields()).zip(costs) {
+                match fields.last_mut() {
+                    Some(last) if last.component == component && last.field == field => {
+                        last.bits += bits
+                    }
+                    _ => fields.push(FieldBits {
+                        component,
+                        field,
+                        bits,
+                    }),
+                }
+            }
+        }
+        fields
     }
 
     pub fn clear(&mut self) {
@@ -78,8 +127,7 @@ impl Store {
         &mut self,
         input: &mut BitReader<'_>,
         end: usize,
-        frame: u64,
-        components: &[WireComponent],
+        frame: FrameNumber,
         staged: &mut Vec<Staged>,
     ) -> Result<(), Unreadable> {
         let (mut addressing, mut bytes) = (Addressing::default(), self.bytes);
@@ -87,10 +135,11 @@ impl Store {
         while input.position() < end {
             let (block, age) = addressing.read(input);
             let base_frame = if age == 0 {
-                0
+                Some(0)
             } else {
-                frame.checked_sub(age).ok_or(Unreadable::Malformed)?
+                frame.0.checked_sub(age)
             };
+            let base_frame = FrameNumber(base_frame.ok_or(Unreadable::Malformed)?);
             let mut next = Staged {
                 block,
                 base_frame,
@@ -116,7 +165,7 @@ impl Store {
                     input,
                     frame,
                     base,
-                    components,
+                    &self.components,
                     &mut self.costs,
                     Arc::make_mut(&mut chunk),
                 );
@@ -138,7 +187,7 @@ impl Store {
     }
 
     /// Keeps a chunk of `frame`, and retires what the server can no longer refer to.
-    pub fn keep(&mut self, frame: u64, staged: &Staged, in_order: bool) {
+    pub fn keep(&mut self, frame: FrameNumber, staged: &Staged, in_order: bool) {
         let history = self.blocks.entry(staged.block).or_insert_with(|| {
             self.bytes += BYTES_PER_BLOCK;
             History::default()

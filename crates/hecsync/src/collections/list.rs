@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{fmt, mem, ops::Deref, slice};
 
 use crate::bits::BitWriter;
-use crate::schema::edit_log::{Edit, Item, Ledger};
+use crate::schema::edit_log::{Edit, EditLog, Item};
 use crate::schema::{Blob, Budget, DecodeError, Field, Schema, Unpacker, pack_item, unpack_item};
 
 /// Roughly the memory of an item's packed copy, beyond its bytes.
@@ -30,7 +30,7 @@ const PACKED_COPY_BYTES: usize = 32;
 #[derive(Clone)]
 pub struct SyncList<T> {
     items: Vec<T>,
-    ledger: Arc<Ledger>,
+    log: Arc<EditLog>,
 }
 
 /// One edit of a [`SyncList`].
@@ -82,14 +82,14 @@ impl<T> SyncList<T> {
     pub fn new() -> Self {
         Self {
             items: Vec::new(),
-            ledger: Arc::default(),
+            log: Arc::default(),
         }
     }
 }
 
 impl<T: Field> SyncList<T> {
     fn log(&mut self, edit: Edit) {
-        Arc::make_mut(&mut self.ledger).apply(edit);
+        Arc::make_mut(&mut self.log).apply(edit);
     }
 
     /// Puts `value` at the end.
@@ -114,7 +114,7 @@ impl<T: Field> SyncList<T> {
     pub fn modify<R>(&mut self, index: usize, edit: impl FnOnce(&mut T) -> R) -> R {
         let result = edit(&mut self.items[index]);
         let item = packed(&self.items[index]);
-        if item != *self.ledger.item(index) {
+        if item != *self.log.item(index) {
             self.log(Edit::Set(index, item));
         }
         result
@@ -140,7 +140,7 @@ impl<T: Field> SyncList<T> {
             if kept {
                 index += 1;
             } else {
-                Arc::make_mut(&mut self.ledger).apply(Edit::Remove(index));
+                Arc::make_mut(&mut self.log).apply(Edit::Remove(index));
             }
             kept
         });
@@ -160,23 +160,23 @@ impl<T: Field> SyncList<T> {
     where
         T: Clone,
     {
-        if self.ledger.same(&old.ledger) {
+        if self.log.same(&old.log) {
             return Vec::new();
         }
-        self.replay(&old.ledger).unwrap_or_else(|| {
+        self.replay(&old.log).unwrap_or_else(|| {
             let add = |(index, value)| ListChange::Add { index, value };
             let adds = self.iter().cloned().enumerate().map(add);
             std::iter::once(ListChange::Clear).chain(adds).collect()
         })
     }
 
-    fn replay(&self, old: &Ledger) -> Option<Vec<ListChange<T>>> {
-        let count = self.ledger.edits_since(old)?;
-        let mut budget = Budget::for_input(old.size_bytes() + self.ledger.size_bytes());
+    fn replay(&self, old: &EditLog) -> Option<Vec<ListChange<T>>> {
+        let count = self.log.edits_since(old)?;
+        let mut budget = Budget::for_input(old.size_bytes() + self.log.size_bytes());
         let mut read = |item: &Item| unpack_item(item, &mut budget).ok();
         let mut state = old.clone();
         let mut changes = Vec::with_capacity(count);
-        for edit in self.ledger.last_edits(count) {
+        for edit in self.log.last_edits(count) {
             changes.push(match *edit {
                 Edit::Insert(index, ref item) if index == state.item_count() => ListChange::Add {
                     index,
@@ -202,34 +202,30 @@ impl<T: Field> SyncList<T> {
         Some(changes)
     }
 
-    fn from_ledger(ledger: Arc<Ledger>) -> Result<Self, DecodeError> {
-        let mut budget = Budget::for_input(ledger.size_bytes());
-        budget.spend(ledger.item_count().saturating_mul(size_of::<T>()))?;
-        let items = ledger.items().map(|item| unpack_item(item, &mut budget));
+    fn from_log(log: Arc<EditLog>) -> Result<Self, DecodeError> {
+        let mut budget = Budget::for_input(log.size_bytes());
+        budget.spend(log.item_count().saturating_mul(size_of::<T>()))?;
+        let items = log.items().map(|item| unpack_item(item, &mut budget));
         Ok(Self {
             items: items.collect::<Result<_, _>>()?,
-            ledger,
+            log,
         })
     }
 
-    /// Reaches `ledger` by unpacking only the edited items. Changes nothing if it cannot.
-    fn catch_up(&mut self, ledger: &Arc<Ledger>) -> Option<()> {
-        let mut budget = Budget::for_input(ledger.size_bytes());
+    /// Reaches `log` by unpacking only the edited items. Changes nothing if it cannot.
+    fn catch_up(&mut self, log: &Arc<EditLog>) -> Option<()> {
+        let mut budget = Budget::for_input(log.size_bytes());
         budget
-            .spend(ledger.item_count().saturating_mul(size_of::<T>()))
+            .spend(log.item_count().saturating_mul(size_of::<T>()))
             .ok()?;
-        let edits = ledger
-            .last_edits(ledger.edits_since(&self.ledger)?)
-            .map(|edit| {
-                Some(match edit {
-                    Edit::Insert(at, item) => {
-                        Edit::Insert(*at, unpack_item(item, &mut budget).ok()?)
-                    }
-                    Edit::Set(at, item) => Edit::Set(*at, unpack_item(item, &mut budget).ok()?),
-                    Edit::Remove(at) => Edit::Remove(*at),
-                    Edit::Clear => Edit::Clear,
-                })
-            });
+        let edits = log.last_edits(log.edits_since(&self.log)?).map(|edit| {
+            Some(match edit {
+                Edit::Insert(at, item) => Edit::Insert(*at, unpack_item(item, &mut budget).ok()?),
+                Edit::Set(at, item) => Edit::Set(*at, unpack_item(item, &mut budget).ok()?),
+                Edit::Remove(at) => Edit::Remove(*at),
+                Edit::Clear => Edit::Clear,
+            })
+        });
         for edit in edits.collect::<Option<Vec<Edit<T>>>>()? {
             match edit {
                 Edit::Insert(index, value) => self.items.insert(index, value),
@@ -238,7 +234,7 @@ impl<T: Field> SyncList<T> {
                 Edit::Clear => self.items.clear(),
             }
         }
-        self.ledger = ledger.clone();
+        self.log = log.clone();
         Some(())
     }
 
@@ -248,14 +244,14 @@ impl<T: Field> SyncList<T> {
         blob: &Blob,
         check: fn(&[T]) -> Result<(), DecodeError>,
     ) -> Result<(), DecodeError> {
-        let (old, new) = (self.ledger.clone(), blob.ledger()?);
+        let (old, new) = (self.log.clone(), blob.log()?);
         if Arc::ptr_eq(&old, &new) {
             return Ok(());
         }
         if self.catch_up(&new).is_none() {
-            *self = Self::from_ledger(new)?;
+            *self = Self::from_log(new)?;
         }
-        check(self).inspect_err(|_| *self = Self::from_ledger(old).unwrap_or_default())
+        check(self).inspect_err(|_| *self = Self::from_log(old).unwrap_or_default())
     }
 }
 
@@ -272,11 +268,11 @@ impl<T: Field> Field for SyncList<T> {
     fn write(&self, _: &mut [u32]) {}
 
     fn write_blobs(&self, blobs: &mut [Blob]) -> bool {
-        blobs[0].set_ledger(&self.ledger)
+        blobs[0].set_log(&self.log)
     }
 
     fn read(_: &[u32], blobs: &[Blob]) -> Result<Self, DecodeError> {
-        Self::from_ledger(blobs[0].ledger()?)
+        Self::from_log(blobs[0].log()?)
     }
 
     fn update(&mut self, _: &[u32], blobs: &[Blob]) -> Result<(), DecodeError> {
@@ -297,11 +293,11 @@ impl<T: Field> Field for SyncList<T> {
 
 impl<T: Field> From<Vec<T>> for SyncList<T> {
     fn from(items: Vec<T>) -> Self {
-        let mut ledger = Ledger::default();
-        items.iter().for_each(|item| ledger.seed(packed(item)));
+        let mut log = EditLog::default();
+        items.iter().for_each(|item| log.seed(packed(item)));
         Self {
             items,
-            ledger: Arc::new(ledger),
+            log: Arc::new(log),
         }
     }
 }

@@ -16,7 +16,7 @@ pub(super) enum Phase {
         reason: DisconnectReason,
         deadline: Duration,
     },
-    Farewell {
+    FinalState {
         reason: DisconnectReason,
         next: Duration,
         left: u32,
@@ -45,18 +45,22 @@ impl Phase {
     }
 
     /// The closing datagram that is due, and how many copies of it.
-    pub fn farewell(&mut self, now: Duration, flushed: bool) -> Option<(DisconnectReason, u32)> {
+    pub fn close_packet(
+        &mut self,
+        now: Duration,
+        flushed: bool,
+    ) -> Option<(DisconnectReason, u32)> {
         if let Self::Flushing { reason, deadline } = self
             && (flushed || now >= *deadline)
         {
-            *self = Self::Farewell {
+            *self = Self::FinalState {
                 reason: reason.clone(),
                 next: now,
                 left: FAREWELLS,
             };
         }
         match self {
-            Self::Farewell { reason, next, left } if now >= *next => {
+            Self::FinalState { reason, next, left } if now >= *next => {
                 let due = (reason.clone(), 2);
                 (*next, *left) = (now + FAREWELL_INTERVAL, *left - 1);
                 if *left == 0 {

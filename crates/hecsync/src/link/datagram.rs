@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::stream::Channel;
 use crate::error::DisconnectReason;
+use crate::ids::PacketSeq;
 use crate::varint::{read_varint, write_varint};
 
 /// The largest payload. With a checksum and the UDP transport's framing it stays within 1,200.
@@ -38,7 +39,7 @@ pub(super) struct Ack<'a> {
 #[derive(Debug, Default)]
 pub(super) struct Data<'a> {
     pub ack: Option<Ack<'a>>,
-    pub sequence: Option<u64>,
+    pub sequence: Option<PacketSeq>,
     pub segment: Option<(Channel, u64, &'a [u8])>,
     pub messages: Vec<&'a [u8]>,
     pub close: Option<DisconnectReason>,
@@ -59,7 +60,7 @@ impl<'a> Data<'a> {
                 });
             }
             CONTROL | BULK => {
-                data.sequence = Some(read_varint(&mut rest)?);
+                data.sequence = Some(PacketSeq(read_varint(&mut rest)?));
                 let channel = if kind == BULK {
                     Channel::Bulk
                 } else {
@@ -68,7 +69,7 @@ impl<'a> Data<'a> {
                 data.segment = Some((channel, read_varint(&mut rest)?, rest));
             }
             MESSAGES => {
-                data.sequence = Some(read_varint(&mut rest)?);
+                data.sequence = Some(PacketSeq(read_varint(&mut rest)?));
                 while !rest.is_empty() {
                     let len = usize::try_from(read_varint(&mut rest)?).ok()?;
                     data.messages.push(rest.split_off(..len)?);
@@ -96,7 +97,7 @@ pub(super) fn write_ack(out: &mut Vec<u8>, ack: Ack<'_>) {
 
 pub(super) fn write_segment(
     out: &mut Vec<u8>,
-    sequence: u64,
+    sequence: PacketSeq,
     channel: Channel,
     number: u64,
     bytes: &[u8],
@@ -106,18 +107,18 @@ pub(super) fn write_segment(
     } else {
         CONTROL
     });
-    write_varint(out, sequence);
+    write_varint(out, sequence.0);
     write_varint(out, number);
     out.extend_from_slice(bytes);
 }
 
 pub(super) fn write_messages(
     out: &mut Vec<u8>,
-    sequence: u64,
+    sequence: PacketSeq,
     messages: impl Iterator<Item = Vec<u8>>,
 ) {
     out.push(MESSAGES);
-    write_varint(out, sequence);
+    write_varint(out, sequence.0);
     for message in messages {
         write_varint(out, message.len() as u64);
         out.extend_from_slice(&message);

@@ -7,6 +7,7 @@ use super::datagram::Ack;
 use super::pacer::Pacer;
 use super::stream::Channel;
 use crate::bits::BitReader;
+use crate::ids::PacketSeq;
 
 const MAX_IN_FLIGHT: usize = 16_000;
 /// Lost datagrams are remembered, as a late acknowledgement corrects the round trip.
@@ -16,7 +17,7 @@ const FIRST_ROUND_TRIP: Duration = Duration::from_millis(250);
 const ACK_SLACK: Duration = Duration::from_millis(40);
 const MAX_LOSS_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a transport that resends is trusted to do so.
-const PATIENT_TIMEOUT: Duration = Duration::from_secs(3);
+const DELEGATED_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Content {
@@ -26,7 +27,7 @@ pub(super) enum Content {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum Status {
     InFlight,
     Acknowledged,
     Lost,
@@ -37,7 +38,7 @@ struct Sent {
     at: Duration,
     size: u32,
     content: Content,
-    fate: Fate,
+    status: Status,
 }
 
 #[derive(Debug, Default)]
@@ -48,7 +49,7 @@ pub(super) struct Ledger {
     /// How many entries at the front are no longer in flight.
     settled: usize,
     /// Segments left to the transport, and when to resend them after all.
-    patient: VecDeque<(Duration, u64, Content)>,
+    delegated: VecDeque<(Duration, u64, Content)>,
     bytes_in_flight: usize,
     /// How many entries at the back have not been handed to the transport.
     waiting: usize,
@@ -59,20 +60,21 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn start_at(&mut self, sequence: u64) {
+    pub fn start_at(&mut self, PacketSeq(sequence): PacketSeq) {
         (self.first, self.start) = (sequence, sequence);
     }
 
-    pub fn next_sequence(&self) -> u64 {
-        self.first + self.sent.len() as u64
+    pub fn next_sequence(&self) -> PacketSeq {
+        PacketSeq(self.first + self.sent.len() as u64)
     }
 
     pub fn unacknowledged_run(&self) -> Option<u64> {
-        self.acknowledged_end.map(|end| self.next_sequence() - end)
+        self.acknowledged_end
+            .map(|end| self.next_sequence().0 - end)
     }
 
     pub fn is_full(&self) -> bool {
-        self.sent.len() - self.settled + self.patient.len() >= MAX_IN_FLIGHT
+        self.sent.len() - self.settled + self.delegated.len() >= MAX_IN_FLIGHT
     }
 
     pub fn bytes_in_flight(&self) -> usize {
@@ -88,10 +90,10 @@ impl Ledger {
         self.loss
     }
 
-    pub fn record(&mut self, now: Duration, size: usize, content: Content, patient: bool) {
-        if patient {
-            self.patient
-                .push_back((now + PATIENT_TIMEOUT, self.next_sequence(), content));
+    pub fn record(&mut self, now: Duration, size: usize, content: Content, delegated: bool) {
+        if delegated {
+            self.delegated
+                .push_back((now + DELEGATED_TIMEOUT, self.next_sequence().0, content));
         }
         self.bytes_in_flight += size;
         self.waiting += 1;
@@ -99,13 +101,13 @@ impl Ledger {
             at: now,
             size: size as u32,
             content,
-            fate: Fate::InFlight,
+            status: Status::InFlight,
         });
     }
 
     /// Dates what was recorded since the last call from `now`, when it really leaves. A long tick
     /// would otherwise pass for a queue in the network.
-    pub fn depart(&mut self, now: Duration) {
+    pub fn mark_sent(&mut self, now: Duration) {
         let waiting = std::mem::take(&mut self.waiting);
         self.sent
             .iter_mut()
@@ -121,12 +123,12 @@ impl Ledger {
         now: Duration,
         ack: &Ack<'_>,
         pacer: &mut Pacer,
-        mut settle: impl FnMut(u64, Content, bool),
+        mut settle: impl FnMut(PacketSeq, Content, bool),
     ) -> bool {
         if ack.end == 0 {
             return true;
         }
-        if ack.end > self.next_sequence() || ack.end <= self.start {
+        if ack.end > self.next_sequence().0 || ack.end <= self.start {
             return false;
         }
         let passed = self.acknowledged_end.unwrap_or(0);
@@ -148,17 +150,21 @@ impl Ledger {
             let bottom = top.saturating_sub(run).max(self.first);
             for sequence in (bottom..top).filter(|_| arrived) {
                 let sent = &mut self.sent[(sequence - self.first) as usize];
-                let fate = std::mem::replace(&mut sent.fate, Fate::Acknowledged);
-                if fate == Fate::InFlight {
+                let status = std::mem::replace(&mut sent.status, Status::Acknowledged);
+                if status == Status::InFlight {
                     self.bytes_in_flight -= sent.size as usize;
                     self.loss -= self.loss / 64.0;
                 }
-                if fate != Fate::Acknowledged {
+                if status != Status::Acknowledged {
                     if sequence < passed {
                         pacer.observe_reordering(now);
                     }
                     pacer.observe_delivery(sent.size as usize);
-                    settle(sequence, sent.content, fate == Fate::InFlight);
+                    settle(
+                        PacketSeq(sequence),
+                        sent.content,
+                        status == Status::InFlight,
+                    );
                 }
             }
             (top, arrived) = (bottom, !arrived);
@@ -178,44 +184,49 @@ impl Ledger {
         });
     }
 
-    pub fn expire(&mut self, now: Duration, pacer: &mut Pacer, mut lose: impl FnMut(u64, Content)) {
+    pub fn expire(
+        &mut self,
+        now: Duration,
+        pacer: &mut Pacer,
+        mut lose: impl FnMut(PacketSeq, Content),
+    ) {
         let (smoothed, deviation) = self.estimate.unwrap_or((FIRST_ROUND_TRIP, Duration::ZERO));
         let timeout = smoothed + (smoothed / 4).max(deviation * 2) + ACK_SLACK;
         while let Some(sent) = self.sent.get_mut(self.settled) {
-            if sent.fate == Fate::InFlight {
+            if sent.status == Status::InFlight {
                 if now.saturating_sub(sent.at) < timeout {
                     break;
                 }
-                sent.fate = Fate::Lost;
+                sent.status = Status::Lost;
                 self.bytes_in_flight -= sent.size as usize;
                 self.loss += (1.0 - self.loss) / 64.0;
                 pacer.observe_loss(sent.size as usize);
                 let sequence = self.first + self.settled as u64;
                 if self
-                    .patient
+                    .delegated
                     .binary_search_by_key(&sequence, |entry| entry.1)
                     .is_err()
                 {
-                    lose(sequence, sent.content);
+                    lose(PacketSeq(sequence), sent.content);
                 }
             }
             self.settled += 1;
         }
-        while let Some(&(deadline, sequence, content)) = self.patient.front() {
+        while let Some(&(deadline, sequence, content)) = self.delegated.front() {
             let sent = sequence
                 .checked_sub(self.first)
                 .map(|index| &self.sent[index as usize]);
-            if sent.is_none_or(|sent| sent.fate != Fate::Acknowledged) {
+            if sent.is_none_or(|sent| sent.status != Status::Acknowledged) {
                 if now < deadline {
                     break;
                 }
-                lose(sequence, content);
+                lose(PacketSeq(sequence), content);
             }
-            self.patient.pop_front();
+            self.delegated.pop_front();
         }
         while let Some(front) = self.sent.front().filter(|_| self.settled > 0) {
             let recent = now.saturating_sub(front.at) < MAX_LOSS_TIMEOUT * 2;
-            if front.fate == Fate::Lost && recent && self.settled <= MAX_REMEMBERED_LOST {
+            if front.status == Status::Lost && recent && self.settled <= MAX_REMEMBERED_LOST {
                 break;
             }
             self.sent.pop_front();

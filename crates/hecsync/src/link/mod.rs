@@ -16,6 +16,7 @@ pub use outbox::{Datagram, TransportTraits};
 pub(crate) use stream::Channel;
 
 use crate::error::{DisconnectReason, Limit};
+use crate::ids::PacketSeq;
 use closing::Phase;
 use datagram::{Data, MAX_SEGMENT};
 use ledger::{Content, Ledger};
@@ -47,8 +48,8 @@ pub(crate) struct Counters {
 }
 
 /// A whole message from the peer.
-#[derive(Debug)]
-pub(crate) struct Arrival {
+#[derive(Debug, Clone)]
+pub(crate) struct InboundMessage {
     pub bytes: Vec<u8>,
     pub reliable: bool,
 }
@@ -63,7 +64,7 @@ pub(crate) struct Link {
     sending: [SendStream; 2],
     receiving: [RecvStream; 2],
     unreliable: VecDeque<Vec<u8>>,
-    inbox: VecDeque<Arrival>,
+    inbox: VecDeque<InboundMessage>,
     inbox_bytes: usize,
     last_sent: Duration,
     /// Bytes that the streams must leave for waiting snapshots.
@@ -71,8 +72,8 @@ pub(crate) struct Link {
     scratch: Vec<u8>,
     pub received: Received,
     pub bulk: VecDeque<Vec<u8>>,
-    /// The fate of snapshot datagrams: their number, and whether they were acknowledged.
-    pub outcomes: Vec<(u64, bool)>,
+    /// What became of snapshot datagrams: their number, and whether they were acknowledged.
+    pub outcomes: Vec<(PacketSeq, bool)>,
     /// Messages and bytes that the owner took from the inbox and still holds.
     pub held: (usize, usize),
     pub max_message: usize,
@@ -112,7 +113,7 @@ impl Link {
     }
 
     /// Numbers datagrams from `sequence` on. Only before the first is sent.
-    pub fn start_at(&mut self, sequence: u64) {
+    pub fn start_at(&mut self, sequence: PacketSeq) {
         self.ledger.start_at(sequence);
     }
 
@@ -139,10 +140,10 @@ impl Link {
         self.sending.iter().map(SendStream::backlog).sum()
     }
 
-    pub fn pop_message(&mut self) -> Option<Arrival> {
-        let arrival = self.inbox.pop_front()?;
-        self.inbox_bytes -= arrival.bytes.len();
-        Some(arrival)
+    pub fn pop_message(&mut self) -> Option<InboundMessage> {
+        let message = self.inbox.pop_front()?;
+        self.inbox_bytes -= message.bytes.len();
+        Some(message)
     }
 
     pub fn set_budget(&mut self, bytes_per_second: Option<u32>) {
@@ -252,7 +253,7 @@ impl Link {
 
     fn deliver(&mut self, bytes: Vec<u8>, reliable: bool) {
         self.inbox_bytes += bytes.len();
-        self.inbox.push_back(Arrival { bytes, reliable });
+        self.inbox.push_back(InboundMessage { bytes, reliable });
     }
 
     /// Declares lost what has waited too long for its acknowledgement.
@@ -291,7 +292,7 @@ impl Link {
         self.reserve = waiting.then(|| kept.unwrap_or(0));
     }
 
-    pub fn next_sequence(&self) -> u64 {
+    pub fn next_sequence(&self) -> PacketSeq {
         self.ledger.next_sequence()
     }
 
@@ -347,9 +348,9 @@ impl Link {
             datagram::write_segment(out, sequence, channel, number, &bytes);
         });
         self.scratch = bytes;
-        let patient = !again && self.settings.transport.resends();
+        let delegated = !again && self.settings.transport.resends();
         self.ledger
-            .record(now, size, Content::Segment(channel, number), patient);
+            .record(now, size, Content::Segment(channel, number), delegated);
         if let Some(reserve) = &mut self.reserve {
             *reserve += if channel == Channel::Bulk {
                 size
@@ -402,14 +403,14 @@ impl Link {
     /// Hands over every datagram that is due.
     pub fn transmit(&mut self, now: Duration, send: impl FnMut(Datagram<'_>)) {
         if self.phase.is_sending() {
-            self.ledger.depart(now);
+            self.ledger.mark_sent(now);
             self.expire(now);
             self.send_ack(now);
             self.flush_messages(now);
-            self.ledger.depart(now);
+            self.ledger.mark_sent(now);
         }
         let delivered = self.sending[Channel::Control as usize].backlog() == 0;
-        if let Some((reason, copies)) = self.phase.farewell(now, delivered) {
+        if let Some((reason, copies)) = self.phase.close_packet(now, delivered) {
             for _ in 0..copies {
                 self.outbox
                     .push(false, |out| datagram::write_close(out, &reason));
@@ -432,8 +433,8 @@ impl Link {
         }
     }
 
-    /// Ends the connection without a word, as its transport is gone.
-    pub fn sever(&mut self, reason: DisconnectReason) {
+    /// Ends the connection without telling the peer, as its transport is gone.
+    pub fn abort(&mut self, reason: DisconnectReason) {
         self.phase = Phase::Closed;
         self.ended.get_or_insert(reason);
     }

@@ -6,6 +6,7 @@ use bitvec::prelude::{BitArr, BitArray};
 
 use super::datagram::Ack;
 use crate::bits::BitWriter;
+use crate::ids::PacketSeq;
 
 /// Datagrams older than this many numbers are taken for duplicates.
 const WINDOW: u64 = 16_384;
@@ -17,7 +18,7 @@ const MAX_RUN_BITS: usize = 8000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Received {
-    seen: Box<BitArr!(for WINDOW as usize, in u64)>,
+    seen: Box<BitArr!(for WINDOW as usize)>,
     /// One past the newest number.
     end: u64,
     first: Option<u64>,
@@ -31,8 +32,8 @@ pub(crate) struct Received {
 
 impl Received {
     /// One past the newest number received.
-    pub fn end(&self) -> u64 {
-        self.end
+    pub fn end(&self) -> PacketSeq {
+        PacketSeq(self.end)
     }
 
     fn contains(&self, sequence: u64) -> bool {
@@ -41,12 +42,12 @@ impl Received {
             && self.seen[(sequence % WINDOW) as usize]
     }
 
-    pub fn is_new(&self, sequence: u64) -> bool {
+    pub fn is_new(&self, PacketSeq(sequence): PacketSeq) -> bool {
         sequence >= self.end || (self.end - sequence <= WINDOW && !self.contains(sequence))
     }
 
     /// Whether the `count` numbers that end with `last` have all arrived.
-    pub fn has_run(&self, last: u64, count: u64) -> bool {
+    pub fn has_run(&self, PacketSeq(last): PacketSeq, count: u64) -> bool {
         count <= WINDOW.min(last + 1) && (0..count).all(|back| self.contains(last - back))
     }
 
@@ -60,7 +61,7 @@ impl Received {
         recent.filter(|&sequence| !self.contains(sequence)).count() as f32 / count as f32
     }
 
-    pub fn insert(&mut self, now: Duration, sequence: u64) {
+    pub fn insert(&mut self, now: Duration, PacketSeq(sequence): PacketSeq) {
         self.first.get_or_insert(sequence);
         if sequence >= self.end {
             if sequence - self.end >= WINDOW {

@@ -2,19 +2,28 @@
 
 use std::sync::{Arc, PoisonError};
 
-use super::flights::Carried;
-use super::view::{Sent, View, Views};
-use super::{Frame, Tally};
+use super::frame::Frame;
+use super::in_flight::SentChunk;
+use super::view::{SentState, View, Views};
 use crate::bits::BitWriter;
-use crate::capture::{Block, Encoding, Pinned, ShareKey, Shared};
+use crate::capture::{Block, Encoding, PinnedEntity, ShareKey, Shared};
+use crate::ids::FrameNumber;
 use crate::snapshot::{Addressing, Chunk, Encoder, Shape, Stamp, finish};
 
 /// Distinct chunks kept for each block and frame.
 const MAX_SHARED: usize = 32;
 
+/// What an observer has been sent.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct PackStats {
+    pub snapshot_bits: u64,
+    pub component_bits: Vec<u64>,
+    pub worst_staleness: u64,
+}
+
 /// One thread's buffers.
 #[derive(Debug, Default)]
-pub(super) struct Workshop {
+pub(super) struct ChunkEncoder {
     encoder: Encoder,
     own: Encoding,
 }
@@ -33,7 +42,7 @@ fn encode(
         version: &block.current,
         changed_at: &block.changed_at,
         mask: view.mask,
-        baseline: view.base.as_ref().map(Sent::baseline),
+        baseline: view.base.as_ref().map(SentState::baseline),
     };
     out.bits.clear();
     encoder.encode(&chunk, &mut out.bits);
@@ -43,7 +52,7 @@ fn encode(
     }
 }
 
-impl Workshop {
+impl ChunkEncoder {
     /// Calls `then` with the view's chunk.
     #[inline(always)]
     pub fn with_chunk<R>(
@@ -82,7 +91,7 @@ impl Workshop {
     fn encode_empty(&mut self, view: &View) -> &Encoding {
         self.own.bits.clear();
         Encoder::encode_empty(&mut self.own.bits);
-        (self.own.moving, self.own.differs) = (0, view.last_sent != 0);
+        (self.own.moving, self.own.differs) = (0, view.last_sent != FrameNumber::NONE);
         self.own.part_bits.clear();
         &self.own
     }
@@ -124,14 +133,17 @@ impl View {
 
     /// Asks for the lanes that its next chunk is made from.
     pub fn prefetch_lanes(&self, block: &Block) {
-        let since = self.base.as_ref().map_or(0, |base| base.frame);
+        let since = self
+            .base
+            .as_ref()
+            .map_or(FrameNumber::NONE, |base| base.frame);
         self.baselines()
             .chain([&*block.current])
             .for_each(|version| block.prefetch_lanes(version, since));
     }
 
     /// The age of the baseline that its next chunk names; zero for none.
-    pub fn age(&self, frame: u64) -> u64 {
+    pub fn age(&self, frame: FrameNumber) -> u64 {
         self.base
             .as_ref()
             .filter(|_| self.mask != 0)
@@ -140,7 +152,11 @@ impl View {
 
     /// Whether the client is certain to have what this chunk says.
     pub fn makes_redundant(&self, chunk: &Encoding) -> bool {
-        let has_last = self.base.as_ref().map_or(0, |base| base.frame) == self.last_sent;
+        let has_last = self
+            .base
+            .as_ref()
+            .map_or(FrameNumber::NONE, |base| base.frame)
+            == self.last_sent;
         !chunk.differs && has_last && (self.mask == 0 || !self.forced && !self.reshaped)
     }
 }
@@ -148,12 +164,18 @@ impl View {
 impl Views {
     /// Notes that a chunk in which `moving` differed from the baseline is going out.
     #[inline(always)]
-    pub fn dispatch(&mut self, index: u32, block: &Block, frame: u64, moving: u64) -> Carried {
+    pub fn dispatch(
+        &mut self,
+        index: u32,
+        block: &Block,
+        frame: FrameNumber,
+        moving: u64,
+    ) -> SentChunk {
         self.busy += usize::from(self[index].in_flight == 0);
         let view = &mut self[index];
         let before = view.base.as_ref().filter(|_| moving != 0);
         let before = before.map(|base| (base.version.clone(), frame - base.frame));
-        let sent = (view.mask != 0).then(|| Sent {
+        let sent = (view.mask != 0).then(|| SentState {
             frame,
             mask: view.mask,
             moving,
@@ -166,7 +188,7 @@ impl Views {
         }
         (view.last_sent, view.in_flight) = (frame, view.in_flight + 1);
         view.clear_pending();
-        Carried {
+        SentChunk {
             view: index,
             frame,
             dirty_since: view.dirty_since,
@@ -175,7 +197,7 @@ impl Views {
     }
 }
 
-impl Tally {
+impl PackStats {
     #[inline(always)]
     pub(super) fn count(&mut self, frame: &Frame<'_>, view: &View, chunk: &Encoding, bits: usize) {
         self.snapshot_bits += bits as u64;
@@ -211,7 +233,7 @@ pub(super) fn single_chunk(stamp: Stamp, block: u32, age: u64, chunk: &BitWriter
 }
 
 /// One entity in full. Its frame's tick is taken to be as far back as the frame is.
-pub(super) fn encode_alone(state: &Pinned, shape: &Shape, tick_offset: u64) -> Vec<u8> {
+pub(super) fn encode_entity(state: &PinnedEntity, shape: &Shape, tick_offset: u64) -> Vec<u8> {
     let (version, mask) = (&*state.version, 1 << state.slot);
     let chunk = Chunk {
         frame: state.frame,

@@ -4,70 +4,36 @@
 
 mod calls;
 mod chunk;
-mod flights;
+mod frame;
+mod in_flight;
+mod outgoing;
 mod pack;
 mod view;
+mod visibility_cache;
 mod visible;
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
-use hecs::{Entity, World};
+use hecs::Entity;
 use rustc_hash::FxHashMap;
 
-pub(crate) use calls::{Farewell, Outgoing, RpcCall, Subject};
+pub(crate) use frame::{Frame, FrameKind};
+pub(crate) use outgoing::{Envelope, FinalState, Outgoing, RpcCall, RpcEntity};
 
 use crate::bits::BitWriter;
 use crate::capture::{Capture, Place};
 use crate::delivery::Delivery;
-use crate::ids::ConnectionId;
-use crate::interest::{Interest, Outlook, Viewpoint};
-use crate::protocol::Registry;
+use crate::ids::{ConnectionId, FrameNumber, Tick};
+use crate::interest::{ViewerState, Viewpoint};
 use crate::schema::NetId;
-use calls::Watch;
-use flights::Flights;
+use chunk::PackStats;
+use in_flight::InFlight;
+use outgoing::AwaitedEntity;
 use view::Views;
-use visible::Sight;
-
-/// What every observer reads in one frame.
-#[derive(Clone, Copy)]
-pub(crate) struct Frame<'a> {
-    pub now: Duration,
-    pub tick: u64,
-    pub capture: &'a Capture,
-    pub world: &'a World,
-    pub interest: &'a Interest,
-    pub registry: &'a Registry,
-    pub outgoing: &'a [Outgoing],
-    /// Observers that skip ticks take this one.
-    pub settling: bool,
-    /// Snapshots may stop after this frame, so no RPC can be left waiting for one.
-    pub flushing: bool,
-    /// Whether other observers may want the same chunks.
-    pub share: bool,
-    /// Whether to count bits by component.
-    pub count_components: bool,
-}
-
-impl Frame<'_> {
-    pub fn number(&self) -> u64 {
-        self.capture.frame
-    }
-
-    fn tick_offset(&self) -> u64 {
-        self.tick.wrapping_sub(self.number())
-    }
-}
-
-#[derive(Debug, Default, Clone)]
-pub(crate) struct Tally {
-    pub snapshot_bits: u64,
-    pub component_bits: Vec<u64>,
-    pub worst_staleness: u64,
-}
+use visibility_cache::VisibilityCache;
 
 pub(crate) struct Observer {
-    connection: ConnectionId,
+    pub connection: ConnectionId,
     pub delivery: Delivery,
     pub spectator: bool,
     /// A spectator's components, unless it takes all.
@@ -75,16 +41,17 @@ pub(crate) struct Observer {
     /// Whether it is sent RPCs and snapshots.
     pub ready: bool,
     /// Whether it, or the server, is loading a scene.
-    pub waiting: bool,
+    pub loading: bool,
     pub viewpoints: Vec<Viewpoint>,
     pub player: Option<Entity>,
-    pub manual: FxHashMap<NetId, bool>,
-    pub tally: Tally,
-    outlook: Outlook,
-    sight: Sight,
+    /// The entities that it is shown, or not shown, whatever the policies say.
+    pub overrides: FxHashMap<NetId, bool>,
+    pub stats: PackStats,
+    viewer: ViewerState,
+    visibility: VisibilityCache,
     views: Views,
-    flights: Flights,
-    watches: FxHashMap<NetId, Watch>,
+    in_flight: InFlight,
+    awaited: FxHashMap<NetId, AwaitedEntity>,
     /// For each RPC of this frame, whether its entity was in view before it.
     was_visible: Vec<bool>,
     /// Messages that wait for the next whole frame.
@@ -92,9 +59,9 @@ pub(crate) struct Observer {
     deferred_bytes: usize,
     message_buffers: (BitWriter, Vec<u8>),
     /// Whether this frame has sent a message that removals must wait for.
-    needs_mark: bool,
+    needs_fence: bool,
     /// The newest such frame, and where its messages end in the stream.
-    fence: Option<(u64, u64)>,
+    fence: Option<(FrameNumber, u64)>,
     /// Whether the last frame ran out of room.
     starved: bool,
 }
@@ -112,21 +79,21 @@ impl Observer {
             spectator,
             subset,
             ready: false,
-            waiting: false,
+            loading: false,
             viewpoints: Vec::new(),
             player: None,
-            manual: FxHashMap::default(),
-            tally: Tally::default(),
-            outlook: Outlook::new(connection),
-            sight: Sight::default(),
+            overrides: FxHashMap::default(),
+            stats: PackStats::default(),
+            viewer: ViewerState::new(connection),
+            visibility: VisibilityCache::default(),
             views: Views::default(),
-            flights: Flights::default(),
-            watches: FxHashMap::default(),
+            in_flight: InFlight::default(),
+            awaited: FxHashMap::default(),
             was_visible: Vec::new(),
             deferred: VecDeque::new(),
             deferred_bytes: 0,
             message_buffers: Default::default(),
-            needs_mark: false,
+            needs_fence: false,
             fence: None,
             starved: false,
         }
@@ -141,8 +108,8 @@ impl Observer {
 
     /// Observers that are close in this order read the same blocks, or the same versions of them.
     pub fn rank(&self) -> u64 {
-        match self.outlook.place {
-            0 => self.flights.acknowledged_frame.unwrap_or(0),
+        match self.viewer.place {
+            0 => self.in_flight.acknowledged_frame.map_or(0, |frame| frame.0),
             place => place,
         }
     }
@@ -163,28 +130,28 @@ impl Observer {
     }
 
     /// Whether it is known to hold the whole of `tick`.
-    pub fn holds(&self, tick: u64) -> bool {
-        self.flights.whole_tick == Some(tick) && self.views.pending.is_empty()
+    pub fn holds(&self, tick: Tick) -> bool {
+        self.in_flight.whole_tick == Some(tick) && self.views.pending.is_empty()
     }
 
     /// Whether it is known to have every change.
     pub fn is_at_rest(&self) -> bool {
-        self.flights.at_rest && self.views.pending.is_empty() && self.deferred.is_empty()
+        self.in_flight.at_rest && self.views.pending.is_empty() && self.deferred.is_empty()
     }
 
     /// How many ticks its newest acknowledged snapshot is behind `tick`.
-    pub fn lag(&self, tick: u64) -> u64 {
+    pub fn lag(&self, tick: Tick) -> u64 {
         if self.delivery == Delivery::Latest && self.is_at_rest() {
             0
         } else {
-            self.flights
+            self.in_flight
                 .acknowledged_tick
-                .map_or(0, |known| tick.saturating_sub(known))
+                .map_or(0, |known| tick.0.saturating_sub(known.0))
         }
     }
 
     /// The frames for which its longest-waiting change has been waiting.
-    pub fn staleness(&self, frame: u64) -> u64 {
+    pub fn staleness(&self, frame: FrameNumber) -> u64 {
         let waiting = self
             .views
             .pending
@@ -194,18 +161,28 @@ impl Observer {
     }
 
     /// Whether a frame would do anything for it, although the world has not changed.
-    pub fn has_work(&self, tick: u64) -> bool {
-        let unsettled = !self.holds(tick) || self.sight.stale || !self.watches.is_empty();
+    pub fn has_work(&self, tick: Tick) -> bool {
+        let unsettled = !self.holds(tick) || self.visibility.stale || !self.awaited.is_empty();
         self.ready && (unsettled || !self.deferred.is_empty())
     }
 
-    /// Says that its viewpoints or manual settings changed.
-    pub fn look_again(&mut self) {
-        self.sight.stale = true;
+    pub fn takes_whole_ticks(&self) -> bool {
+        self.delivery != Delivery::Latest
+    }
+
+    pub fn set_viewpoints(&mut self, viewpoints: impl IntoIterator<Item = Viewpoint>) {
+        self.viewpoints.clear();
+        self.viewpoints.extend(viewpoints);
+        self.invalidate_interest();
+    }
+
+    /// Says that its readiness, viewpoints or overrides changed.
+    pub fn invalidate_interest(&mut self) {
+        self.visibility.stale = true;
     }
 
     /// Drops the baselines from before `frame` that keep an old version alive.
-    pub fn forget_before(&mut self, capture: &Capture, frame: u64) {
+    pub fn forget_before(&mut self, capture: &Capture, frame: FrameNumber) {
         self.views.forget_before(capture, frame);
     }
 }

@@ -2,17 +2,18 @@
 
 use std::cell::RefCell;
 
-use super::chunk::{Workshop, single_chunk};
-use super::flights::{Flight, settle_chunk};
+use super::chunk::{ChunkEncoder, single_chunk};
+use super::in_flight::{SentDatagram, resolve_chunk};
 use super::{Frame, Observer};
 use crate::bits::BitWriter;
 use crate::delivery::Delivery;
+use crate::ids::FrameNumber;
 use crate::link::{Channel, KEEP_ALIVE, Link, MAX_DATAGRAM};
 use crate::prefetch::prefetch;
 use crate::snapshot::{
     Addressing, Header, MAX_HEADER_BYTES, MAX_UNACKNOWLEDGED_CHUNKS, Stamp, finish,
 };
-use crate::wire::{Bytes, ToClient, Wire};
+use crate::wire::{Bytes, ToClient, WireFormat};
 
 /// What the observer owns, and what an RPC waits for, outranks any weight and distance, yet
 /// what has waited long enough still passes it.
@@ -25,7 +26,7 @@ const fn chunk_bits(room: usize) -> usize {
 
 #[derive(Default)]
 struct Scratch {
-    workshop: Workshop,
+    encoder: ChunkEncoder,
     body: BitWriter,
     datagram: BitWriter,
     upcoming: Vec<u32>,
@@ -36,7 +37,7 @@ thread_local! {
 }
 
 /// The datagram that is being filled.
-struct Open<'a> {
+struct OpenDatagram<'a> {
     body: &'a mut BitWriter,
     addressing: Addressing,
     chunks: u32,
@@ -44,7 +45,7 @@ struct Open<'a> {
     credit_bytes: usize,
 }
 
-enum Outcome {
+enum PackOutcome {
     Redundant,
     Packed { moving: u64 },
     Bulk { moving: u64, end: u64 },
@@ -52,20 +53,20 @@ enum Outcome {
 }
 
 impl Observer {
-    /// Takes in acknowledgements and losses. Must come before the frame's `look`.
-    pub fn settle(&mut self, link: &mut Link, frame: u64) {
-        self.flights.settle(link, &mut self.views, frame);
+    /// Takes in acknowledgements and losses. Must come before the frame's `update_interest`.
+    pub fn process_acks(&mut self, link: &mut Link, frame: FrameNumber) {
+        self.in_flight.process_acks(link, &mut self.views, frame);
     }
 
     pub fn pack(&mut self, frame: &Frame<'_>, link: &mut Link) {
-        if self.flights.offset.0 != frame.tick_offset() {
-            self.flights.offset = (frame.tick_offset(), frame.number());
+        if self.in_flight.offset.0 != frame.tick_offset() {
+            self.in_flight.offset = (frame.tick_offset(), frame.number());
         }
         self.send_calls(frame, link);
-        if !self.ready || self.waiting {
+        if !self.ready || self.loading {
             return link.set_snapshots_waiting(false, false);
         }
-        self.flights.acknowledged_tick.get_or_insert(frame.tick);
+        self.in_flight.acknowledged_tick.get_or_insert(frame.tick);
         SCRATCH.with_borrow_mut(|scratch| match self.delivery {
             Delivery::Latest => self.pack_datagrams(frame, link, scratch),
             _ if self.wants_whole_frame(frame) => self.pack_whole_frame(frame, link, scratch),
@@ -74,17 +75,17 @@ impl Observer {
     }
 
     fn wants_whole_frame(&self, frame: &Frame<'_>) -> bool {
-        let Some((at, tick)) = self.flights.last_sent else {
+        let Some((at, tick)) = self.in_flight.last_sent else {
             return true;
         };
         let has_news =
             tick != frame.tick || !self.views.pending.is_empty() || !self.deferred.is_empty();
         has_news
             && match self.delivery {
-                _ if frame.settling => true,
-                Delivery::EveryNth(n) => frame.tick.wrapping_sub(tick) >= n.into(),
+                _ if frame.may_be_last() => true,
+                Delivery::EveryNth(n) => frame.tick.0.wrapping_sub(tick.0) >= n.into(),
                 Delivery::Dashboard(period) => {
-                    frame.now.saturating_sub(at) >= period && self.flights.frames.is_empty()
+                    frame.now.saturating_sub(at) >= period && self.in_flight.frames.is_empty()
                 }
                 _ => true,
             }
@@ -95,7 +96,7 @@ impl Observer {
         let (number, out) = (frame.number(), &mut scratch.body);
         out.clear();
         let fence = (!self.deferred.is_empty()).then_some(number);
-        let is_news = self.flights.acknowledged_frame < Some(self.flights.offset.1);
+        let is_news = self.in_flight.acknowledged_frame < Some(self.in_flight.offset.1);
         Stamp {
             frame: number,
             tick_offset: is_news.then_some(frame.tick_offset()),
@@ -107,12 +108,12 @@ impl Observer {
         pending.sort_unstable();
         for (block, index) in pending.drain(..) {
             let view = &self.views[index];
-            let moving = scratch.workshop.with_chunk(frame, view, |chunk| {
+            let moving = scratch.encoder.with_chunk(frame, view, |chunk| {
                 (!view.makes_redundant(chunk)).then(|| {
                     let start = out.len();
                     addressing.write(out, block, view.age(number));
                     out.append(&chunk.bits);
-                    self.tally.count(frame, view, chunk, out.len() - start);
+                    self.stats.count(frame, view, chunk, out.len() - start);
                     chunk.moving
                 })
             });
@@ -124,13 +125,13 @@ impl Observer {
                     number,
                     moving,
                 );
-                settle_chunk(&mut self.views, chunk, true, number);
+                resolve_chunk(&mut self.views, chunk, true, number);
             }
             self.views.free_if_done(index);
         }
         self.views.pending = pending;
         if out.len() > header_bits || fence.is_some() {
-            (self.flights.at_rest, self.flights.last_content) = (false, frame.tick);
+            (self.in_flight.at_rest, self.in_flight.last_content_tick) = (false, frame.tick);
         }
         finish(out);
         let mut end = link.send(
@@ -141,14 +142,14 @@ impl Observer {
             self.deferred
                 .drain(..)
                 .for_each(|message| _ = link.send(Channel::Control, &message));
-            end = link.send(Channel::Control, &ToClient::Mark(number).encode());
+            end = link.send(Channel::Control, &ToClient::Fence(number).encode());
         }
         self.deferred_bytes = 0;
-        self.watches.clear();
-        self.flights.frames.push_back((end, frame.tick));
-        self.flights.whole_tick = None;
-        self.flights.acknowledged_frame = Some(number);
-        self.flights.last_sent = Some((frame.now, frame.tick));
+        self.awaited.clear();
+        self.in_flight.frames.push_back((end, frame.tick));
+        self.in_flight.whole_tick = None;
+        self.in_flight.acknowledged_frame = Some(number);
+        self.in_flight.last_sent = Some((frame.now, frame.tick));
     }
 
     /// Raises each waiting view's priority, and puts the highest first.
@@ -175,11 +176,9 @@ impl Observer {
                 _ if view.forced => URGENT,
                 0 => 1.0,
                 mask => {
-                    let nearness = self.outlook.nearness(
-                        frame.interest,
-                        block,
-                        mask.trailing_zeros() as usize,
-                    );
+                    let nearness =
+                        self.viewer
+                            .nearness(frame.interest, block, mask.trailing_zeros() as usize);
                     nearness * frame.capture.zones.key(block.zone).scope.weight()
                 }
             };
@@ -198,13 +197,13 @@ impl Observer {
             pending.sort_unstable();
         }
         let Scratch {
-            workshop,
+            encoder,
             body,
             datagram,
             upcoming,
         } = scratch;
         body.clear();
-        let mut open = Open {
+        let mut open = OpenDatagram {
             body,
             addressing: Addressing::default(),
             chunks: 0,
@@ -213,7 +212,7 @@ impl Observer {
         };
         let (mut progressed, mut starved) = (false, false);
         // Those that see by distance have few chunks in common, and read most from memory.
-        let encodes_alone = self.sight.is_local() || !frame.share;
+        let encodes_alone = self.visibility.is_local || !frame.share;
         upcoming.clear();
         upcoming.extend(
             pending
@@ -244,8 +243,8 @@ impl Observer {
                 return true;
             }
             let outcome = loop {
-                match self.pack_view(frame, link, workshop, &mut open, index) {
-                    Outcome::NoRoom if open.chunks > 0 => {
+                match self.pack_view(frame, link, encoder, &mut open, index) {
+                    PackOutcome::NoRoom if open.chunks > 0 => {
                         self.send_datagram(frame, link, &mut open, datagram, false)
                     }
                     outcome => break outcome,
@@ -253,32 +252,32 @@ impl Observer {
             };
             let view = &mut self.views[index];
             match outcome {
-                Outcome::NoRoom => starved = true,
-                Outcome::Redundant => {
+                PackOutcome::NoRoom => starved = true,
+                PackOutcome::Redundant => {
                     view.clear_pending();
                     self.views.free_if_done(index);
                 }
-                Outcome::Packed { moving } => {
+                PackOutcome::Packed { moving } => {
                     progressed = true;
-                    self.flights
-                        .load(self.views.dispatch(index, block, number, moving));
+                    self.in_flight
+                        .record_chunk(self.views.dispatch(index, block, number, moving));
                 }
-                Outcome::Bulk { moving, end } => {
+                PackOutcome::Bulk { moving, end } => {
                     view.in_bulk = true;
-                    self.flights
+                    self.in_flight
                         .bulk
                         .push_back((end, self.views.dispatch(index, block, number, moving)));
                 }
             }
             starved
         });
-        let complete = pending.is_empty() && self.flights.bulk.is_empty();
+        let complete = pending.is_empty() && self.in_flight.bulk.is_empty();
         self.views.pending = pending;
         if progressed || !complete || self.fence.is_some_and(|(fence, _)| fence == number) {
             (
-                self.flights.at_rest,
-                self.flights.whole_tick,
-                self.flights.last_content,
+                self.in_flight.at_rest,
+                self.in_flight.whole_tick,
+                self.in_flight.last_content_frame,
             ) = (false, None, number);
         }
         if open.chunks > 0 || complete && open.capacity > 0 && self.is_marker_due(frame) {
@@ -301,11 +300,11 @@ impl Observer {
     /// says so only in place of a keep-alive.
     fn is_marker_due(&self, frame: &Frame<'_>) -> bool {
         let quiet = self
-            .flights
+            .in_flight
             .last_sent
             .is_none_or(|(at, _)| frame.now.saturating_sub(at) >= KEEP_ALIVE);
-        !self.flights.at_rest
-            || (quiet || frame.settling) && self.flights.whole_tick != Some(frame.tick)
+        !self.in_flight.at_rest
+            || (quiet || frame.may_be_last()) && self.in_flight.whole_tick != Some(frame.tick)
     }
 
     #[inline(always)]
@@ -313,18 +312,18 @@ impl Observer {
         &mut self,
         frame: &Frame<'_>,
         link: &mut Link,
-        workshop: &mut Workshop,
-        open: &mut Open<'_>,
+        encoder: &mut ChunkEncoder,
+        open: &mut OpenDatagram<'_>,
         index: u32,
-    ) -> Outcome {
+    ) -> PackOutcome {
         if open.capacity == 0 || open.body.len() / 8 > open.credit_bytes {
-            return Outcome::NoRoom;
+            return PackOutcome::NoRoom;
         }
         let view = &self.views[index];
-        workshop.with_chunk(frame, view, |chunk| {
+        encoder.with_chunk(frame, view, |chunk| {
             let (start, age, moving) = (open.body.len(), view.age(frame.number()), chunk.moving);
             if view.makes_redundant(chunk) {
-                Outcome::Redundant
+                PackOutcome::Redundant
             } else if chunk.bits.len() > chunk_bits(MAX_DATAGRAM) {
                 let fence = self.fence.map(|(fence, _)| fence);
                 let stamp = Stamp {
@@ -332,8 +331,8 @@ impl Observer {
                     tick_offset: Some(frame.tick_offset()),
                     fence,
                 };
-                self.tally.count(frame, view, chunk, chunk.bits.len());
-                Outcome::Bulk {
+                self.stats.count(frame, view, chunk, chunk.bits.len());
+                PackOutcome::Bulk {
                     moving,
                     end: link.send(
                         Channel::Bulk,
@@ -341,14 +340,14 @@ impl Observer {
                     ),
                 }
             } else if start + chunk.bits.len() > open.capacity {
-                Outcome::NoRoom
+                PackOutcome::NoRoom
             } else {
                 open.addressing.write(open.body, view.block, age);
                 open.body.append(&chunk.bits);
                 open.chunks += 1;
-                self.tally
+                self.stats
                     .count(frame, view, chunk, open.body.len() - start);
-                Outcome::Packed { moving }
+                PackOutcome::Packed { moving }
             }
         })
     }
@@ -357,16 +356,17 @@ impl Observer {
         &mut self,
         frame: &Frame<'_>,
         link: &mut Link,
-        open: &mut Open<'_>,
+        open: &mut OpenDatagram<'_>,
         out: &mut BitWriter,
         complete: bool,
     ) {
-        let (sequence, number, flights) = (link.next_sequence(), frame.number(), &mut self.flights);
+        let (sequence, number, in_flight) =
+            (link.next_sequence(), frame.number(), &mut self.in_flight);
         self.fence = self
             .fence
             .filter(|&(_, end)| !link.has_delivered(Channel::Control, end));
         let fence = self.fence.map(|(fence, _)| fence);
-        let is_news = flights.acknowledged_frame < Some(flights.offset.1);
+        let is_news = in_flight.acknowledged_frame < Some(in_flight.offset.1);
         let stamp = Stamp {
             frame: number,
             tick_offset: is_news.then_some(frame.tick_offset()),
@@ -374,13 +374,13 @@ impl Observer {
         };
         let completes = if complete {
             sequence + 1
-                - flights
+                - in_flight
                     .oldest_needed(&self.views, number)
                     .unwrap_or(sequence)
         } else {
             0
         };
-        let behind = link.unacknowledged_run().zip(flights.acknowledged_frame);
+        let behind = link.unacknowledged_run().zip(in_flight.acknowledged_frame);
         let short =
             behind.is_some_and(|(datagrams, known)| Header::can_shorten(datagrams, number - known));
         out.clear();
@@ -393,14 +393,13 @@ impl Observer {
         out.append(open.body);
         finish(out);
         link.send_snapshot(frame.now, |bytes| out.finish_into(bytes));
-        flights.launch(Flight {
+        in_flight.record_datagram(SentDatagram {
             sequence,
-
             frame: number,
             tick: frame.tick,
             suffices: completes == 1 && fence.is_none(),
         });
-        flights.last_sent = Some((frame.now, frame.tick));
+        in_flight.last_sent = Some((frame.now, frame.tick));
         open.body.clear();
         open.credit_bytes = link.credit();
         (open.addressing, open.chunks, open.capacity) =

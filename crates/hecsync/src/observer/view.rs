@@ -6,14 +6,15 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::capture::Capture;
+use crate::ids::FrameNumber;
 use crate::snapshot::{Baseline, Shape, Version};
 
-const NEVER: u64 = u64::MAX;
+const NEVER: FrameNumber = FrameNumber(u64::MAX);
 
 /// A chunk that was sent, as a baseline needs it.
 #[derive(Debug)]
-pub(super) struct Sent {
-    pub frame: u64,
+pub(super) struct SentState {
+    pub frame: FrameNumber,
     pub mask: u64,
     pub moving: u64,
     pub version: Arc<Version>,
@@ -21,7 +22,7 @@ pub(super) struct Sent {
     pub before: Option<(Arc<Version>, u64)>,
 }
 
-impl Sent {
+impl SentState {
     pub fn baseline(&self) -> Baseline<'_> {
         let before = self
             .before
@@ -42,23 +43,23 @@ impl Sent {
 pub(super) struct View {
     pub block: u32,
     /// The block's birth frame, as block numbers are reused.
-    pub born: u64,
+    pub born: FrameNumber,
     /// Nothing while the view is unused.
     pub shape: Option<Arc<Shape>>,
     pub mask: u64,
-    pub judged_at: u64,
+    pub evaluated_at: FrameNumber,
     /// The frame from which it wants sending; `NEVER` while it is not pending.
-    pub due: u64,
-    pub dirty_since: u64,
+    pub due: FrameNumber,
+    pub dirty_since: FrameNumber,
     pub priority: f32,
     /// Send it even if nothing differs: the client must see its entities reach this frame.
     pub forced: bool,
     /// Entities came or went since the last chunk, perhaps only to undo that again.
     pub reshaped: bool,
-    pub base: Option<Sent>,
+    pub base: Option<SentState>,
     /// Chunks from before this frame cannot become the baseline.
-    pub floor: u64,
-    pub last_sent: u64,
+    pub floor: FrameNumber,
+    pub last_sent: FrameNumber,
     pub in_flight: u8,
     pub losses: u8,
     /// A chunk too large for a datagram is under way.
@@ -66,7 +67,7 @@ pub(super) struct View {
 }
 
 impl View {
-    pub fn drop_baseline(&mut self, frame: u64) {
+    pub fn drop_baseline(&mut self, frame: FrameNumber) {
         (self.base, self.floor, self.losses) = (None, frame, 0);
     }
 
@@ -154,7 +155,7 @@ impl Views {
 
     /// Asks for the view to be sent in frame `due`, or earlier.
     #[inline(always)]
-    pub fn schedule(&mut self, index: u32, frame: u64, due: u64) {
+    pub fn schedule(&mut self, index: u32, frame: FrameNumber, due: FrameNumber) {
         let view = &mut self.slots[index as usize];
         if !view.is_pending() {
             view.dirty_since = frame;
@@ -163,7 +164,7 @@ impl Views {
         view.due = view.due.min(due);
     }
 
-    pub fn forget_before(&mut self, capture: &Capture, frame: u64) {
+    pub fn forget_before(&mut self, capture: &Capture, frame: FrameNumber) {
         for view in &mut self.slots {
             let Some(base) = view.base.as_ref().filter(|base| base.frame < frame) else {
                 continue;

@@ -1,114 +1,78 @@
 //! The interest stage: a visibility mask for each block that the observer can see.
 
-use hecs::{Entity, World};
-use rustc_hash::FxHashMap;
+use hecs::Entity;
 
+use super::visibility_cache::{Exceptions, VisibilityCache};
 use super::{Frame, Observer};
 use crate::capture::{Block, Capture};
 use crate::delivery::Delivery;
-use crate::interest::{Interest, Outlook, Verdict, Viewpoint};
+use crate::ids::FrameNumber;
+use crate::interest::{ViewerState, Viewpoint, WorldView, ZoneVisibility};
 use crate::prefetch::prefetch;
 use crate::schema::NetId;
 
 /// More blocks than this would push each other out of the cache before their turn.
 const MAX_PREFETCHED: usize = 256;
 
-/// Slots of one block that are judged otherwise than the policies say.
-#[derive(Debug, Default, Clone, Copy)]
-struct Exceptions {
-    shown: u64,
-    hidden: u64,
-    /// In view before they came here from another block.
-    carried: u64,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Sight {
-    /// Whether the observer's settings changed since the last frame.
-    pub stale: bool,
-    /// The generation of the zones that the verdicts are for; nothing before the first frame.
-    generation: Option<u64>,
-    /// The outlook changed between two frames, so the next must judge every block.
-    outlook_changed: bool,
-    verdicts: Vec<Verdict>,
-    open_zones: Vec<u32>,
-    exceptions: FxHashMap<u32, Exceptions>,
-    candidates: Vec<u32>,
-    /// The blocks whose masks can change although the blocks do not.
-    volatile: Vec<u32>,
-    /// The entities in view that changed block in this frame.
-    pub moved: Vec<NetId>,
-}
-
-impl Sight {
-    /// Whether what it sees depends on where it stands.
-    pub fn is_local(&self) -> bool {
-        self.open_zones
-            .iter()
-            .any(|&zone| self.verdicts[zone as usize] == Verdict::WhereNear)
-    }
-}
-
 impl Observer {
-    fn update_outlook(&mut self, interest: &Interest, capture: &Capture, world: &World) -> bool {
+    fn update_viewer(&mut self, view: WorldView<'_>) -> bool {
         let player = self.player.map(Viewpoint::entity);
         let from = if self.viewpoints.is_empty() {
             player.as_slice()
         } else {
             &self.viewpoints
         };
-        self.outlook.update(interest, capture, world, from)
+        self.viewer.update(view, from)
     }
 
     /// Whether the observer sees an entity that may not have been captured yet.
-    pub fn would_see(
-        &mut self,
-        interest: &Interest,
-        capture: &Capture,
-        world: &World,
-        entity: Entity,
-        id: NetId,
-    ) -> bool {
+    pub fn would_see(&mut self, view: WorldView<'_>, entity: Entity, id: NetId) -> bool {
+        let capture = view.capture;
         if capture.meta(id).owner == Some(self.connection) {
             return true;
         }
         if let Some(place) = capture
             .place(id)
-            .filter(|_| self.sight.generation.is_some())
+            .filter(|_| self.visibility.generation.is_some())
         {
             return self.sees(place);
         }
-        self.sight.outlook_changed |= self.update_outlook(interest, capture, world);
-        self.manual
+        self.visibility.viewer_changed |= self.update_viewer(view);
+        self.overrides
             .get(&id)
             .copied()
-            .unwrap_or_else(|| self.outlook.sees(interest, capture, world, entity))
+            .unwrap_or_else(|| self.viewer.sees(view, entity))
     }
 
-    pub fn look(&mut self, frame: &Frame<'_>) {
+    pub fn update_interest(&mut self, frame: &Frame<'_>) {
         if !self.ready && self.views.len() == 0 {
-            self.sight.generation = None;
+            self.visibility.generation = None;
             return;
         }
-        self.note_who_saw_subjects(frame);
+        self.note_visible_rpc_entities(frame);
         let Frame {
             capture, interest, ..
         } = *frame;
-        let rescan = self.update_outlook(interest, capture, frame.world)
-            | std::mem::take(&mut self.sight.outlook_changed)
-            | self.sight.generation.is_none();
-        self.sight.stale = false;
-        if rescan || self.sight.generation != Some(capture.zones.generation()) {
-            self.judge_zones(frame);
+        let rescan = self.update_viewer(frame.view())
+            | std::mem::take(&mut self.visibility.viewer_changed)
+            | self.visibility.generation.is_none();
+        self.visibility.stale = false;
+        if rescan || self.visibility.generation != Some(capture.zones.generation()) {
+            self.evaluate_zones(frame);
         }
         self.collect_exceptions(capture);
 
-        let everything = rescan || Outlook::has_own_policies(interest);
-        let mut candidates = std::mem::take(&mut self.sight.candidates);
-        for &number in &self.sight.open_zones {
+        let everything = rescan || ViewerState::has_own_policies(interest);
+        let mut candidates = std::mem::take(&mut self.visibility.candidates);
+        for number in self
+            .visibility
+            .open_zones
+            .iter_ones()
+            .map(|zone| zone as u32)
+        {
             let zone = &capture.zones[number];
-            if self.sight.verdicts[number as usize] == Verdict::WhereNear {
-                let areas = self.outlook.areas(interest, capture.zones.key(number));
+            if self.visibility.zones[number as usize] == ZoneVisibility::WhereNear {
+                let areas = self.viewer.areas(interest, capture.zones.key(number));
                 areas.for_each(|area| zone.search(&area, &mut candidates));
             } else {
                 candidates.extend(if everything {
@@ -118,30 +82,30 @@ impl Observer {
                 });
             }
         }
-        candidates.append(&mut self.sight.volatile);
-        candidates.extend(self.sight.exceptions.keys());
+        candidates.append(&mut self.visibility.volatile);
+        candidates.extend(self.visibility.exceptions.keys());
         if rescan {
             candidates.extend(self.views.iter().map(|view| view.block));
         }
-        if self.sight.is_local() {
+        if self.visibility.is_local {
             candidates.sort_unstable();
             candidates.dedup();
         }
         // A pass over most views reads them in order, which needs no hints.
-        let is_scattered = self.sight.is_local() || candidates.len() * 2 < self.views.len();
+        let is_scattered = self.visibility.is_local || candidates.len() * 2 < self.views.len();
         if is_scattered && candidates.len() <= MAX_PREFETCHED {
             self.prefetch_candidates(capture, &candidates);
         }
-        let is_plain = !everything && self.sight.exceptions.is_empty();
+        let is_plain = !everything && self.visibility.exceptions.is_empty();
         for block in candidates.drain(..) {
             if !(is_plain && self.follow_whole_block(frame, block)) {
-                self.judge_block(frame, block);
+                self.evaluate_block(frame, block);
             }
         }
-        self.sight.candidates = candidates;
-        // A block without a view cannot note that it was judged, so it may have been twice.
-        self.sight.volatile.sort_unstable();
-        self.sight.volatile.dedup();
+        self.visibility.candidates = candidates;
+        // A block without a view cannot note that it was evaluated, so it may have been twice.
+        self.visibility.volatile.sort_unstable();
+        self.visibility.volatile.dedup();
     }
 
     fn prefetch_candidates(&self, capture: &Capture, candidates: &[u32]) {
@@ -150,7 +114,7 @@ impl Observer {
             prefetch(&capture.blocks[number as usize].positions);
             prefetch(&capture.blocks[number as usize].current);
         }
-        if self.sight.is_local() {
+        if self.visibility.is_local {
             for block in candidates
                 .iter()
                 .map(|&number| &capture.blocks[number as usize])
@@ -161,25 +125,29 @@ impl Observer {
         }
     }
 
-    fn judge_zones(&mut self, frame: &Frame<'_>) {
-        let sight = &mut self.sight;
-        sight.generation = Some(frame.capture.zones.generation());
-        sight.verdicts.clear();
-        sight.open_zones.clear();
+    fn evaluate_zones(&mut self, frame: &Frame<'_>) {
+        let visibility = &mut self.visibility;
+        visibility.generation = Some(frame.capture.zones.generation());
+        visibility.zones.clear();
         for (number, key) in frame.capture.zones.keys() {
-            let verdict = self.outlook.verdict(frame.interest, key);
-            sight.verdicts.resize(number as usize, Verdict::Hidden);
-            sight.verdicts.push(verdict);
-            sight
-                .open_zones
-                .extend((verdict != Verdict::Hidden).then_some(number));
+            (visibility.zones).resize(number as usize, ZoneVisibility::Hidden);
+            visibility
+                .zones
+                .push(self.viewer.zone_visibility(frame.interest, key));
         }
+        let is_open = visibility
+            .zones
+            .iter()
+            .map(|&zone| zone != ZoneVisibility::Hidden);
+        visibility.open_zones.clear();
+        visibility.open_zones.extend(is_open);
+        visibility.is_local = visibility.zones.contains(&ZoneVisibility::WhereNear);
     }
 
     fn collect_exceptions(&mut self, capture: &Capture) {
-        let Sight {
+        let VisibilityCache {
             exceptions, moved, ..
-        } = &mut self.sight;
+        } = &mut self.visibility;
         moved.clear();
         let mut note_departures = |block: u32, mask: u64| {
             let departures = capture.blocks[block as usize].departures.iter();
@@ -211,7 +179,7 @@ impl Observer {
         capture
             .owned(self.connection)
             .for_each(|id| except(id, |e| &mut e.shown));
-        self.manual.retain(|&id, &mut shown| {
+        self.overrides.retain(|&id, &mut shown| {
             except(
                 id,
                 if shown {
@@ -224,12 +192,12 @@ impl Observer {
         });
     }
 
-    /// The common case of `judge_block`: all of a block stays in view, and nothing came or went.
+    /// The common case of `evaluate_block`: all of a block stays in view, and nothing came or went.
     #[inline(always)]
     fn follow_whole_block(&mut self, frame: &Frame<'_>, number: u32) -> bool {
         let block = &frame.capture.blocks[number as usize];
-        let is_open =
-            block.occupied != 0 && self.sight.verdicts[block.zone as usize] == Verdict::Visible;
+        let is_open = block.occupied != 0
+            && self.visibility.zones[block.zone as usize] == ZoneVisibility::Visible;
         if !is_open || block.arrived != 0 {
             return false;
         }
@@ -245,11 +213,11 @@ impl Observer {
     }
 
     #[inline(never)]
-    fn judge_block(&mut self, frame: &Frame<'_>, number: u32) {
+    fn evaluate_block(&mut self, frame: &Frame<'_>, number: u32) {
         let block = &frame.capture.blocks[number as usize];
         let index = self.views.index_of(number);
         let view = index.map(|index| &self.views[index]);
-        if view.is_some_and(|view| view.judged_at == frame.number()) {
+        if view.is_some_and(|view| view.evaluated_at == frame.number()) {
             return;
         }
         let before = view.map_or(0, |view| view.mask);
@@ -268,10 +236,12 @@ impl Observer {
             ));
             view.drop_baseline(frame.number());
         }
-        (view.mask, view.judged_at) = (mask, frame.number());
+        (view.mask, view.evaluated_at) = (mask, frame.number());
         if mask != before || block.arrived & mask != 0 {
             view.reshaped = true;
-            return self.views.schedule(index, frame.number(), 0);
+            return self
+                .views
+                .schedule(index, frame.number(), FrameNumber::NONE);
         }
         self.schedule_changes(frame, index, block);
     }
@@ -285,7 +255,7 @@ impl Observer {
             let due = if self.delivery == Delivery::Latest {
                 view.last_sent + u64::from(interval)
             } else {
-                0
+                FrameNumber::NONE
             };
             self.views.schedule(index, frame.number(), due);
         }
@@ -299,27 +269,26 @@ impl Observer {
         let Frame {
             capture, interest, ..
         } = *frame;
-        let exceptions = self.sight.exceptions.get(&number).copied();
-        let verdict = self.sight.verdicts[block.zone as usize];
-        let mut mask = match verdict {
-            Verdict::Hidden => 0,
-            Verdict::Visible => block.occupied,
-            Verdict::WhereNear => {
+        let exceptions = self.visibility.exceptions.get(&number).copied();
+        let zone = self.visibility.zones[block.zone as usize];
+        let mut mask = match zone {
+            ZoneVisibility::Hidden => 0,
+            ZoneVisibility::Visible => block.occupied,
+            ZoneVisibility::WhereNear => {
                 let in_view = before & !block.arrived | exceptions.map_or(0, |e| e.carried);
-                self.outlook
+                self.viewer
                     .near(interest, capture.zones.key(block.zone), block, in_view)
             }
         };
-        if Outlook::has_own_policies(interest) && capture.zones.key(block.zone).shown.is_none() {
-            mask = self
-                .outlook
-                .filter(interest, capture, frame.world, block, mask);
+        if ViewerState::has_own_policies(interest) && capture.zones.key(block.zone).shown.is_none()
+        {
+            mask = self.viewer.filter(frame.view(), block, mask);
         }
         if let Some(exceptions) = exceptions {
             mask = mask & !exceptions.hidden | exceptions.shown;
         }
-        if exceptions.is_some() || verdict == Verdict::WhereNear && mask != 0 {
-            self.sight.volatile.push(number);
+        if exceptions.is_some() || zone == ZoneVisibility::WhereNear && mask != 0 {
+            self.visibility.volatile.push(number);
         }
         mask
     }

@@ -8,7 +8,7 @@ use hecs::Component;
 
 use super::description::{Description, MAX_ITEMS, RpcInfo};
 use super::message::{Message, MessageReader};
-use super::{Behaviour, ComponentInfo, ComponentSettings, Prefab, Protocol, Registry};
+use super::{ComponentInfo, ComponentOps, ComponentSettings, Prefab, Protocol, Registry};
 use crate::error::ProtocolError;
 use crate::rpc::{RpcTable, Rpcs, rpc_id};
 use crate::schema::{Replicate, Schema};
@@ -17,11 +17,18 @@ use crate::schema::{Replicate, Schema};
 #[derive(Default)]
 #[must_use]
 pub struct ProtocolBuilder {
-    components: Vec<(ComponentInfo, Behaviour)>,
+    components: Vec<(ComponentInfo, ComponentOps)>,
     messages: Vec<(&'static str, Schema, TypeId, MessageReader)>,
     rpcs: RpcTable,
     prefabs: Vec<Prefab>,
     player_prefab: Option<String>,
+}
+
+impl Protocol {
+    /// Starts an empty protocol.
+    pub fn builder() -> ProtocolBuilder {
+        ProtocolBuilder::default()
+    }
 }
 
 impl ProtocolBuilder {
@@ -32,7 +39,7 @@ impl ProtocolBuilder {
 
     /// Registers a component with permissions, hooks or a codec.
     pub fn component_with<T: Component>(mut self, settings: ComponentSettings<T>) -> Self {
-        self.components.push((settings.info, settings.behaviour));
+        self.components.push((settings.info, settings.ops));
         self
     }
 
@@ -75,7 +82,7 @@ impl ProtocolBuilder {
                 return Err(ProtocolError::DuplicateRpc { id, first, second });
             }
         }
-        let (components, behaviours): (Vec<_>, Vec<_>) = self.components.into_iter().unzip();
+        let (components, ops): (Vec<_>, Vec<_>) = self.components.into_iter().unzip();
         let mut registry = Registry::new(Description {
             components,
             messages: self
@@ -95,16 +102,16 @@ impl ProtocolBuilder {
         });
         // What a peer could not read is refused here, where the cause is at hand.
         Description::from_bytes(&registry.bytes)?;
-        for (index, behaviour) in behaviours.iter().enumerate() {
+        for (index, ops) in ops.iter().enumerate() {
             if registry
                 .component_by_type
-                .insert(behaviour.type_id, index)
+                .insert(ops.type_id, index)
                 .is_some()
             {
                 return Err(ProtocolError::DuplicateName(registry.component_name(index)));
             }
         }
-        registry.behaviours = behaviours;
+        registry.ops = ops;
         registry.message_by_type = self
             .messages
             .iter()

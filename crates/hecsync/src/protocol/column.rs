@@ -245,6 +245,25 @@ fn scan_blobs<T: Field<M>, M>(values: &[T], shadow: &mut Shadow, scan: Scan<'_>)
     }
 }
 
+// These two need no type, so they are compiled once and not for each component.
+fn blank_state(lanes: usize, blobs: usize) -> State {
+    let (lanes, blobs) = (vec![0; lanes], vec![Blob::default(); blobs]);
+    State { lanes, blobs }
+}
+
+fn insert(
+    column: &dyn TypedColumn,
+    world: &mut World,
+    entity: Entity,
+    state: &State,
+) -> Result<(), DecodeError> {
+    let mut builder = EntityBuilder::new();
+    column.add(&mut builder, state)?;
+    // An entity that is gone needs no value.
+    let _ = world.insert(entity, builder.build());
+    Ok(())
+}
+
 impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
     fn scan(&self, archetype: &Archetype, shadow: &mut Shadow, scan: Scan<'_>) {
         let Some(values) = archetype.get::<&T>() else {
@@ -264,10 +283,7 @@ impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
 
     fn state(&self, world: &World, entity: Entity) -> Option<State> {
         let value = world.get::<&T>(entity).ok()?;
-        let mut state = State {
-            lanes: vec![0; T::LANES],
-            blobs: vec![Blob::default(); T::BLOBS],
-        };
+        let mut state = blank_state(T::LANES, T::BLOBS);
         T::write(&value, &mut state.lanes);
         T::write_blobs(&value, &mut state.blobs);
         Some(state)
@@ -278,12 +294,10 @@ impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
     }
 
     fn set(&self, world: &mut World, entity: Entity, state: &State) -> Result<(), DecodeError> {
-        if let Ok(value) = world.query_one_mut::<&mut T>(entity) {
-            return value.update(&state.lanes[..T::LANES], &state.blobs);
+        if let Ok(mut value) = world.get::<&mut T>(entity) {
+            return T::update(&mut value, &state.lanes[..T::LANES], &state.blobs);
         }
-        // An entity that is gone needs no value.
-        let _ = world.insert_one(entity, T::read(&state.lanes[..T::LANES], &state.blobs)?);
-        Ok(())
+        insert(self, world, entity, state)
     }
 
     fn remove(&self, world: &mut World, entity: Entity) {

@@ -4,7 +4,7 @@ use std::any::{Any, TypeId};
 use std::fmt;
 use std::marker::PhantomData;
 
-use hecs::Component;
+use hecs::{Component, Entity};
 
 use super::column::{Column, TypedColumn};
 use super::description::ComponentInfo;
@@ -16,8 +16,17 @@ use crate::snapshot::State;
 /// Called with an old and a new value. Only a validator's result matters.
 type Hook = Box<dyn Fn(Invocation<'_>, &dyn Any, &dyn Any) -> Result<bool, Error> + Send + Sync>;
 
+/// A change that a hook has yet to be told of.
+#[derive(Debug)]
+pub(crate) struct ComponentChange {
+    pub entity: Entity,
+    pub component: usize,
+    pub old: State,
+    pub new: State,
+}
+
 /// The side of a component that needs its Rust type.
-pub(crate) struct Behaviour {
+pub(crate) struct ComponentOps {
     pub type_id: TypeId,
     pub column: Box<dyn TypedColumn>,
     pub marked: bool,
@@ -26,9 +35,8 @@ pub(crate) struct Behaviour {
     validator: Option<Hook>,
 }
 
-impl Behaviour {
-    #[cfg(feature = "cluster")]
-    pub(super) fn without_hooks(type_id: TypeId, column: Box<dyn TypedColumn>, every: u32) -> Self {
+impl ComponentOps {
+    pub fn new(type_id: TypeId, column: Box<dyn TypedColumn>, every: u32) -> Self {
         Self {
             type_id,
             column,
@@ -82,7 +90,7 @@ impl Behaviour {
 #[must_use]
 pub struct ComponentSettings<T> {
     pub(super) info: ComponentInfo,
-    pub(super) behaviour: Behaviour,
+    pub(super) ops: ComponentOps,
     component: PhantomData<fn(T)>,
 }
 
@@ -130,17 +138,10 @@ impl<T: Component> ComponentSettings<T> {
     where
         T: Field<M>,
     {
-        let behaviour = Behaviour {
-            type_id: TypeId::of::<T>(),
-            column: Box::new(Column::<T, M>::new()),
-            marked: false,
-            every: 1,
-            on_change: None,
-            validator: None,
-        };
+        let ops = ComponentOps::new(TypeId::of::<T>(), Box::new(Column::<T, M>::new()), 1);
         Self {
             info: ComponentInfo::new(name, T::schema()),
-            behaviour,
+            ops,
             component: PhantomData,
         }
     }
@@ -166,14 +167,14 @@ impl<T: Component> ComponentSettings<T> {
     /// The server does not look for changes: it sends those announced with
     /// [`Server::mark`](crate::Server::mark). For large values, and worlds at rest.
     pub fn marked(mut self) -> Self {
-        self.behaviour.marked = true;
+        self.ops.marked = true;
         self
     }
 
     /// Its changes cause a send every `ticks` ticks at most. They also go with any other send of
     /// the entity.
     pub fn every(mut self, ticks: u32) -> Self {
-        self.behaviour.every = ticks.max(1);
+        self.ops.every = ticks.max(1);
         self
     }
 
@@ -183,7 +184,7 @@ impl<T: Component> ComponentSettings<T> {
         mut self,
         on_change: impl Fn(&mut RpcContext<'_, G>, &T, &T) + Send + Sync + 'static,
     ) -> Self {
-        self.behaviour.on_change = Some(hook(move |context, old, new| {
+        self.ops.on_change = Some(hook(move |context, old, new| {
             on_change(context, old, new);
             true
         }));
@@ -196,7 +197,7 @@ impl<T: Component> ComponentSettings<T> {
         mut self,
         validate: impl Fn(&mut RpcContext<'_, G>, &T, &T) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.behaviour.validator = Some(hook(validate));
+        self.ops.validator = Some(hook(validate));
         self
     }
 }

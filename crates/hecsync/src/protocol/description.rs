@@ -1,6 +1,8 @@
 //! The protocol as data, and how two of them differ.
 
 use crate::bits::{BitReader, BitWriter};
+use crate::error::Error;
+use crate::ids::ConnectionId;
 use crate::rpc::{RpcKind, RpcSpec, rpc_id};
 use crate::schema::{DecodeError, Schema};
 use crate::snapshot::WireComponent;
@@ -89,6 +91,18 @@ pub struct RpcInfo {
 }
 
 impl RpcInfo {
+    /// Fails if the call needs an owner, and `caller` is none. A host owns what the server does.
+    pub(crate) fn check_owner(
+        &self,
+        caller: ConnectionId,
+        owner: Option<ConnectionId>,
+    ) -> Result<(), Error> {
+        if self.needs_owner && owner.unwrap_or(ConnectionId::HOST) != caller {
+            return Err(Error::NotOwner(self.name().into()));
+        }
+        Ok(())
+    }
+
     pub(super) fn new(spec: &RpcSpec, arguments: Schema) -> Self {
         let RpcSpec {
             signature,

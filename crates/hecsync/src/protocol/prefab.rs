@@ -4,7 +4,7 @@ use std::fmt;
 
 use hecs::{DynamicBundle, EntityBuilder};
 
-type Maker = Box<dyn Fn(&mut EntityBuilder) + Send + Sync>;
+type Factory = Box<dyn Fn(&mut EntityBuilder) + Send + Sync>;
 
 /// A named template: what the server spawns, and what each client adds to its replica.
 ///
@@ -21,11 +21,11 @@ type Maker = Box<dyn Fn(&mut EntityBuilder) + Send + Sync>;
 /// ```
 pub struct Prefab {
     pub(crate) name: String,
-    server: Vec<Maker>,
-    local: Vec<Maker>,
+    server: Vec<Factory>,
+    local: Vec<Factory>,
 }
 
-fn maker<B: DynamicBundle>(make: impl Fn() -> B + Send + Sync + 'static) -> Maker {
+fn factory<B: DynamicBundle>(make: impl Fn() -> B + Send + Sync + 'static) -> Factory {
     Box::new(move |builder| {
         builder.add_bundle(make());
     })
@@ -47,14 +47,14 @@ impl Prefab {
         mut self,
         make: impl Fn() -> B + Send + Sync + 'static,
     ) -> Self {
-        self.server.push(maker(make));
+        self.server.push(factory(make));
         self
     }
 
     /// Adds components that each client, a host's too, puts on its replica.
     #[must_use]
     pub fn local<B: DynamicBundle>(mut self, make: impl Fn() -> B + Send + Sync + 'static) -> Self {
-        self.local.push(maker(make));
+        self.local.push(factory(make));
         self
     }
 

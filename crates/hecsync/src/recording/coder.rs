@@ -8,12 +8,12 @@ const MIN_ODDS: i32 = 32;
 
 /// The chance of a one, out of 65,536.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Odds {
+pub(super) struct Probability {
     one: u16,
     seen: u8,
 }
 
-impl Default for Odds {
+impl Default for Probability {
     fn default() -> Self {
         Self {
             one: EVEN as u16,
@@ -22,9 +22,9 @@ impl Default for Odds {
     }
 }
 
-impl Odds {
+impl Probability {
     #[inline(always)]
-    fn learn(&mut self, bit: bool) {
+    fn adapt(&mut self, bit: bool) {
         let target = if bit { 65_536 - MIN_ODDS } else { MIN_ODDS };
         let (one, shift) = (i32::from(self.one), (self.seen + 2).ilog2());
         self.one = (one + ((target - one) >> shift)) as u16;
@@ -32,13 +32,13 @@ impl Odds {
     }
 }
 
-/// For each bit length, the odds that a number is longer.
+/// For each bit length, the probability that a number is longer.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Lengths([Odds; 64]);
+pub(super) struct Lengths([Probability; 64]);
 
 impl Default for Lengths {
     fn default() -> Self {
-        Self([Odds::default(); 64])
+        Self([Probability::default(); 64])
     }
 }
 
@@ -47,9 +47,9 @@ pub(super) trait Coder {
     fn decide(&mut self, one: u32, bit: bool) -> bool;
 
     #[inline(always)]
-    fn flag(&mut self, odds: &mut Odds, bit: bool) -> bool {
-        let bit = self.decide(odds.one.into(), bit);
-        odds.learn(bit);
+    fn flag(&mut self, probability: &mut Probability, bit: bool) -> bool {
+        let bit = self.decide(probability.one.into(), bit);
+        probability.adapt(bit);
         bit
     }
 

@@ -23,10 +23,10 @@ pub(super) enum Kind {
     /// A tick, a tick rate and a whole world.
     Key,
     /// The description at the start, and the index at the end.
-    Bracket,
+    Metadata,
 }
 
-const KINDS: [Kind; 4] = [Kind::Next, Kind::Later, Kind::Key, Kind::Bracket];
+const KINDS: [Kind; 4] = [Kind::Next, Kind::Later, Kind::Key, Kind::Metadata];
 
 /// Covers the offset too, so that a record in the wrong place is caught.
 fn checksum(offset: u64, parts: [&[u8]; 2]) -> [u8; 4] {
@@ -80,7 +80,7 @@ impl<'a> TickRecord<'a> {
                         Some(Some(rate).filter(|rate| rate.is_finite() && *rate > 0.0)?),
                     )
                 }
-                Kind::Bracket => return None,
+                Kind::Metadata => return None,
             };
             Some(Self {
                 tick,
@@ -192,7 +192,7 @@ impl<R: Read + Seek> Records<R> {
             Some(other) => return Err(RecordingError::UnknownVersion(other)),
         }
         let fault = match records.read(PREAMBLE_BYTES as u64)? {
-            Found::Record(Kind::Bracket) => return Ok(records),
+            Found::Record(Kind::Metadata) => return Ok(records),
             Found::Cut if records.read_index()?.is_none() => {
                 return Err(RecordingError::HeaderCutShort);
             }
@@ -255,7 +255,7 @@ impl<R: Read + Seek> Records<R> {
         let mut offset = [0; 8];
         self.read_at(trailer, &mut offset)?;
         let offset = u64::from_le_bytes(offset);
-        let found = offset < trailer && matches!(self.read(offset)?, Found::Record(Kind::Bracket));
+        let found = offset < trailer && matches!(self.read(offset)?, Found::Record(Kind::Metadata));
         Ok((found && self.next == self.len)
             .then(|| Index::from_bytes(&self.body, offset))
             .flatten())

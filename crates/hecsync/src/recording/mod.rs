@@ -8,7 +8,7 @@ mod error;
 mod format;
 mod playback;
 mod recorder;
-mod seating;
+mod slots;
 mod table;
 
 pub use error::RecordingError;

@@ -8,7 +8,7 @@ use hecs::World;
 
 use super::error::{Fault, RecordingError};
 use super::format::{Found, Index, Kind, Records, TickRecord};
-use super::seating::Seating;
+use super::slots::SlotAssignment;
 use super::table::Table;
 use crate::client::{Client, ClientEvent, ClientSettings};
 use crate::protocol::Protocol;
@@ -67,7 +67,7 @@ pub struct Playback<R> {
     offset: u64,
     position: Option<(u64, f64)>,
     table: Table,
-    seating: Seating,
+    slots: SlotAssignment,
     client: Client,
 }
 
@@ -86,7 +86,7 @@ impl<R: Read + Seek> Playback<R> {
         };
         let protocol = settings.protocol.unwrap_or_else(|| recorded.clone());
         Ok(Self {
-            seating: Seating::new(&recorded, &protocol)?,
+            slots: SlotAssignment::new(&recorded, &protocol)?,
             client: Client::new(protocol, ClientSettings::default().spectator()),
             max_bytes: settings.max_bytes,
             position: None,
@@ -166,7 +166,7 @@ impl<R: Read + Seek> Playback<R> {
         let (offset, last) = (self.offset, self.position.map(|(tick, _)| tick));
         let place = |fault: Fault| fault.at(offset, last);
         let kind = match self.records.read(offset)? {
-            Found::Record(Kind::Bracket) => return Ok(false),
+            Found::Record(Kind::Metadata) => return Ok(false),
             Found::Record(kind) => kind,
             Found::Cut if self.cut_short => return Ok(false),
             Found::Cut => {
@@ -199,7 +199,7 @@ impl<R: Read + Seek> Playback<R> {
         let Some(position) = self.position else {
             return Ok(Vec::new());
         };
-        let blocks = self.seating.arrange(&self.table.rows, self.max_bytes)?;
+        let blocks = self.slots.arrange(&self.table.rows, self.max_bytes)?;
         Ok(self.client.replay(world, position, blocks))
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::error::RecordingError;
 use super::format::{Index, Kind, preamble, put_record};
-use super::table::{ID_LANES, Sighting, Table};
+use super::table::{ID_LANES, ReplicaValues, Table};
 use crate::client::Client;
 use crate::snapshot::{PartKind, Storage};
 use crate::varint::write_varint;
@@ -150,7 +150,11 @@ impl<W: Write> Recorder<W> {
     /// reports a file that was cut short.
     pub fn finish(mut self, client: &Client) -> Result<W, RecordingError> {
         self.begin(client)?;
-        self.write(Vec::new(), Kind::Bracket, &self.index.to_bytes(self.offset))?;
+        self.write(
+            Vec::new(),
+            Kind::Metadata,
+            &self.index.to_bytes(self.offset),
+        )?;
         Ok(self.out)
     }
 
@@ -165,7 +169,7 @@ impl<W: Write> Recorder<W> {
             return Err(io::Error::other("an earlier write to the recording failed").into());
         }
         if self.offset == 0 {
-            self.write(preamble(), Kind::Bracket, &client.protocol().to_bytes())?;
+            self.write(preamble(), Kind::Metadata, &client.protocol().to_bytes())?;
         }
         Ok(())
     }
@@ -197,7 +201,7 @@ impl<W: Write> Recorder<W> {
     fn code(&mut self, client: &Client, may_skip: bool, body: &mut Vec<u8>) -> bool {
         let (mut lanes, mut blobs, mut layouts, mut rows) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (chunk, slots) in client.seated_chunks() {
+        for (chunk, slots) in client.chunks() {
             // The count of assignments that an owner is sent is no part of the value.
             let parts = &chunk.storage.parts;
             let kinds = parts.iter().map(|part| {
@@ -240,7 +244,7 @@ impl<W: Write> Recorder<W> {
         rows.sort_unstable_by_key(|row| row.0);
         let world = rows.into_iter().map(|(id, layout, lane, blob)| {
             let layout = &layouts[layout];
-            Sighting {
+            ReplicaValues {
                 id,
                 layout,
                 lanes: &lanes[lane..][..layout.lanes - ID_LANES],

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::coder::{Coder, Lengths, Odds, Reader, Writer};
+use super::coder::{Coder, Lengths, Probability, Reader, Writer};
 use super::error::Fault;
 use crate::bits::{BitReader, BitWriter};
 use crate::schema::{Blob, NetId};
@@ -38,7 +38,7 @@ pub(super) struct Row {
 }
 
 /// What a client holds of one entity.
-pub(super) struct Sighting<'a> {
+pub(super) struct ReplicaValues<'a> {
     pub id: NetId,
     pub layout: &'a Arc<Storage>,
     pub lanes: &'a [u32],
@@ -61,8 +61,8 @@ struct Model {
     layout: Lengths,
     parts: Lengths,
     blob_length: Lengths,
-    changed: [Odds; 4],
-    blob_changed: Odds,
+    changed: [Probability; 4],
+    blob_changed: Probability,
     /// By whether the lane is rare, then by the size of its recent errors.
     residual: [[Lengths; CLASSES]; 2],
     first_value: [[Lengths; CLASSES]; 2],
@@ -122,11 +122,11 @@ impl Cell {
 }
 
 impl Row {
-    fn is_of(&self, seen: &Sighting<'_>) -> bool {
+    fn is_of(&self, seen: &ReplicaValues<'_>) -> bool {
         self.id == seen.id && Arc::ptr_eq(&self.layout, seen.layout)
     }
 
-    fn differs(&self, seen: &Sighting<'_>) -> bool {
+    fn differs(&self, seen: &ReplicaValues<'_>) -> bool {
         self.cells
             .iter()
             .zip(seen.lanes)
@@ -272,13 +272,13 @@ pub(super) fn block_bytes(layout: &Storage) -> usize {
 
 impl Table {
     /// Whether the rows are exactly `world`.
-    pub fn holds(&self, world: &[Sighting<'_>]) -> bool {
-        let same = |(row, seen): (&Row, &Sighting<'_>)| row.is_of(seen) && !row.differs(seen);
+    pub fn holds(&self, world: &[ReplicaValues<'_>]) -> bool {
+        let same = |(row, seen): (&Row, &ReplicaValues<'_>)| row.is_of(seen) && !row.differs(seen);
         self.rows.len() == world.len() && self.rows.iter().zip(world).all(same)
     }
 
     /// Writes the step to `world`, which is sorted by id. Equal layouts must be the same `Arc`.
-    pub fn write(&mut self, world: &[Sighting<'_>], bytes: &mut Vec<u8>) {
+    pub fn write(&mut self, world: &[ReplicaValues<'_>], bytes: &mut Vec<u8>) {
         let (mut out, model) = (Writer::new(bytes), &mut *self.model);
         let (mut removals, mut kept, mut arrivals) = (Vec::new(), Vec::new(), Vec::new());
         let mut sightings = world.iter().peekable();

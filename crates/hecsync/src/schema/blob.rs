@@ -4,12 +4,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::DecodeError;
-use super::edit_log::Ledger;
-use super::packed::pack_bytes;
+use super::edit_log::EditLog;
+use super::limits::MAX_BLOB_BYTES;
+use super::unpacker::pack_bytes;
 use crate::bits::{BitReader, BitWriter};
-
-/// The greatest [`Blob::len`] that a peer accepts.
-pub(crate) const MAX_BLOB_BYTES: usize = 16 << 20;
 
 const WHOLE_BYTES: u64 = 0;
 const SPLICE: u64 = 1;
@@ -30,7 +28,7 @@ enum Content {
     #[default]
     Empty,
     Bytes(Arc<Vec<u8>>),
-    Items(Arc<Ledger>),
+    Items(Arc<EditLog>),
 }
 
 /// Memory in which a value is packed, to be compared with its blob.
@@ -68,7 +66,7 @@ impl Blob {
         match &self.0 {
             Content::Empty => 0,
             Content::Bytes(bytes) => bytes.len(),
-            Content::Items(ledger) => ledger.size_bytes(),
+            Content::Items(log) => log.size_bytes(),
         }
     }
 
@@ -81,11 +79,11 @@ impl Blob {
     }
 
     /// The collection. An empty blob stands for an empty one.
-    pub(crate) fn ledger(&self) -> Result<Arc<Ledger>, DecodeError> {
+    pub(crate) fn log(&self) -> Result<Arc<EditLog>, DecodeError> {
         match &self.0 {
             Content::Empty => Ok(Arc::default()),
             Content::Bytes(_) => Err(DecodeError::new("found bytes in place of a collection")),
-            Content::Items(ledger) => Ok(ledger.clone()),
+            Content::Items(log) => Ok(log.clone()),
         }
     }
 
@@ -105,14 +103,14 @@ impl Blob {
         changed
     }
 
-    pub(crate) fn set_ledger(&mut self, ledger: &Arc<Ledger>) -> bool {
+    pub(crate) fn set_log(&mut self, log: &Arc<EditLog>) -> bool {
         let changed = match &self.0 {
-            Content::Items(held) if Arc::ptr_eq(held, ledger) => return false,
-            Content::Items(held) => !held.same(ledger),
+            Content::Items(held) if Arc::ptr_eq(held, log) => return false,
+            Content::Items(held) => !held.same(log),
             _ => true,
         };
         // An equal copy is adopted too, so that the next comparison is of pointers.
-        self.0 = Content::Items(ledger.clone());
+        self.0 = Content::Items(log.clone());
         changed
     }
 
@@ -128,27 +126,27 @@ impl Blob {
 
     /// Writes the blob whole, or as its difference from `base`.
     pub(crate) fn encode(&self, base: Option<&Self>, w: &mut BitWriter) {
-        let Content::Items(ledger) = &self.0 else {
+        let Content::Items(log) = &self.0 else {
             let old = base.and_then(|base| base.bytes().ok());
             return encode_bytes(self.bytes().unwrap_or_default(), old.unwrap_or_default(), w);
         };
         if let Some(Self(Content::Items(base))) = base
-            && let Some(count) = ledger.edits_since(base)
+            && let Some(count) = log.edits_since(base)
         {
             w.put(EDITS, 2);
-            ledger.encode_edits(count, w);
+            log.encode_edits(count, w);
         } else {
             w.put(WHOLE_ITEMS, 2);
-            ledger.encode_whole(w);
+            log.encode_whole(w);
         }
     }
 
     /// Reads what [`encode`](Self::encode) wrote against the same base.
     pub(crate) fn decode(base: Option<&Self>, r: &mut BitReader) -> Result<Self, DecodeError> {
-        let items = |ledger| Self(Content::Items(Arc::new(ledger)));
+        let items = |log| Self(Content::Items(Arc::new(log)));
         match (r.get(2), base) {
             (WHOLE_BYTES, _) => decode_between(&[], &[], r),
-            (WHOLE_ITEMS, _) => Ledger::decode_whole(r).map(items),
+            (WHOLE_ITEMS, _) => EditLog::decode_whole(r).map(items),
             (SPLICE, Some(base)) => {
                 let old = base.bytes()?;
                 let (prefix, suffix) = (r.number(), r.number());
@@ -161,7 +159,7 @@ impl Blob {
                     r,
                 )
             }
-            (_, Some(base)) => base.ledger()?.decode_edits(r).map(items),
+            (_, Some(base)) => base.log()?.decode_edits(r).map(items),
             (_, None) => Err(DecodeError::new("a blob's delta has no base")),
         }
     }

@@ -2,7 +2,7 @@
 
 use super::blob::Scratch;
 use super::field::{PassThrough, deepest, take, take_mut};
-use super::packed::pack_bytes;
+use super::unpacker::pack_bytes;
 use super::{Blob, Budget, DecodeError, Field, Replicate, Schema, Unpacker, pack_item};
 use crate::bits::BitWriter;
 

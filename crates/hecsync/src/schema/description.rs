@@ -67,11 +67,6 @@ fn join(path: &str, name: &str) -> String {
 }
 
 impl Schema {
-    /// Describes `T`.
-    pub fn of<T: super::Replicate>() -> Self {
-        T::schema()
-    }
-
     pub(crate) fn lanes(&self) -> Vec<Lane> {
         let mut lanes = Vec::new();
         self.lay_out("", &mut lanes, &mut Vec::new());
@@ -167,7 +162,7 @@ impl Schema {
     }
 
     /// Everything about this node but its item and parts.
-    fn headline(&self) -> String {
+    fn summary(&self) -> String {
         match self {
             Self::Scalar(scalar) => scalar.to_string(),
             Self::String => "String".into(),
@@ -191,7 +186,7 @@ impl Schema {
     }
 
     fn difference_at(&self, path: &str, other: &Self) -> Option<String> {
-        let (ours, theirs) = (self.headline(), other.headline());
+        let (ours, theirs) = (self.summary(), other.summary());
         if ours != theirs {
             let subject = if path.is_empty() {
                 "the type".into()

@@ -1,8 +1,8 @@
 //! A schema on the wire, and the limits that make a stranger's schema safe to use.
 
 use super::containers::text;
-use super::field::{MAX_DEPTH, MAX_LANES};
-use super::packed::pack_bytes;
+use super::limits::{MAX_DEPTH, MAX_LANES};
+use super::unpacker::pack_bytes;
 use super::{DecodeError, Scalar, Schema};
 use crate::bits::{BitReader, BitWriter};
 

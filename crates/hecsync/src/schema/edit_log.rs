@@ -42,7 +42,7 @@ impl Edit {
 /// Its lineage is a hash chain over its first contents and every edit since. Copies therefore stay
 /// related while they make the same edits, and fork by themselves once they do not.
 #[derive(Debug, Clone, Default)]
-pub struct Ledger {
+pub struct EditLog {
     items: Rope<Item>,
     size_bytes: usize,
     lineage: u64,
@@ -58,7 +58,7 @@ fn chain(lineage: u64, link: impl Hash) -> u64 {
     KEY.hash_one((lineage, link))
 }
 
-impl Ledger {
+impl EditLog {
     pub fn size_bytes(&self) -> usize {
         self.size_bytes
     }
@@ -141,12 +141,12 @@ impl Ledger {
     }
 
     pub fn decode_whole(r: &mut BitReader) -> Result<Self, DecodeError> {
-        let (mut ledger, mut scratch) = (Self::default(), Vec::new());
+        let (mut log, mut scratch) = (Self::default(), Vec::new());
         for _ in 0..r.number() {
-            ledger.seed(decode_item(r, &mut scratch)?);
-            ledger.check(r)?;
+            log.seed(decode_item(r, &mut scratch)?);
+            log.check(r)?;
         }
-        ledger.check(r).map(|()| ledger)
+        log.check(r).map(|()| log)
     }
 
     pub fn encode_edits(&self, count: usize, w: &mut BitWriter) {
@@ -173,17 +173,17 @@ impl Ledger {
         if count > MAX_EDITS as u64 {
             return Err(DecodeError::new("a collection has too many edits"));
         }
-        let (mut ledger, mut scratch) = (self.clone(), Vec::new());
+        let (mut log, mut scratch) = (self.clone(), Vec::new());
         for _ in 0..count {
-            let len = ledger.items.len();
-            ledger.apply(match r.get(2) {
+            let len = log.items.len();
+            log.apply(match r.get(2) {
                 0 => Edit::Insert(decode_index(r, len + 1)?, decode_item(r, &mut scratch)?),
                 1 => Edit::Set(decode_index(r, len)?, decode_item(r, &mut scratch)?),
                 2 => Edit::Remove(decode_index(r, len)?),
                 _ => Edit::Clear,
             });
         }
-        ledger.check(r).map(|()| ledger)
+        log.check(r).map(|()| log)
     }
 
     fn check(&self, r: &BitReader) -> Result<(), DecodeError> {

@@ -2,11 +2,9 @@
 
 use std::marker::PhantomData;
 
+use super::limits::{MAX_DEPTH, MAX_LANES};
 use super::{Blob, DecodeError, Schema, Unpacker};
 use crate::bits::BitWriter;
-
-pub(super) const MAX_DEPTH: usize = 64;
-pub(super) const MAX_LANES: usize = 1 << 16;
 
 /// A type that can be a component, a message, or a field of one. Derive it.
 ///
@@ -51,6 +49,13 @@ pub(super) const MAX_LANES: usize = 1 << 16;
 pub trait Replicate: Field<Plain> + Send + Sync + 'static {
     /// The name that both ends know the type by.
     const NAME: &'static str;
+}
+
+impl Schema {
+    /// Describes `T`.
+    pub fn of<T: Replicate>() -> Self {
+        T::schema()
+    }
 }
 
 /// A value in mode `M`, as lanes and blobs. Every slice has exactly `LANES` or `BLOBS` items.

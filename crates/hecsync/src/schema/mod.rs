@@ -10,8 +10,9 @@ mod error;
 mod field;
 #[cfg(feature = "glam")]
 mod glam_types;
+mod limits;
 mod net_id;
-mod packed;
+mod pack;
 mod primitives;
 mod quantise;
 mod rope;
@@ -20,17 +21,19 @@ mod scalar;
 mod serde_fallback;
 #[cfg(test)]
 mod tests;
+mod unpacker;
 mod value;
 
 pub use blob::Blob;
-pub(crate) use blob::MAX_BLOB_BYTES;
 pub use codec::Codec;
 pub use description::Schema;
 pub use error::DecodeError;
 pub use field::{Field, Plain, Replicate, With};
+pub(crate) use limits::MAX_BLOB_BYTES;
 pub use net_id::NetId;
-pub(crate) use packed::{Budget, Unpacker, pack, pack_item, unpack, unpack_item};
+pub(crate) use pack::{pack, pack_item, unpack, unpack_item};
 pub use scalar::Scalar;
+pub(crate) use unpacker::{Budget, Unpacker};
 pub use value::Value;
 
 /// What generated code needs.
@@ -38,6 +41,6 @@ pub(crate) mod support {
     pub use super::blob::Blob;
     pub use super::field::{Angle, Bits, Field, Plain, Quat, Serde, Step, With};
     pub use super::field::{check_limits, deepest, sum, take, take_mut};
-    pub use super::packed::Unpacker;
+    pub use super::unpacker::Unpacker;
     pub use crate::bits::BitWriter;
 }

@@ -5,7 +5,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::blob::Scratch;
 use super::field::Serde;
-use super::packed::pack_bytes;
+use super::unpacker::pack_bytes;
 use super::{Blob, DecodeError, Field, Schema, Unpacker};
 use crate::bits::BitWriter;
 

@@ -260,7 +260,7 @@ impl Schema {
                 Value::Variant(name.clone(), fields)
             }
             Self::List(item) | Self::Set(item) | Self::Map(item) => {
-                self.gather(row.blob().ledger()?.items().map(|bytes| {
+                self.gather(row.blob().log()?.items().map(|bytes| {
                     let mut r = Unpacker::new(bytes, &mut row.budget);
                     let value = r.item(|r| item.unpack(r))?;
                     r.finish().map(|()| value)

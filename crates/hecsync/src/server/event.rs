@@ -7,6 +7,9 @@ use crate::error::{DisconnectReason, Error};
 use crate::ids::ConnectionId;
 use crate::protocol::Message;
 
+/// Reports that may wait for a `receive` call; later ones are dropped.
+const MAX_WAITING_REPORTS: usize = 65_536;
+
 /// Something that happened on a [`Server`](crate::Server).
 #[derive(Debug)]
 #[non_exhaustive]
@@ -39,4 +42,34 @@ pub enum ServerEvent {
     Message(ConnectionId, Message),
     /// Something was dropped or refused, because of a connection or of the game itself.
     Report(Option<ConnectionId>, Error),
+}
+
+/// The events that wait for the game's next `receive` call.
+#[derive(Default)]
+pub(crate) struct Events(Vec<ServerEvent>);
+
+impl Events {
+    pub(super) fn push(&mut self, event: ServerEvent) {
+        self.0.push(event);
+    }
+
+    pub fn report(&mut self, connection: Option<ConnectionId>, error: Error) {
+        tracing::debug!(?connection, %error, "reported");
+        if self.0.len() < MAX_WAITING_REPORTS {
+            self.0.push(ServerEvent::Report(connection, error));
+        }
+    }
+
+    /// Reports a connection that ended before the game heard of it, unless it only went away.
+    pub(super) fn report_rejection(&mut self, id: ConnectionId, why: DisconnectReason) {
+        use DisconnectReason::{LimitExceeded, Malformed, ProtocolMismatch, Refused, ServerFull};
+        if let Malformed(_) | LimitExceeded(_) | ProtocolMismatch(_) | Refused(_) | ServerFull = why
+        {
+            self.report(Some(id), Error::TurnedAway(why));
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<ServerEvent> {
+        std::mem::take(&mut self.0)
+    }
 }

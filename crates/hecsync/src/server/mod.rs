@@ -1,47 +1,53 @@
 //! The server: no socket, no clock, no thread of its own.
+//!
+//! Each part owns its state, and none knows [`Server`], which hands data from one to the next.
+//! This file has the loop, `api` the game's calls, and `dispatch` what clients send.
 
+mod api;
 mod calls;
-#[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
-pub(crate) mod cluster;
-mod connection;
-mod entities;
+pub(crate) mod connection;
+pub(crate) mod connections;
+mod dispatch;
+pub(crate) mod entities;
 mod event;
-mod frame;
-mod inbox;
 mod players;
+pub(crate) mod replication;
+pub(crate) mod role;
 mod scenes;
-mod settings;
+mod session;
+pub(crate) mod settings;
 mod stats;
+mod timeline;
 
-use std::any::{Any, TypeId};
-use std::collections::VecDeque;
+use std::any::Any;
 use std::fmt;
 use std::time::Duration;
 
-use hecs::{Entity, World};
-use rustc_hash::FxHashMap;
+use hecs::World;
 
 pub use event::ServerEvent;
 pub use players::OldPlayer;
 pub use settings::{Approval, ConnectionRequest, ServerSettings, StartOrder};
 pub use stats::{ConnectionStats, ServerStats};
 
-use crate::capture::Capture;
 use crate::error::{DisconnectReason, Error};
-use crate::ids::ConnectionId;
-use crate::link::Datagram;
+use crate::ids::{ConnectionId, FrameNumber, Tick};
+use crate::interest::WorldView;
+use crate::link::{Datagram, Link, TransportTraits};
+use crate::observer::{Envelope, Frame, FrameKind};
 use crate::protocol::Protocol;
-use crate::rpc::{Net, Stage};
-use crate::schema::NetId;
-use crate::wire::{Pace, ToClient};
+use crate::rpc::{HandlerEnv, Net};
+use crate::wire::{TickSchedule, ToClient};
 use calls::Calls;
 use connection::Connection;
-use frame::Occasion;
+use connections::Connections;
+use entities::Entities;
+use event::Events;
 use players::StartPositions;
+use replication::{Replication, ThreadPlan, limit_history};
+use role::{Role, Standalone};
 use scenes::Scenes;
-
-/// Reports that may wait for a `receive` call; later ones are dropped.
-const MAX_WAITING_REPORTS: usize = 65_536;
+use timeline::Timeline;
 
 /// Replicates a world to its connections, over any datagram transport.
 ///
@@ -72,89 +78,63 @@ const MAX_WAITING_REPORTS: usize = 65_536;
 /// # Ok::<(), hecsync::ProtocolError>(())
 /// ```
 pub struct Server {
-    protocol: Protocol,
-    settings: ServerSettings,
-    capture: Capture,
-    /// Sorted by id.
-    connections: Vec<Connection>,
-    /// Scratch space: the order in which a frame serves the connections.
-    session_order: Vec<(u64, usize)>,
-    next_connection: u32,
-    closed: VecDeque<ConnectionId>,
-    events: Vec<ServerEvent>,
-    calls: Calls,
+    pub(crate) protocol: Protocol,
+    pub(crate) settings: ServerSettings,
+    pub(crate) timeline: Timeline,
+    pub(crate) connections: Connections,
+    pub(crate) entities: Entities,
+    pub(crate) calls: Calls,
+    pub(crate) events: Events,
+    pub(crate) role: Box<dyn Role>,
+    replication: Replication,
     scenes: Scenes,
     starts: StartPositions,
-    globals: FxHashMap<TypeId, NetId>,
-    /// Despawned entities that stay in the world until the host's client has seen them go.
-    lingering: FxHashMap<NetId, Entity>,
-    pace: Pace,
-    running: bool,
-    tick: u64,
-    now: Duration,
-    /// When the last tick ran or, before the first, when `receive` was first called.
-    last_tick: Option<Duration>,
-    last_frame: Option<Duration>,
-    /// Whether the engine's own calls changed the world since the last capture.
-    edited: bool,
-    stats: ServerStats,
-    part: cluster::Part,
 }
 
 impl Server {
     /// A server with no connections.
     pub fn new(protocol: Protocol, settings: ServerSettings) -> Self {
-        let locator = settings.interest.locator.clone();
         Self {
-            capture: Capture::new(
-                protocol.clone(),
-                locator,
-                settings.node,
-                settings.first_number,
-            ),
-            connections: Vec::new(),
-            session_order: Vec::new(),
-            next_connection: 1,
-            closed: VecDeque::new(),
-            events: Vec::new(),
+            timeline: Timeline::new(&settings),
+            connections: Connections::new(settings.max_connections),
+            entities: Entities::new(&protocol, &settings, FrameNumber(settings.first_number)),
             calls: Calls::default(),
+            events: Events::default(),
+            role: Box::new(Standalone),
+            replication: Replication::new(settings.stopwatch),
             scenes: Scenes::default(),
-            starts: StartPositions::new(settings.seed),
-            globals: FxHashMap::default(),
-            lingering: FxHashMap::default(),
-            pace: Pace {
-                tick_rate: settings.tick_rate,
-                paused: false,
-            },
-            running: true,
-            tick: settings.first_number,
-            now: Duration::ZERO,
-            last_tick: None,
-            last_frame: None,
-            edited: true,
-            stats: ServerStats::default(),
-            part: cluster::Part::Alone,
+            starts: StartPositions::default(),
             protocol,
             settings,
         }
     }
 
-    /// The protocol that it serves.
-    pub fn protocol(&self) -> &Protocol {
-        &self.protocol
+    /// Opens a connection for a new peer of the transport. If the server is full or stopped, the
+    /// connection only tells the peer so.
+    pub fn accept(&mut self, now: Duration) -> ConnectionId {
+        self.timeline.now = self.timeline.now.max(now);
+        let (id, is_full) = self.connections.accept(now, &self.settings);
+        if !self.is_running() {
+            self.end(id, DisconnectReason::ServerStopped, false);
+        } else if is_full {
+            self.end(id, DisconnectReason::ServerFull, false);
+        }
+        id
     }
 
-    /// The number of the last tick; 0 before the first.
-    pub fn current_tick(&self) -> u64 {
-        self.tick
+    /// Opens the connection of a host's own client.
+    pub(crate) fn attach_host(&mut self, transport: TransportTraits) -> Result<(), Error> {
+        self.timeline.check_running()?;
+        self.role.check_feature("host mode")?;
+        let now = self.timeline.now;
+        let host = Connection::new(now, ConnectionId::HOST, transport, &self.settings);
+        let is_new = self.connections.insert(host);
+        is_new.then_some(()).ok_or(Error::AlreadyHosting)
     }
 
     /// Takes in a datagram that arrived at `now`. Bad ones are dropped and counted.
     pub fn handle_datagram(&mut self, now: Duration, connection: ConnectionId, bytes: &[u8]) {
-        let snapshot = self
-            .connection_mut(connection)
-            .map(|c| c.link.handle(now, bytes).is_some());
-        self.stats.datagrams_dropped += u64::from(snapshot != Some(false));
+        self.connections.handle_datagram(now, connection, bytes);
     }
 
     /// Handles what clients sent, and returns what happened. Call it also while no ticks run:
@@ -170,80 +150,47 @@ impl Server {
         world: &mut World,
         game: &mut G,
     ) -> Vec<ServerEvent> {
-        self.now = now;
-        let mut stage = Stage { world, game };
-        self.run_local_handlers(&mut stage);
-        self.read_inboxes(&mut stage);
-        self.reap(world);
-        self.keep_going(world);
-        std::mem::take(&mut self.events)
+        self.timeline.now = now;
+        let env = &mut HandlerEnv { world, game };
+        self.run_local_handlers(env);
+        self.read_messages(env);
+        self.end_failed_connections(world);
+        if self.timeline.is_idle() && self.is_running() && self.has_idle_work() {
+            self.run_frame(world, FrameKind::Idle);
+        }
+        self.events.take()
     }
 
     /// Captures the world as the next tick, and packs each observer's changes.
     ///
     /// It reads every replicated column once; the rest follows what changed and what is seen.
     pub fn tick(&mut self, now: Duration, world: &mut World) {
-        self.tick_at(now, world, self.tick.wrapping_add(1));
+        self.tick_at(now, world, self.current_tick().wrapping_add(1));
     }
 
     /// Like [`tick`](Self::tick), for a game that numbers its ticks itself. They should rise.
     pub fn tick_at(&mut self, now: Duration, world: &mut World, tick: u64) {
-        if self.running {
-            (self.now, self.tick, self.last_tick) = (now, tick, Some(now));
-            self.run_frame(world, Occasion::Tick);
+        if self.is_running() {
+            (self.timeline.now, self.timeline.tick) = (now, Tick(tick));
+            self.run_frame(world, FrameKind::Tick);
         }
     }
 
     /// Hands over every datagram that is due.
-    pub fn transmit(&mut self, now: Duration, mut send: impl FnMut(ConnectionId, Datagram<'_>)) {
-        let remote = self
-            .connections
-            .iter_mut()
-            .filter(|c| c.id != ConnectionId::HOST);
-        remote.for_each(|connection| {
-            connection
-                .link
-                .transmit(now, |datagram| send(connection.id, datagram))
-        });
-        self.drop_closed();
+    pub fn transmit(&mut self, now: Duration, send: impl FnMut(ConnectionId, Datagram<'_>)) {
+        self.connections.transmit(now, send);
+        self.connections.remove_ended(Link::is_closed);
     }
 
-    /// Announces another tick rate.
-    pub fn set_tick_rate(&mut self, ticks_per_second: f64) -> Result<(), Error> {
-        if !settings::is_tick_rate(ticks_per_second) {
-            return Err(Error::InvalidSetting(
-                "a tick rate is between 0.001 and 1,000,000",
-            ));
-        }
-        self.set_pace(Pace {
-            tick_rate: ticks_per_second,
-            ..self.pace
-        });
-        Ok(())
+    /// The next connection that has had its last datagram, and whose peer the transport can forget.
+    pub fn poll_closed(&mut self) -> Option<ConnectionId> {
+        self.connections.pop_closed()
     }
 
-    /// The announced ticks a second.
-    pub fn tick_rate(&self) -> f64 {
-        self.pace.tick_rate
-    }
-
-    /// Announces that ticks stop, or go on. In a pause [`receive`](Self::receive) replicates any
-    /// writes under the last tick's number.
-    pub fn set_paused(&mut self, paused: bool) {
-        self.set_pace(Pace {
-            paused,
-            ..self.pace
-        });
-    }
-
-    /// Whether a pause is announced.
-    pub fn is_paused(&self) -> bool {
-        self.pace.paused
-    }
-
-    fn set_pace(&mut self, pace: Pace) {
-        if std::mem::replace(&mut self.pace, pace) != pace {
-            self.send_in_order(None, &ToClient::Pace(pace));
+    /// Says that the transport has lost a peer.
+    pub fn transport_closed(&mut self, connection: ConnectionId, reason: DisconnectReason) {
+        if let Some(connection) = self.connections.get_mut(connection) {
+            connection.link.abort(reason);
         }
     }
 
@@ -251,41 +198,172 @@ impl Server {
     /// entity. Keep transmitting until [`is_drained`](Self::is_drained). A new server can then
     /// take the world.
     pub fn stop(&mut self, now: Duration, world: &mut World) {
-        if !self.running {
+        if !self.is_running() {
             return;
         }
-        self.now = now;
-        self.run_frame(world, Occasion::Flush);
-        for index in 0..self.connections.len() {
-            self.end(index, DisconnectReason::ServerStopped, true);
-        }
-        self.running = false;
-        self.reap(world);
-        self.despawn_where(world, |_| true);
-        self.release_lingering(world);
-        self.run_frame(world, Occasion::Flush);
+        self.timeline.now = now;
+        self.run_frame(world, FrameKind::Flush);
+        self.end_where(|_| true, &DisconnectReason::ServerStopped, true);
+        self.timeline.stop();
+        self.end_failed_connections(world);
+        self.remove_where(world, |_| true);
+        self.entities.release_lingering(world);
+        self.run_frame(world, FrameKind::Flush);
     }
 
     /// Whether it has not been stopped.
     pub fn is_running(&self) -> bool {
-        self.running
+        self.timeline.check_running().is_ok()
     }
 
     /// Whether every remote connection has ended and has had its last datagram.
     pub fn is_drained(&self) -> bool {
-        self.connections
-            .iter()
-            .all(|c| c.id == ConnectionId::HOST || c.link.is_closed())
+        let mut connections = self.connections.all().iter();
+        connections.all(|c| c.id == ConnectionId::HOST || c.link.is_closed())
     }
 
-    fn listening(&self) -> Result<(), Error> {
-        self.running.then_some(()).ok_or(Error::NotListening)
+    /// Whether the world may have changed although no tick ran.
+    pub(crate) fn may_have_changed(&self) -> bool {
+        self.entities.is_edited() || self.is_paused()
     }
 
-    fn report(&mut self, connection: Option<ConnectionId>, error: Error) {
-        tracing::debug!(?connection, %error, "reported");
-        if self.events.len() < MAX_WAITING_REPORTS {
-            self.events.push(ServerEvent::Report(connection, error));
+    fn has_idle_work(&self) -> bool {
+        self.calls.has_outgoing()
+            || self.connections.sessions().any(|(link, session)| {
+                session.observer.ready && self.may_have_changed()
+                    || session.observer.has_work(self.timeline.tick)
+                    || !link.outcomes.is_empty()
+            })
+    }
+
+    /// The one frame loop: resolves the queued calls, captures the world, and distributes both.
+    pub(crate) fn run_frame(&mut self, world: &World, kind: FrameKind) {
+        let _span = tracing::debug_span!("frame", tick = self.current_tick()).entered();
+        let plan = ThreadPlan::new(&self.settings, &self.entities.capture, &self.connections);
+        plan.run(|| self.run_stages(world, kind, &plan));
+    }
+
+    fn run_stages(&mut self, world: &World, kind: FrameKind, plan: &ThreadPlan) {
+        let (start, running) = (self.replication.elapsed(Duration::ZERO), self.is_running());
+        self.timeline.begin_frame(kind);
+        let reads = kind != FrameKind::Idle || self.may_have_changed() || self.calls.has_outgoing();
+        let (capture, interest) = (&mut self.entities.capture, &self.settings.interest);
+        let (connections, role) = (&mut self.connections, &mut self.role);
+        let mut outgoing = self.calls.resolve(world, capture, &mut self.events);
+        let view = WorldView::new(world, capture, interest);
+        let may_read = role.begin_frame(connections, view, &mut outgoing, running);
+
+        let span = tracing::debug_span!("capture").entered();
+        capture.begin_frame();
+        if reads && may_read {
+            let faults = self.entities.read(world, plan.task_blocks).into_iter();
+            (faults.rev()).for_each(|fault| self.events.report(None, fault));
+            connections.forget_players(|id| self.entities.capture.handle(id).is_none());
+        }
+        let capture = &self.entities.capture;
+        limit_history(capture, connections, self.settings.max_history_bytes);
+        self.replication.times.capture_time = self.replication.elapsed(start);
+        span.exit();
+
+        let frame = Frame {
+            now: self.timeline.now,
+            tick: self.timeline.tick,
+            kind,
+            capture,
+            world,
+            interest,
+            registry: &self.protocol.0,
+            outgoing: &outgoing,
+            paused: self.timeline.schedule().paused,
+            loading: self.scenes.is_loading(),
+            parallel: plan.observers,
+            share: connections.all().len() > 1,
+            count_components: self.settings.component_stats,
+        };
+        role.distribute(connections, &mut self.replication, &frame);
+    }
+
+    pub(crate) fn set_schedule(&mut self, schedule: TickSchedule) {
+        if self.timeline.set_schedule(schedule) {
+            self.post(Envelope::control(None, &ToClient::Schedule(schedule)));
+        }
+    }
+
+    /// Sends a message. A reliable one keeps its place behind calls that wait for the next frame.
+    fn post(&mut self, message: Envelope) {
+        if message.reliable && self.calls.has_outgoing() {
+            self.calls.queue_message(message);
+        } else {
+            self.role.send(&mut self.connections, message);
+        }
+    }
+
+    /// Like [`post`](Self::post), but fails if too much is waiting.
+    pub(crate) fn try_post(&mut self, message: Envelope) -> Result<(), Error> {
+        if message.reliable && self.calls.has_outgoing() {
+            self.calls.reserve(message.bytes.0.len())?;
+        }
+        self.post(message);
+        Ok(())
+    }
+
+    /// Ends a connection, if it is open. `flush` lets what its link holds through first.
+    pub(crate) fn end(&mut self, id: ConnectionId, reason: DisconnectReason, flush: bool) {
+        let Some(was_known) = self.connections.end(self.timeline.now, id, &reason, flush) else {
+            return;
+        };
+        self.role.connection_ended(id, &reason, flush);
+        if was_known {
+            self.events.push(ServerEvent::Disconnected(id, reason));
+        } else {
+            self.events.report_rejection(id, reason);
+        }
+    }
+
+    /// Ends a connection after all its reliable messages, also those that wait for the next frame.
+    pub(crate) fn end_after_messages(&mut self, id: ConnectionId, reason: DisconnectReason) {
+        if let Ok((link, session)) = self.connections.session_mut(id)
+            && !session.observer.spectator
+        {
+            self.calls.flush_messages(id, link);
+        }
+        self.end(id, reason, true);
+    }
+
+    pub(crate) fn end_where(
+        &mut self,
+        matches: impl Fn(&Connection) -> bool,
+        reason: &DisconnectReason,
+        flush: bool,
+    ) {
+        let matching = self.connections.all().iter().filter(|c| matches(c));
+        for id in matching.map(|c| c.id).collect::<Vec<_>>() {
+            self.end(id, reason.clone(), flush);
+        }
+    }
+
+    fn end_failed_connections(&mut self, world: &mut World) {
+        let failure = |c: &Connection| Some((c.id, c.failure(self.timeline.now, &self.settings)?));
+        for (id, reason) in Vec::from_iter(self.connections.all().iter().filter_map(failure)) {
+            self.end(id, reason, false);
+        }
+        self.release_owned(world);
+        self.connections.remove_ended(Link::is_closed);
+    }
+
+    /// Despawns, or takes over, the entities of the connections that have ended.
+    pub(crate) fn release_owned(&mut self, world: &mut World) {
+        while let Some(owner) = self.connections.pop_unreleased() {
+            let owned = self.entities.capture.owned(owner);
+            for id in Vec::from_iter(owned.filter(|_| self.role.is_authoritative())) {
+                if let Some(entity) = self.entities.disown(world, id) {
+                    // It fails only on a stopped server, which despawns everything anyway.
+                    let _ = self.despawn(world, entity);
+                }
+            }
+            if owner == ConnectionId::HOST {
+                self.entities.release_lingering(world);
+            }
         }
     }
 }
@@ -301,8 +379,8 @@ impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Server");
         fields
-            .field("tick", &self.tick)
-            .field("connections", &self.connections.len())
+            .field("tick", &self.current_tick())
+            .field("connections", &self.connections.all().len())
             .finish_non_exhaustive()
     }
 }

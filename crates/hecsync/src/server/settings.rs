@@ -73,29 +73,29 @@ type Approver = Arc<dyn Fn(&ConnectionRequest) -> Approval + Send + Sync>;
 #[derive(Clone)]
 #[must_use]
 pub struct ServerSettings {
-    pub(super) tick_rate: f64,
+    pub(crate) tick_rate: f64,
     pub(crate) max_connections: usize,
     pub(crate) timeout: Duration,
-    pub(super) handshake_timeout: Duration,
-    pub(super) ack_timeout: Duration,
-    pub(super) budget: Option<u32>,
-    pub(super) rate_control: bool,
-    pub(super) interest: Interest,
-    pub(super) approver: Option<Approver>,
-    pub(super) start_order: StartOrder,
-    pub(super) custom_players: bool,
-    pub(super) seed: u64,
-    pub(super) max_message_bytes: usize,
-    pub(super) max_message_rate: u32,
-    pub(super) max_backlog_bytes: usize,
-    pub(super) max_history_bytes: usize,
-    pub(super) thread_pool: Option<Arc<ThreadPool>>,
-    pub(super) parallelism: Parallelism,
+    pub(crate) handshake_timeout: Duration,
+    pub(crate) ack_timeout: Duration,
+    pub(crate) budget: Option<u32>,
+    pub(crate) rate_control: bool,
+    pub(crate) interest: Interest,
+    pub(crate) approver: Option<Approver>,
+    pub(crate) start_order: StartOrder,
+    pub(crate) custom_players: bool,
+    pub(crate) seed: u64,
+    pub(crate) max_message_bytes: usize,
+    pub(crate) max_message_rate: u32,
+    pub(crate) max_backlog_bytes: usize,
+    pub(crate) max_history_bytes: usize,
+    pub(crate) thread_pool: Option<Arc<ThreadPool>>,
+    pub(crate) parallelism: Parallelism,
     pub(crate) transport: TransportTraits,
     pub(crate) stopwatch: Option<fn() -> Duration>,
-    pub(super) component_stats: bool,
-    pub(super) node: u16,
-    pub(super) first_number: u64,
+    pub(crate) component_stats: bool,
+    pub(crate) node: u16,
+    pub(crate) first_number: u64,
 }
 
 impl Default for ServerSettings {
@@ -132,7 +132,7 @@ impl Default for ServerSettings {
     }
 }
 
-pub(super) fn is_tick_rate(rate: f64) -> bool {
+pub(crate) fn is_tick_rate(rate: f64) -> bool {
     (1e-3..=1e6).contains(&rate)
 }
 

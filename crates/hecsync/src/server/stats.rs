@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::Server;
-use crate::ids::ConnectionId;
+use crate::ids::{FrameNumber, Tick};
+use crate::link::Link;
+use crate::observer::Observer;
 use crate::stats::LinkStats;
 
 /// A server's state, and the cost of its last tick.
@@ -48,37 +49,19 @@ pub struct ConnectionStats {
     pub component_bits: Vec<u64>,
 }
 
-impl Server {
-    /// The server's own figures.
-    pub fn stats(&self) -> ServerStats {
-        let dropped: u64 = self
-            .connections
-            .iter()
-            .map(|c| c.link.counters.datagrams_dropped)
-            .sum();
-        let datagrams_dropped = self.stats.datagrams_dropped + dropped;
-        ServerStats {
-            entities: self.capture.len(),
-            datagrams_dropped,
-            ..self.stats.clone()
-        }
-    }
-
-    /// The figures of an accepted connection. Linear in what it sees.
-    pub fn connection_stats(&self, connection: ConnectionId) -> Option<ConnectionStats> {
-        let (link, session) = self.session(connection).ok()?;
-        let observer = &session.observer;
-        let staleness_ticks = observer.staleness(self.capture.frame);
-        Some(ConnectionStats {
+impl ConnectionStats {
+    pub(super) fn of(link: &Link, observer: &Observer, frame: FrameNumber, tick: Tick) -> Self {
+        let staleness_ticks = observer.staleness(frame);
+        Self {
             link: LinkStats::of(link),
-            lag_ticks: observer.lag(self.tick),
-            settled: observer.holds(self.tick),
+            lag_ticks: observer.lag(tick),
+            settled: observer.holds(tick),
             at_rest: observer.is_at_rest(),
             visible_entities: observer.visible_entities(),
             staleness_ticks,
-            worst_staleness_ticks: observer.tally.worst_staleness.max(staleness_ticks),
-            snapshot_bits: observer.tally.snapshot_bits,
-            component_bits: observer.tally.component_bits.clone(),
-        })
+            worst_staleness_ticks: observer.stats.worst_staleness.max(staleness_ticks),
+            snapshot_bits: observer.stats.snapshot_bits,
+            component_bits: observer.stats.component_bits.clone(),
+        }
     }
 }

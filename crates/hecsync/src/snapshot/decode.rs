@@ -12,6 +12,7 @@ use super::shape::{Part, PartKind, Storage, WireComponent};
 use super::subset;
 use super::version::{Column, SLOTS, Version, differing, spread};
 use crate::bits::{BitReader, ones};
+use crate::ids::FrameNumber;
 use crate::schema::Blob;
 
 /// Distinct component sets that are remembered; the table starts afresh when it is full.
@@ -107,7 +108,7 @@ fn differing_lanes(a: &Decoded, b: &Decoded, lanes: Range<usize>) -> u64 {
 }
 
 /// The bits received for each lane, then each blob, of each component; and known layouts.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct BitCosts {
     pub fields: Vec<Vec<u64>>,
     layouts: FxHashMap<Vec<PartKind>, Arc<Storage>>,
@@ -167,7 +168,7 @@ pub(crate) fn empty_chunk_follows(input: &mut BitReader<'_>) -> bool {
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub(crate) fn decode_chunk(
     input: &mut BitReader<'_>,
-    frame: u64,
+    frame: FrameNumber,
     base: Option<&Decoded>,
     components: &[WireComponent],
     costs: &mut BitCosts,

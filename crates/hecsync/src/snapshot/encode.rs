@@ -7,11 +7,12 @@ use super::shape::{Part, Shape};
 use super::subset;
 use super::version::{Column, SLOTS, Version, differing, spread};
 use crate::bits::{BitWriter, ones, zigzag};
+use crate::ids::FrameNumber;
 
 /// The chunk that an observer has acknowledged.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Baseline<'a> {
-    pub frame: u64,
+    pub frame: FrameNumber,
     pub mask: u64,
     pub version: &'a Version,
     /// The slots that differed from that chunk's own baseline.
@@ -22,11 +23,11 @@ pub(crate) struct Baseline<'a> {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Chunk<'a> {
-    pub frame: u64,
+    pub frame: FrameNumber,
     pub shape: &'a Shape,
     pub version: &'a Version,
     /// The frame of each lane's last change, which saves comparing those at rest.
-    pub changed_at: &'a [u64],
+    pub changed_at: &'a [FrameNumber],
     pub mask: u64,
     pub baseline: Option<Baseline<'a>>,
 }

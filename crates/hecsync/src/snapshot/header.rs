@@ -4,6 +4,7 @@
 //! extra ones while no ticks run, so baselines are named by frame.
 
 use crate::bits::{BitReader, BitWriter};
+use crate::ids::{FrameNumber, PacketSeq};
 
 const SEQUENCE_BITS: u32 = 15;
 const FRAME_BITS: u32 = 13;
@@ -17,16 +18,16 @@ const JUMP: u32 = 2;
 /// When a set of chunks was made.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Stamp {
-    pub frame: u64,
+    pub frame: FrameNumber,
     /// The tick minus the frame, wrapping; left out once the client knows it.
     pub tick_offset: Option<u64>,
     /// Removals wait until the reliable messages of this frame are handled.
-    pub fence: Option<u64>,
+    pub fence: Option<FrameNumber>,
 }
 
 impl Stamp {
     pub fn write(&self, out: &mut BitWriter) {
-        out.number(self.frame);
+        out.number(self.frame.0);
         self.write_options(out);
     }
 
@@ -54,9 +55,11 @@ impl Stamp {
             .flag()
             .then(|| input.number())
             .map(|n| (n >> 1) ^ (n & 1).wrapping_neg());
-        let fence = input.flag().then(|| frame.saturating_sub(input.number()));
+        let fence = input
+            .flag()
+            .then(|| FrameNumber(frame.saturating_sub(input.number())));
         Self {
-            frame,
+            frame: FrameNumber(frame),
             tick_offset,
             fence,
         }
@@ -66,7 +69,7 @@ impl Stamp {
 /// The start of a snapshot datagram.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Header {
-    pub sequence: u64,
+    pub sequence: PacketSeq,
     pub stamp: Stamp,
     /// If not zero: with this many datagrams up to and including this one, the frame is whole.
     pub completes: u64,
@@ -88,17 +91,21 @@ impl Header {
         out.flag(true);
         out.flag(short);
         if short {
-            out.put(self.sequence & ((1 << SEQUENCE_BITS) - 1), SEQUENCE_BITS);
-            out.put(self.stamp.frame & ((1 << FRAME_BITS) - 1), FRAME_BITS);
+            out.put(self.sequence.0 & ((1 << SEQUENCE_BITS) - 1), SEQUENCE_BITS);
+            out.put(self.stamp.frame.0 & ((1 << FRAME_BITS) - 1), FRAME_BITS);
         } else {
-            out.number(self.sequence);
-            out.number(self.stamp.frame);
+            out.number(self.sequence.0);
+            out.number(self.stamp.frame.0);
         }
         self.stamp.write_options(out);
         out.number(self.completes);
     }
 
-    pub fn read(input: &mut BitReader<'_>, near_sequence: u64, near_frame: u64) -> Self {
+    pub fn read(
+        input: &mut BitReader<'_>,
+        PacketSeq(near_sequence): PacketSeq,
+        FrameNumber(near_frame): FrameNumber,
+    ) -> Self {
         input.skip(1);
         let (sequence, frame) = if input.flag() {
             let sequence = expand(input.get(SEQUENCE_BITS), SEQUENCE_BITS, near_sequence);
@@ -113,7 +120,7 @@ impl Header {
             input.fail();
         }
         Self {
-            sequence,
+            sequence: PacketSeq(sequence),
             stamp: Stamp::read_options(input, frame),
             completes: input.number(),
         }

@@ -1,5 +1,6 @@
 //! The values of one block at one frame, as columns.
 
+use crate::ids::FrameNumber;
 use crate::schema::{Blob, NetId};
 
 /// Entities to a block: one bit each in a `u64` mask.
@@ -10,7 +11,7 @@ pub(crate) type Column = [u32; SLOTS];
 /// Lanes 0 and 1 hold the network ids.
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Version {
-    pub frame: u64,
+    pub frame: FrameNumber,
     pub lanes: Vec<Column>,
     /// For each blob field, one blob per slot in use.
     pub blobs: Vec<Vec<Blob>>,
@@ -35,7 +36,7 @@ impl Version {
     pub fn new(lanes: usize, blobs: usize, slots: usize) -> Self {
         let blobs = vec![vec![Blob::default(); slots]; blobs];
         Self {
-            frame: 0,
+            frame: FrameNumber::NONE,
             lanes: vec![[0; SLOTS]; lanes],
             blobs,
         }

@@ -10,11 +10,11 @@ use super::ServerKey;
 use super::cipher::Cipher;
 use super::cookie::Cookies;
 use super::format::{
-    self, CLIENT_HEADER, Control, Cookie, Ephemeral, Handshake, Kind, Parting, PathToken,
-    SERVER_HEADER, SessionId, TAG, Terms, WELCOME_BODY,
+    self, CLIENT_HEADER, CloseReason, Control, Cookie, Ephemeral, Handshake, Kind, PathToken,
+    SERVER_HEADER, SessionId, SessionParams, TAG, WELCOME_BODY,
 };
 use super::noise::Entropy;
-use super::session::{Accepted, AnyPort, End, Notice, PeerId, PeerInfo, Sessions};
+use super::session::{Accepted, AnyPort, End, PeerId, PeerInfo, SessionEvent, Sessions};
 
 /// Keeps the 24-bit session ids sparse, so that a free one is found at once.
 const MAX_PEERS: usize = 1 << 20;
@@ -182,12 +182,12 @@ impl Acceptor {
             .local_private_key(&self.key.secret)?
             .build_responder()?;
         noise.read_message(&ephemeral, &mut [])?;
-        let terms = Terms {
+        let params = SessionParams {
             session: id,
             ordered: self.ordered,
         };
         let mut welcome = [0; WELCOME_BODY];
-        noise.write_message(&terms.to_bytes(), &mut welcome)?;
+        noise.write_message(&params.to_bytes(), &mut welcome)?;
 
         self.serial += 1;
         let session = Session {
@@ -247,7 +247,7 @@ impl Acceptor {
             });
         }
         match Control::parse(&plain[..opened.len]) {
-            Some(Control::Close(parting)) => self.end(id, End::told(parting), port),
+            Some(Control::Close(reason)) => self.end(id, End::from_peer(reason), port),
             Some(Control::Response(token)) => {
                 if session
                     .probe
@@ -256,7 +256,7 @@ impl Acceptor {
                 {
                     session.addr = from;
                     port.stats.migrations += 1;
-                    port.notices.push(Notice::Moved(peer, from));
+                    port.notices.push(SessionEvent::Moved(peer, from));
                 }
             }
             Some(Control::Challenge(_)) | None => port.stats.dropped.malformed += 1,
@@ -273,7 +273,7 @@ impl Acceptor {
         let addr = session.addr;
         if full {
             port.stats.dropped.over_limit += 1;
-            port.send_close(&mut session.cipher, addr, Parting::Full);
+            port.send_close(&mut session.cipher, addr, CloseReason::Full);
             self.remove(id);
         } else {
             session.pending = None;
@@ -282,7 +282,7 @@ impl Acceptor {
                 server_key: self.key.public_key(),
                 ordered: self.ordered,
             };
-            port.notices.push(Notice::Opened(session.peer, info));
+            port.notices.push(SessionEvent::Opened(session.peer, info));
             self.release_pending(addr);
         }
     }
@@ -308,7 +308,7 @@ impl Acceptor {
     fn end(&mut self, id: SessionId, end: End, port: &mut AnyPort<'_>) {
         if let Some(session) = self.remove(id) {
             self.unread_ends += 1;
-            port.notices.push(Notice::Ended(session.peer, end));
+            port.notices.push(SessionEvent::Ended(session.peer, end));
         }
     }
 
@@ -374,7 +374,7 @@ impl Sessions for Acceptor {
 
     fn close(&mut self, peer: PeerId, end: End, port: &mut AnyPort<'_>) {
         if let Some(session) = self.session_of(peer) {
-            port.send_close(&mut session.cipher, session.addr, end.parting());
+            port.send_close(&mut session.cipher, session.addr, end.close_reason());
             self.end(session_id(peer), end, port);
         }
     }

@@ -9,14 +9,14 @@ use std::{fmt, thread};
 use hecs::World;
 
 use super::dialer::{Dialer, SERVER};
-use super::driver::{Driver, Event};
+use super::driver::{Driver, Event, SHUTDOWN_POLL};
 use super::format::{CLIENT_HEADER, LAMINAR_PLAIN, TAG};
 use super::noise::Entropy;
 use super::queue::Outgoing;
 use super::session::{End, PeerInfo};
 use super::settings::{MIN_TIMEOUT, resolve};
 use super::socket::UdpWire;
-use super::{PublicKey, SHUTDOWN_POLL, UdpError, UdpSettings, UdpStats};
+use super::{PublicKey, UdpError, UdpSettings, UdpStats};
 use crate::{Client, ClientEvent, ClientSettings, DisconnectReason, Protocol, TransportTraits};
 
 const OVERHEAD: usize = CLIENT_HEADER + LAMINAR_PLAIN.len() + TAG;
@@ -231,10 +231,10 @@ fn dial_any(
     udp: &UdpSettings,
 ) -> Result<(Driver, PeerInfo), UdpError> {
     let start = Instant::now();
-    let patience = timeout / u32::try_from(addrs.len()).unwrap_or(u32::MAX);
+    let connect_timeout = timeout / u32::try_from(addrs.len()).unwrap_or(u32::MAX);
     let mut attempt = 0;
     loop {
-        let result = dial(addrs[attempt % addrs.len()], patience, timeout, udp);
+        let result = dial(addrs[attempt % addrs.len()], connect_timeout, timeout, udp);
         let unanswered = matches!(
             result,
             Err(UdpError::Unreachable { .. } | UdpError::NoAnswer { .. } | UdpError::Bind { .. })
@@ -252,13 +252,13 @@ fn dial_any(
 
 fn dial(
     addr: SocketAddr,
-    patience: Duration,
+    connect_timeout: Duration,
     timeout: Duration,
     udp: &UdpSettings,
 ) -> Result<(Driver, PeerInfo), UdpError> {
     let wire = UdpWire::connect(addr, udp.socket_buffer_bytes)?;
-    let dialer =
-        Dialer::new(addr, udp.pinned, patience, Entropy::System).map_err(UdpError::crypto)?;
+    let dialer = Dialer::new(addr, udp.pinned, connect_timeout, Entropy::System)
+        .map_err(UdpError::crypto)?;
     let mut driver = Driver::spawn(wire, dialer, timeout.max(MIN_TIMEOUT))?;
     let mut outcome = None;
     loop {

@@ -7,9 +7,11 @@ use std::time::Duration;
 use snow::HandshakeState;
 
 use super::cipher::Cipher;
-use super::format::{self, Control, Cookie, Ephemeral, Handshake, Kind, TAG, Terms, VERSION};
+use super::format::{
+    self, Control, Cookie, Ephemeral, Handshake, Kind, SessionParams, TAG, VERSION,
+};
 use super::noise::Entropy;
-use super::session::{Accepted, AnyPort, End, Notice, PeerId, PeerInfo, Sessions};
+use super::session::{Accepted, AnyPort, End, PeerId, PeerInfo, SessionEvent, Sessions};
 use super::{PublicKey, UdpError};
 
 /// A client's only peer.
@@ -25,12 +27,12 @@ pub(super) struct Dialer {
 }
 
 enum State {
-    Greeting(Box<Greeting>),
+    PendingHello(Box<PendingHello>),
     Open(Box<Cipher>),
     Ended,
 }
 
-struct Greeting {
+struct PendingHello {
     noise: HandshakeState,
     ephemeral: Ephemeral,
     cookie: Cookie,
@@ -49,7 +51,7 @@ impl Dialer {
         // snow asks for room for a tag even where the message has none.
         let mut message = [0; size_of::<Ephemeral>() + TAG];
         noise.write_message(&[], &mut message)?;
-        let greeting = Greeting {
+        let pending = PendingHello {
             noise,
             ephemeral: std::array::from_fn(|i| message[i]),
             cookie: Cookie::default(),
@@ -60,25 +62,25 @@ impl Dialer {
             server,
             pinned,
             timeout,
-            state: State::Greeting(Box::new(greeting)),
+            state: State::PendingHello(Box::new(pending)),
         })
     }
 
     fn handle_handshake(&mut self, now: Duration, datagram: &[u8], port: &mut AnyPort<'_>) {
         let message = Handshake::parse(datagram);
-        let State::Greeting(greeting) = &mut self.state else {
+        let State::PendingHello(pending) = &mut self.state else {
             match message {
                 Some(_) => port.stats.dropped.replayed += 1,
                 None => port.stats.dropped.foreign += 1,
             }
             return;
         };
-        let ours = format::echo_of(&greeting.ephemeral);
+        let ours = format::echo_of(&pending.ephemeral);
         match message {
             Some(Handshake::Retry { echo, cookie }) if echo == ours => {
                 // Only the first cookie is answered at once, or two ends could bounce for ever.
-                if mem::replace(&mut greeting.cookie, cookie) == Cookie::default() {
-                    greeting.next_hello = now;
+                if mem::replace(&mut pending.cookie, cookie) == Cookie::default() {
+                    pending.next_hello = now;
                 }
             }
             Some(Handshake::Full { echo }) if echo == ours => self.fail(UdpError::ServerFull, port),
@@ -92,10 +94,10 @@ impl Dialer {
                 );
             }
             Some(Handshake::Welcome(body)) => {
-                let mut terms = [0; 4];
-                if greeting.noise.read_message(&body, &mut terms).is_err() {
+                let mut params = [0; 4];
+                if pending.noise.read_message(&body, &mut params).is_err() {
                     port.stats.dropped.unauthentic += 1;
-                } else if let Err(error) = self.open(Terms::from_bytes(terms), port) {
+                } else if let Err(error) = self.open(SessionParams::from_bytes(params), port) {
                     self.fail(error, port);
                 }
             }
@@ -103,12 +105,12 @@ impl Dialer {
         }
     }
 
-    fn open(&mut self, terms: Terms, port: &mut AnyPort<'_>) -> Result<(), UdpError> {
-        let State::Greeting(greeting) = mem::replace(&mut self.state, State::Ended) else {
+    fn open(&mut self, params: SessionParams, port: &mut AnyPort<'_>) -> Result<(), UdpError> {
+        let State::PendingHello(pending) = mem::replace(&mut self.state, State::Ended) else {
             return Ok(());
         };
         port.stats.handshakes += 1;
-        let noise = greeting
+        let noise = pending
             .noise
             .into_stateless_transport_mode()
             .map_err(UdpError::crypto)?;
@@ -120,13 +122,13 @@ impl Dialer {
         if let Some(pinned) = self.pinned.filter(|&pinned| pinned != presented) {
             return Err(UdpError::KeyMismatch { pinned, presented });
         }
-        self.state = State::Open(Box::new(Cipher::new(noise, Some(terms.session))));
+        self.state = State::Open(Box::new(Cipher::new(noise, Some(params.session))));
         let info = PeerInfo {
             addr: self.server,
             server_key: presented,
-            ordered: terms.ordered,
+            ordered: params.ordered,
         };
-        port.notices.push(Notice::Opened(SERVER, info));
+        port.notices.push(SessionEvent::Opened(SERVER, info));
         Ok(())
     }
 
@@ -136,7 +138,7 @@ impl Dialer {
 
     fn end(&mut self, end: End, port: &mut AnyPort<'_>) {
         self.state = State::Ended;
-        port.notices.push(Notice::Ended(SERVER, end));
+        port.notices.push(SessionEvent::Ended(SERVER, end));
     }
 }
 
@@ -166,7 +168,7 @@ impl Sessions for Dialer {
             });
         }
         match Control::parse(&plain[..len]) {
-            Some(Control::Close(parting)) => self.end(End::told(parting), port),
+            Some(Control::Close(reason)) => self.end(End::from_peer(reason), port),
             Some(Control::Challenge(token)) => {
                 port.send_sealed(
                     cipher,
@@ -181,10 +183,10 @@ impl Sessions for Dialer {
     }
 
     fn handle_time(&mut self, now: Duration, _: usize, port: &mut AnyPort<'_>) {
-        let State::Greeting(greeting) = &mut self.state else {
+        let State::PendingHello(pending) = &mut self.state else {
             return;
         };
-        if now.saturating_sub(*greeting.started.get_or_insert(now)) >= self.timeout {
+        if now.saturating_sub(*pending.started.get_or_insert(now)) >= self.timeout {
             self.fail(
                 UdpError::NoAnswer {
                     addr: self.server,
@@ -192,11 +194,11 @@ impl Sessions for Dialer {
                 },
                 port,
             );
-        } else if now >= greeting.next_hello {
-            greeting.next_hello = now + HELLO_INTERVAL;
+        } else if now >= pending.next_hello {
+            pending.next_hello = now + HELLO_INTERVAL;
             port.send(
                 self.server,
-                &format::hello(&greeting.ephemeral, &greeting.cookie),
+                &format::hello(&pending.ephemeral, &pending.cookie),
             );
         }
     }
@@ -209,7 +211,7 @@ impl Sessions for Dialer {
 
     fn close(&mut self, _: PeerId, end: End, port: &mut AnyPort<'_>) {
         if let State::Open(cipher) = &mut self.state {
-            port.send_close(cipher, self.server, end.parting());
+            port.send_close(cipher, self.server, end.close_reason());
             self.end(end, port);
         }
     }

@@ -12,7 +12,7 @@ use crossbeam_channel::{RecvTimeoutError, TryRecvError};
 use mio::{Poll, Token, Waker};
 use rustc_hash::FxHashMap;
 
-use super::endpoint::Endpoint;
+use super::laminar::Endpoint;
 use super::queue::{
     self, Batch, Consumer, Inbox, Incoming, Outgoing, PeerGauge, Producer, QueueGauge, lock,
 };
@@ -30,6 +30,9 @@ const HELD_BACK_WAIT: Duration = Duration::from_millis(20);
 const CLIENT_QUEUE_BYTES: usize = 1 << 20;
 /// The most that the server may have queued on a client.
 const SERVER_QUEUE_BYTES: usize = 8 << 20;
+
+/// How often a shutdown looks for resends that are due, when nothing arrives.
+pub(super) const SHUTDOWN_POLL: Duration = Duration::from_millis(5);
 
 pub(super) enum Event<'a> {
     Opened(PeerInfo),

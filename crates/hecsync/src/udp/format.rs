@@ -19,7 +19,7 @@ const MAGIC: [u8; 4] = *b"\0hsy";
 const PREFIX: usize = 6;
 /// Padded to outweigh every answer, so that the server amplifies nothing.
 const HELLO_LEN: usize = 128;
-/// The second Noise message: an ephemeral key, the sealed static key, and the sealed terms.
+/// The second Noise message: an ephemeral key, the sealed static key, and the sealed params.
 pub(super) const WELCOME_BODY: usize = 32 + (32 + TAG) + (4 + TAG);
 const _: () = assert!(PREFIX + WELCOME_BODY <= HELLO_LEN);
 
@@ -144,12 +144,12 @@ pub(super) fn echo_of(ephemeral: &Ephemeral) -> Echo {
 pub(super) const PROLOGUE: [u8; 5] = [MAGIC[0], MAGIC[1], MAGIC[2], MAGIC[3], VERSION];
 
 /// What the welcome tells the client under encryption.
-pub(super) struct Terms {
+pub(super) struct SessionParams {
     pub session: SessionId,
     pub ordered: bool,
 }
 
-impl Terms {
+impl SessionParams {
     pub fn to_bytes(&self) -> [u8; 4] {
         let [a, b, c] = self.session;
         [a, b, c, u8::from(self.ordered)]
@@ -165,7 +165,7 @@ impl Terms {
 
 /// Why the sender of a close has dropped its keys.
 #[derive(Clone, Copy)]
-pub(super) enum Parting {
+pub(super) enum CloseReason {
     Done,
     TimedOut,
     Backlog,
@@ -173,7 +173,7 @@ pub(super) enum Parting {
 }
 
 pub(super) enum Control {
-    Close(Parting),
+    Close(CloseReason),
     Challenge(PathToken),
     Response(PathToken),
 }
@@ -181,10 +181,10 @@ pub(super) enum Control {
 impl Control {
     pub fn parse(plain: &[u8]) -> Option<Self> {
         match plain {
-            [0] => Some(Self::Close(Parting::Done)),
-            [0, 1] => Some(Self::Close(Parting::TimedOut)),
-            [0, 2] => Some(Self::Close(Parting::Backlog)),
-            [0, 3] => Some(Self::Close(Parting::Full)),
+            [0] => Some(Self::Close(CloseReason::Done)),
+            [0, 1] => Some(Self::Close(CloseReason::TimedOut)),
+            [0, 2] => Some(Self::Close(CloseReason::Backlog)),
+            [0, 3] => Some(Self::Close(CloseReason::Full)),
 
             [1, token @ ..] => token.try_into().ok().map(Self::Challenge),
             [2, token @ ..] => token.try_into().ok().map(Self::Response),
@@ -194,8 +194,8 @@ impl Control {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         match self {
-            Self::Close(Parting::Done) => vec![0],
-            Self::Close(parting) => vec![0, *parting as u8],
+            Self::Close(CloseReason::Done) => vec![0],
+            Self::Close(reason) => vec![0, *reason as u8],
             Self::Challenge(token) => [&[1], &token[..]].concat(),
             Self::Response(token) => [&[2], &token[..]].concat(),
         }

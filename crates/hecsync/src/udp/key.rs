@@ -1,4 +1,4 @@
-//! The key that identifies a server, and its forms as text.
+//! The key pair that identifies a server, and its file.
 
 use std::fmt;
 use std::fs::{File, OpenOptions};
@@ -8,14 +8,9 @@ use std::str::FromStr;
 
 use super::UdpError;
 use super::noise::{Entropy, public_key_of};
+use super::public_key::{Hex, ParseKeyError, PublicKey, SECRET_PREFIX, parse_hex};
 
-/// Keeps a secret key from being taken for a public one, and the reverse.
-const SECRET_PREFIX: &str = "hecsync-secret-";
 const MAX_KEY_FILE_BYTES: u64 = 1024;
-
-/// The public half of a [`ServerKey`], for clients to pin. As text it is 64 hex digits.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct PublicKey(pub(super) [u8; 32]);
 
 /// A server's long-lived X25519 key pair.
 ///
@@ -32,21 +27,6 @@ pub struct PublicKey(pub(super) [u8; 32]);
 pub struct ServerKey {
     pub(super) secret: [u8; 32],
     public: PublicKey,
-}
-
-/// Why a text is not a key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ParseKeyError {
-    /// The digits are too few, too many or not hexadecimal.
-    #[error("a key has exactly 64 hexadecimal digits")]
-    Digits,
-    /// A secret key was expected.
-    #[error("a secret key starts with `{SECRET_PREFIX}`")]
-    NotSecret,
-    /// A public key was expected.
-    #[error("this is the server's secret key; clients take its public key")]
-    NotPublic,
 }
 
 impl ServerKey {
@@ -131,53 +111,10 @@ impl FromStr for ServerKey {
     }
 }
 
-impl FromStr for PublicKey {
-    type Err = ParseKeyError;
-
-    fn from_str(text: &str) -> Result<Self, ParseKeyError> {
-        match text.trim() {
-            secret if secret.starts_with(SECRET_PREFIX) => Err(ParseKeyError::NotPublic),
-            digits => parse_hex(digits).map(Self),
-        }
-    }
-}
-
 impl fmt::Debug for ServerKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ServerKey")
             .field("public", &self.public)
             .finish_non_exhaustive()
     }
-}
-
-impl fmt::Display for PublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Hex(&self.0).fmt(f)
-    }
-}
-
-impl fmt::Debug for PublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PublicKey({self})")
-    }
-}
-
-struct Hex<'a>(&'a [u8; 32]);
-
-impl fmt::Display for Hex<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
-
-fn parse_hex(digits: &str) -> Result<[u8; 32], ParseKeyError> {
-    let mut key = [0; 32];
-    if digits.len() != 2 * key.len() {
-        return Err(ParseKeyError::Digits);
-    }
-    for (index, digit) in digits.chars().enumerate() {
-        let nibble = digit.to_digit(16).ok_or(ParseKeyError::Digits)? as u8;
-        key[index / 2] = key[index / 2] << 4 | nibble;
-    }
-    Ok(key)
 }

@@ -6,13 +6,12 @@ mod client;
 mod cookie;
 mod dialer;
 mod driver;
-mod endpoint;
 mod error;
 mod format;
-mod framing;
 mod key;
+mod laminar;
 mod noise;
-mod ordered;
+mod public_key;
 mod queue;
 mod server;
 mod session;
@@ -26,10 +25,8 @@ mod thread;
 
 pub use client::UdpClient;
 pub use error::UdpError;
-pub use key::{ParseKeyError, PublicKey, ServerKey};
+pub use key::ServerKey;
+pub use public_key::{ParseKeyError, PublicKey};
 pub use server::UdpServer;
 pub use settings::UdpSettings;
 pub use stats::{Dropped, UdpStats};
-
-/// How often a shutdown looks for resends that are due, when nothing arrives.
-const SHUTDOWN_POLL: std::time::Duration = std::time::Duration::from_millis(5);

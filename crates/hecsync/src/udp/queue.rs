@@ -10,7 +10,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, TrySendError, bounded};
 use rustc_hash::FxHashMap;
 
-use super::endpoint::Sink;
+use super::laminar::Sink;
 use super::session::{End, PeerId, PeerInfo};
 
 /// What every peer may have queued, whatever the others do.

@@ -11,14 +11,14 @@ use hecs::World;
 use rustc_hash::FxHashMap;
 
 use super::acceptor::Acceptor;
-use super::driver::{Driver, Event};
+use super::driver::{Driver, Event, SHUTDOWN_POLL};
 use super::format::{LAMINAR_PLAIN, SERVER_HEADER, TAG};
 use super::noise::Entropy;
 use super::queue::Outgoing;
 use super::session::PeerId;
 use super::settings::{MIN_TIMEOUT, resolve};
 use super::socket::UdpWire;
-use super::{PublicKey, SHUTDOWN_POLL, ServerKey, UdpError, UdpSettings, UdpStats};
+use super::{PublicKey, ServerKey, UdpError, UdpSettings, UdpStats};
 use crate::{
     ConnectionId, DisconnectReason, Protocol, Server, ServerEvent, ServerSettings, TransportTraits,
 };

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::cipher::Cipher;
-use super::format::{Control, Kind, MAX_DATAGRAM, Parting};
+use super::format::{CloseReason, Control, Kind, MAX_DATAGRAM};
 use super::{PublicKey, UdpError, UdpStats};
 use crate::DisconnectReason;
 
@@ -52,20 +52,20 @@ pub enum End {
 }
 
 impl End {
-    pub(super) fn parting(&self) -> Parting {
+    pub(super) fn close_reason(&self) -> CloseReason {
         match self {
-            Self::TimedOut => Parting::TimedOut,
-            Self::Backlog => Parting::Backlog,
-            Self::Local | Self::Remote | Self::Failed(_) => Parting::Done,
+            Self::TimedOut => CloseReason::TimedOut,
+            Self::Backlog => CloseReason::Backlog,
+            Self::Local | Self::Remote | Self::Failed(_) => CloseReason::Done,
         }
     }
 
-    pub(super) fn told(parting: Parting) -> Self {
-        match parting {
-            Parting::Done => Self::Remote,
-            Parting::TimedOut => Self::TimedOut,
-            Parting::Backlog => Self::Backlog,
-            Parting::Full => Self::Failed(Box::new(UdpError::ServerFull)),
+    pub(super) fn from_peer(reason: CloseReason) -> Self {
+        match reason {
+            CloseReason::Done => Self::Remote,
+            CloseReason::TimedOut => Self::TimedOut,
+            CloseReason::Backlog => Self::Backlog,
+            CloseReason::Full => Self::Failed(Box::new(UdpError::ServerFull)),
         }
     }
 
@@ -83,7 +83,7 @@ impl End {
     }
 }
 
-pub(super) enum Notice {
+pub(super) enum SessionEvent {
     Opened(PeerId, PeerInfo),
     Moved(PeerId, SocketAddr),
     Ended(PeerId, End),
@@ -92,7 +92,7 @@ pub(super) enum Notice {
 /// Everything that the session layer acts on.
 pub(super) struct Port<W: ?Sized> {
     pub stats: UdpStats,
-    pub notices: Vec<Notice>,
+    pub notices: Vec<SessionEvent>,
     pub wire: W,
 }
 
@@ -115,13 +115,13 @@ impl AnyPort<'_> {
         }
     }
 
-    pub fn send_close(&mut self, cipher: &mut Cipher, to: SocketAddr, parting: Parting) {
+    pub fn send_close(&mut self, cipher: &mut Cipher, to: SocketAddr, reason: CloseReason) {
         for _ in 0..CLOSE_COPIES {
             self.send_sealed(
                 cipher,
                 to,
                 Kind::Control,
-                &Control::Close(parting).to_bytes(),
+                &Control::Close(reason).to_bytes(),
             );
         }
     }

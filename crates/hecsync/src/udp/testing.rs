@@ -14,8 +14,8 @@ use super::socket::UdpWire;
 use super::{PublicKey, ServerKey};
 
 pub use super::dialer::SERVER;
-pub use super::endpoint::{Endpoint, Sink};
 pub use super::format::{Kind, MAX_DATAGRAM, MAX_PAYLOAD};
+pub use super::laminar::{Endpoint, Sink};
 pub use super::session::{End, PeerId, PeerInfo, Wire};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -137,7 +137,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub(super) fn strike(self, wire: &mut UdpWire) {
+    pub(super) fn inject(self, wire: &mut UdpWire) {
         match self {
             Self::SocketError => wire.injected_error = Some(io::Error::other("injected fault")),
             Self::Panic => panic!("injected fault"),

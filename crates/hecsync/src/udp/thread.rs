@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::TryRecvError;
 use mio::{Events, Poll};
 
-use super::endpoint::Endpoint;
+use super::laminar::Endpoint;
 use super::queue::{Batch, Consumer, Inbox, Outgoing, lock};
 use super::socket::{SOCKET_TOKEN, UdpWire};
 use super::{UdpError, UdpStats};
@@ -84,7 +84,7 @@ impl NetworkThread {
                 Outgoing::Close(peer) => self.endpoint.close(peer),
                 Outgoing::Rebind => self.rebind(),
                 #[cfg(feature = "fuzzing")]
-                Outgoing::Fault(fault) => fault.strike(self.endpoint.wire()),
+                Outgoing::Fault(fault) => fault.inject(self.endpoint.wire()),
             }
             if (index + 1) % SEND_SLICE == 0 {
                 self.endpoint.wire().readable = true;

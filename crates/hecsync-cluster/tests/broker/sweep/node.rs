@@ -45,7 +45,7 @@ impl SimNode {
             players: true,
         };
         let core = NodeCore::new(game::protocol(), game::settings(me.number), options).unwrap();
-        let bus = broker.connect(me, Some(core.charter().to_vec()));
+        let bus = broker.connect(me, Some(core.config().to_vec()));
         let mut node = Self {
             me,
             node: Node::on_bus(core, bus, timeout, clock),

@@ -1,0 +1,308 @@
+//! The game's calls on a client. Each checks its arguments, and asks the part concerned.
+
+use std::time::Duration;
+
+use hecs::{Component, Entity, World};
+
+use super::Client;
+use super::replicas::EntityState;
+use super::session::Status;
+use super::store::FieldBits;
+use crate::bits::ones;
+use crate::delivery::Delivery;
+use crate::error::Error;
+use crate::ids::{ComponentId, ConnectionId};
+use crate::protocol::Protocol;
+use crate::rpc::{Endpoint, OutgoingRpc, RpcSender, check_size};
+use crate::schema::{DecodeError, NetId, Replicate, Value};
+use crate::snapshot::{Decoded, Part, PartKind};
+use crate::stats::LinkStats;
+use crate::wire::{Bytes, ClientRpc, RpcId, ToServer, View, WireFormat};
+
+/// The connection.
+impl Client {
+    /// Its protocol, or with [`any_protocol`](ClientSettings::any_protocol) the server's.
+    pub fn protocol(&self) -> &Protocol {
+        &self.protocol
+    }
+
+    /// How it takes its snapshots.
+    pub fn delivery(&self) -> Delivery {
+        self.settings.delivery
+    }
+
+    /// Its id on the server, while it is connected.
+    pub fn connection(&self) -> Option<ConnectionId> {
+        self.session.id.filter(|_| !self.is_disconnected())
+    }
+
+    /// Whether it has raised [`ClientEvent::Disconnected`].
+    pub fn is_disconnected(&self) -> bool {
+        self.session.status() == Status::Disconnected
+    }
+
+    /// The ticks a second that the server has announced.
+    pub fn tick_rate(&self) -> f64 {
+        self.session.schedule.tick_rate
+    }
+
+    /// Whether the server has announced a pause.
+    pub fn is_paused(&self) -> bool {
+        self.session.schedule.paused
+    }
+
+    /// The server's tick that the whole world equals, if it equals one now.
+    pub fn whole_tick(&self) -> Option<u64> {
+        self.replicas.whole_tick().map(|tick| tick.0)
+    }
+
+    /// The newest tick of which any snapshot has come, and when the first did.
+    pub fn newest_tick(&self) -> Option<(u64, Duration)> {
+        (self.decoder.newest).map(|(time, arrived)| (time.tick.0, arrived))
+    }
+
+    /// Whether silence from the server means that nothing in view changes.
+    pub(crate) fn is_resting(&self) -> bool {
+        self.decoder.resting
+    }
+
+    /// The link's round trip, loss and bytes.
+    pub fn stats(&self) -> LinkStats {
+        LinkStats {
+            loss: self.session.link.received.loss(),
+            ..LinkStats::of(&self.session.link)
+        }
+    }
+
+    /// What each field of each component has cost.
+    pub fn field_bits(&self) -> Vec<FieldBits> {
+        self.decoder.store.field_bits(&self.protocol)
+    }
+}
+
+/// What it sends.
+impl Client {
+    /// Says that the game has done what [`ClientEvent::Scene`] asked. Ready and AddPlayer follow
+    /// by themselves, as the settings say.
+    pub fn scene_loaded(&mut self) -> Result<(), Error> {
+        self.session.check_connected()?;
+        let loading = self.session.loading.take().ok_or(Error::NotLoading)?;
+        self.finish_loading(loading);
+        Ok(())
+    }
+
+    /// Tells the server to start sending entities. Needed only without
+    /// [`auto_ready`](crate::ClientSettings::auto_ready).
+    pub fn send_ready(&mut self) -> Result<(), Error> {
+        self.session.send_ready()
+    }
+
+    /// Whether Ready was sent since the last scene change.
+    pub fn is_ready(&self) -> bool {
+        self.session.ready
+    }
+
+    /// Asks the server for a player. [`ClientEvent::LocalPlayer`] follows.
+    pub fn request_player(&mut self) -> Result<(), Error> {
+        self.check_playing()?;
+        if !self.is_ready() {
+            return Err(Error::NotReady);
+        } else if self.replicas.player.is_some() {
+            return Err(Error::HasPlayer);
+        }
+        let scene = self.session.scene;
+        self.session.send(&ToServer::AddPlayer { scene });
+        Ok(())
+    }
+
+    /// Sends a message reliably, in order with other reliable messages and RPCs. At most 16 MiB.
+    pub fn send<T: Replicate>(&mut self, message: &T) -> Result<(), Error> {
+        let message = self.pack_message(message, true)?;
+        self.session.send(&message);
+        Ok(())
+    }
+
+    /// Sends a message that may be lost or overtaken. It must fit a datagram: about 1,100 bytes.
+    pub fn send_unreliable<T: Replicate>(&mut self, message: &T) -> Result<(), Error> {
+        let message = self.pack_message(message, false)?;
+        self.session.link.send_unreliable(&message.encode());
+        Ok(())
+    }
+
+    fn pack_message<T: Replicate>(&self, message: &T, reliable: bool) -> Result<ToServer, Error> {
+        self.check_playing()?;
+        let (index, bytes) = self.protocol.0.pack_message(message)?;
+        check_size(bytes.len(), reliable)?;
+        self.session.check_backlog(bytes.len())?;
+        let bytes = Bytes(bytes);
+        Ok(ToServer::User { index, bytes })
+    }
+
+    /// As a spectator, asks to see what is nearer than `range` to `point`.
+    pub fn set_view(&mut self, point: [f64; 3], range: f64) -> Result<(), Error> {
+        self.session.check_connected()?;
+        self.session.check_backlog(0)?;
+        self.session.send(&ToServer::View(View { point, range }));
+        Ok(())
+    }
+
+    fn check_playing(&self) -> Result<(), Error> {
+        self.session.check_connected()?;
+        let is_player = !self.settings.spectator;
+        is_player.then_some(()).ok_or(Error::Spectator)
+    }
+}
+
+/// Its replicas.
+impl Client {
+    /// The replica with this network id, if the entity is in view. This is how a reference in a
+    /// component or an RPC argument is resolved.
+    pub fn entity(&self, id: NetId) -> Option<Entity> {
+        self.replicas.entity(id)
+    }
+
+    /// A replica's network id.
+    pub fn id(&self, entity: Entity) -> Option<NetId> {
+        self.replicas.id(entity)
+    }
+
+    /// Every replica, in no particular order. The entities of world-level values are left out.
+    pub fn entities(&self) -> impl Iterator<Item = (NetId, Entity)> {
+        (self.replicas.iter()).filter(|(id, _)| !self.replicas.globals.contains(id))
+    }
+
+    /// Every replica exactly once, as chunks and their slots.
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = (&Decoded, u64)> {
+        self.replicas.chunks()
+    }
+
+    fn state(&self, entity: Entity) -> Option<EntityState> {
+        self.replicas.state(self.id(entity)?)
+    }
+
+    /// The server's tick that a replica is known to equal, in all its components.
+    pub fn entity_tick(&self, entity: Entity) -> Option<u64> {
+        self.state(entity).map(|state| state.time.tick.0)
+    }
+
+    /// The connection that owns a replica's entity; `None` if the server does.
+    pub fn owner(&self, entity: Entity) -> Option<ConnectionId> {
+        self.state(entity)?.meta().owner
+    }
+
+    /// Whether this connection owns a replica's entity.
+    pub fn owns(&self, entity: Entity) -> bool {
+        self.session.id.is_some() && self.owner(entity) == self.session.id
+    }
+
+    /// Whether this client is the one that writes a replica's component.
+    pub(crate) fn writes(&self, entity: Entity, component: ComponentId) -> bool {
+        !self.writes.is_empty()
+            && (self.id(entity)).is_some_and(|id| self.writes.contains(id, component.index()))
+    }
+
+    /// A replica's parent, if it has one that is in view.
+    pub fn parent(&self, entity: Entity) -> Option<Entity> {
+        self.entity(self.state(entity)?.meta().parent?)
+    }
+
+    /// The name of the prefab that a replica's entity was spawned from.
+    pub fn prefab(&self, entity: Entity) -> Option<&str> {
+        let index = usize::from(self.state(entity)?.meta().prefab?);
+        Some(self.protocol.0.description.prefabs.get(index)?)
+    }
+
+    /// This connection's player.
+    pub fn player(&self) -> Option<Entity> {
+        self.entity(self.replicas.player?)
+    }
+
+    /// A value that the server set with [`Server::set_global`](crate::Server::set_global).
+    pub fn global<'w, T: Component>(&self, world: &'w World) -> Option<hecs::Ref<'w, T>> {
+        (self.globals()).find_map(|entity| world.get::<&T>(entity).ok())
+    }
+
+    /// The entities that hold world-level values.
+    pub fn globals(&self) -> impl Iterator<Item = Entity> {
+        (self.replicas.globals.iter()).filter_map(|&id| self.entity(id))
+    }
+
+    /// A replica's components as the server sent them, for tools that lack their Rust types.
+    pub fn values(&self, entity: Entity) -> Result<Vec<(ComponentId, Value)>, DecodeError> {
+        let Some(state) = self.state(entity) else {
+            return Ok(Vec::new());
+        };
+        let read = |(index, part): (usize, &Part)| {
+            let (mut value, info) = (state.value(part), &self.protocol.components()[index]);
+            // An assignment's number follows the lanes of its value.
+            (value.lanes).pop_if(|_| part.kind == PartKind::Assigned(index));
+            let value = info.schema().value(&value.lanes, &value.blobs)?;
+            Ok((ComponentId(index as u16), value))
+        };
+        state.components().map(read).collect()
+    }
+
+    /// Reads numeric fields of one component from every replica that has them, without its Rust
+    /// type and far faster than [`values`](Self::values). Paths are those of [`Value::field`],
+    /// through structs and arrays. Nothing is visited if one of them does not name a number.
+    pub fn for_each_numbers(
+        &self,
+        component: ComponentId,
+        paths: &[&str],
+        mut visit: impl FnMut(NetId, &[f64]),
+    ) {
+        let Some(info) = self.protocol.components().get(component.index()) else {
+            return;
+        };
+        let fields = paths.iter().map(|path| info.schema().number_at(path));
+        let Some(fields) = fields.collect::<Option<Vec<_>>>() else {
+            return;
+        };
+        let mut numbers = Vec::new();
+        for (chunk, slots) in self.chunks() {
+            let is_wanted = |part: &&Part| part.kind.component() == Some(component.index());
+            let Some(part) = chunk.storage.parts.iter().find(is_wanted) else {
+                continue;
+            };
+            let columns = &chunk.version.lanes[part.lanes.clone()];
+            for slot in ones(slots) {
+                numbers.clear();
+                numbers.extend(fields.iter().filter_map(|&(scalar, lane)| {
+                    scalar.number(|index| columns[lane + index][slot])
+                }));
+                if numbers.len() == fields.len() {
+                    visit(chunk.version.id(slot), &numbers);
+                }
+            }
+        }
+    }
+}
+
+impl Endpoint for Client {
+    fn queue_rpc(&mut self, call: OutgoingRpc) -> Result<(), Error> {
+        self.check_playing()?;
+        let (info, _) = self.protocol.0.rpc(call.rpc)?;
+        if !info.kind.clients_may_call() {
+            return Err(Error::WrongSide(info.name().into()));
+        }
+        let caller = (self.session.id.filter(|_| self.is_ready())).ok_or(Error::NotReady)?;
+        let id = (self.id(call.entity)).ok_or(Error::NotReplicated(call.entity))?;
+        info.check_owner(caller, self.owner(call.entity))?;
+        call.check_size(info.reliable)?;
+        self.session.check_backlog(call.arguments.len())?;
+        let call = ClientRpc {
+            id,
+            rpc: RpcId(call.rpc),
+            target: call.target,
+            arguments: Bytes(call.arguments),
+        };
+        self.session.hold(&ToServer::Rpc(call), info.reliable);
+        Ok(())
+    }
+}
+
+impl RpcSender for Client {
+    fn endpoint(&mut self) -> &mut dyn Endpoint {
+        self
+    }
+}

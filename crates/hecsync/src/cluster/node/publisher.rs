@@ -1,0 +1,285 @@
+//! A node's delta streams: one for each region that any relay watches.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::bits::{BitWriter, ones};
+use crate::capture::{Block, Capture, Place, ZoneKey};
+use crate::cluster::region::{Grid, Region, relay_of};
+use crate::cluster::schema::{DELTA, END, FULL, GONE, RegionSchema, widen};
+use crate::ids::FrameNumber;
+use crate::snapshot::{Baseline, Chunk, Encoder, Shape, Version};
+use crate::wire::WireFormat;
+
+#[derive(Default)]
+struct Stream {
+    relays: FxHashSet<u16>,
+    /// The frame of its last key frame. What was sent before that is no baseline.
+    since: FrameNumber,
+    bits: BitWriter,
+}
+
+/// The last chunk of a block in one region.
+struct Sent {
+    region: Region,
+    frame: FrameNumber,
+    mask: u64,
+    moving: u64,
+    version: Arc<Version>,
+    before: Option<(Arc<Version>, u64)>,
+}
+
+#[derive(Default)]
+struct Published {
+    /// With the block's birth frame, as block numbers are reused.
+    shape: Option<(FrameNumber, Shape)>,
+    sent: Vec<Sent>,
+}
+
+pub(super) struct Publisher {
+    pub schema: RegionSchema,
+    grid: Grid,
+    streams: FxHashMap<Region, Stream>,
+    /// The regions whose next frame is a key frame.
+    keys: BTreeSet<Region>,
+    blocks: Vec<Published>,
+    /// By block, the slots that each relay's connections are shown by hand.
+    shown: FxHashMap<u32, Vec<(Region, u64)>>,
+    masks: Vec<(Region, u64)>,
+    encoder: Encoder,
+    chunk: BitWriter,
+    /// Tells the encoder that any lane may have changed.
+    changed_at: Vec<FrameNumber>,
+}
+
+fn include(masks: &mut Vec<(Region, u64)>, region: Region, slots: u64) {
+    match masks.iter_mut().rev().find(|(known, _)| *known == region) {
+        Some((_, mask)) => *mask |= slots,
+        None => masks.push((region, slots)),
+    }
+}
+
+impl Publisher {
+    pub fn new(schema: RegionSchema, grid: Grid) -> Self {
+        Self {
+            schema,
+            grid,
+            streams: FxHashMap::default(),
+            keys: BTreeSet::new(),
+            blocks: Vec::new(),
+            shown: FxHashMap::default(),
+            masks: Vec::new(),
+            encoder: Encoder::default(),
+            chunk: BitWriter::default(),
+            changed_at: Vec::new(),
+        }
+    }
+
+    /// Replaces the regions that a relay watches.
+    pub fn watch(&mut self, relay: u16, regions: &BTreeSet<Region>) {
+        for &region in regions {
+            if self.streams.entry(region).or_default().relays.insert(relay) {
+                self.keys.insert(region);
+            }
+        }
+        self.streams.retain(|region, stream| {
+            if !regions.contains(region) {
+                stream.relays.remove(&relay);
+            }
+            !stream.relays.is_empty()
+        });
+        self.keys.retain(|region| self.streams.contains_key(region));
+    }
+
+    pub fn request_key(&mut self, region: Region) {
+        if self.streams.contains_key(&region) {
+            self.keys.insert(region);
+        }
+    }
+
+    pub fn needs_key_frames(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    pub fn watched_regions(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// The relays that were last sent this slot.
+    pub fn holders(&self, place: Place) -> impl Iterator<Item = u16> {
+        let published = self.blocks.get(place.block() as usize);
+        (published.into_iter().flat_map(|block| &block.sent))
+            .filter(move |sent| sent.mask & place.bit() != 0)
+            .filter_map(|sent| self.streams.get(&sent.region))
+            .flat_map(|stream| stream.relays.iter().copied())
+    }
+
+    /// Encodes what changed in the captured frame. `shown` has the entities that some connection
+    /// of a relay is shown by hand. `send` gets each region's frame, after whether it is a key
+    /// frame and the relays that watch it.
+    pub fn publish(
+        &mut self,
+        capture: &Capture,
+        shown: impl Iterator<Item = (u16, Place)>,
+        mut send: impl FnMut(Region, bool, &FxHashSet<u16>, Vec<u8>),
+    ) {
+        if self.streams.is_empty() {
+            return self.blocks.clear();
+        }
+        self.blocks
+            .resize_with(capture.blocks.len(), Published::default);
+        let mut due: Vec<u32> = self.shown.drain().map(|(block, _)| block).collect();
+        for (relay, place) in shown {
+            include(
+                self.shown.entry(place.block()).or_default(),
+                Region::Private(relay),
+                place.bit(),
+            );
+        }
+        due.extend(self.shown.keys());
+        due.extend((capture.zones.keys()).flat_map(|(zone, _)| &capture.zones[zone].changed));
+        for region in std::mem::take(&mut self.keys) {
+            self.streams.entry(region).or_default().since = capture.frame;
+            let blocks = (0..).zip(&capture.blocks);
+            let touching =
+                blocks.filter(|(_, block)| block.occupied != 0 && self.may_touch(block, region));
+            due.extend(touching.map(|(index, _)| index));
+        }
+        due.sort_unstable();
+        due.dedup();
+        for index in due {
+            self.divide(capture, index);
+            self.publish_block(capture, index);
+        }
+        for (&region, stream) in &mut self.streams {
+            let is_key = stream.since == capture.frame;
+            if is_key || !stream.bits.is_empty() {
+                stream.bits.put(END, 2);
+                send(region, is_key, &stream.relays, stream.bits.to_bytes());
+                stream.bits.clear();
+            }
+        }
+    }
+
+    /// The first and last cell, along an axis, that the block's entities are in.
+    fn cells(&self, block: &Block, axis: usize) -> [i32; 2] {
+        [block.bounds.low[axis], block.bounds.high[axis]].map(|edge| self.grid.cell(edge))
+    }
+
+    fn may_touch(&self, block: &Block, region: Region) -> bool {
+        let spans = |axis, cell| matches!(self.cells(block, axis), [low, high] if (low..=high).contains(&cell));
+        !matches!(region, Region::Cell(x, y) if !spans(0, x) || !spans(1, y))
+    }
+
+    fn is_global(&self, zone: &ZoneKey) -> bool {
+        let is_seen_from_far = |range| range > self.grid.lookahead();
+        !zone.located
+            || zone.shown == Some(true)
+            || zone.scope.own_range().is_some_and(is_seen_from_far)
+    }
+
+    /// Fills `masks` with the block's slots in each watched region.
+    fn divide(&mut self, capture: &Capture, index: u32) {
+        let block = &capture.blocks[index as usize];
+        self.masks.clear();
+        if block.occupied == 0 {
+            return;
+        }
+        self.masks
+            .extend(self.shown.get(&index).into_iter().flatten());
+        self.masks.push((Region::Everything, block.occupied));
+        let ([west, east], [south, north]) = (self.cells(block, 0), self.cells(block, 1));
+        if self.is_global(capture.zones.key(block.zone)) {
+            self.masks.push((Region::Global, block.occupied));
+        } else if west == east && south == north {
+            self.masks.push((Region::Cell(west, south), block.occupied));
+        } else {
+            for slot in ones(block.occupied) {
+                let [x, y] = [0, 1].map(|axis| self.grid.cell(block.positions[axis][slot]));
+                include(&mut self.masks, Region::Cell(x, y), 1 << slot);
+            }
+        }
+        for slot in ones(block.occupied) {
+            if let Some(owner) = block.layout.storage.meta(&block.current, slot).owner {
+                include(&mut self.masks, Region::Private(relay_of(owner)), 1 << slot);
+            }
+        }
+        self.masks
+            .retain(|(region, _)| self.streams.contains_key(region));
+    }
+
+    fn publish_block(&mut self, capture: &Capture, index: u32) {
+        let (block, frame) = (&capture.blocks[index as usize], capture.frame);
+        let published = &mut self.blocks[index as usize];
+        let is_reborn = (published.shape.as_ref()).is_none_or(|(born, _)| *born != block.born);
+        published.sent.retain(|sent| {
+            let stream = self.streams.get_mut(&sent.region);
+            let Some(stream) = stream.filter(|stream| stream.since <= sent.frame) else {
+                return false;
+            };
+            let stays = !is_reborn && self.masks.iter().any(|&(region, _)| region == sent.region);
+            if !stays {
+                stream.bits.put(GONE, 2);
+                index.write(&mut stream.bits);
+            }
+            stays
+        });
+        if self.masks.is_empty() {
+            return;
+        }
+        published.shape.take_if(|_| is_reborn);
+        let (_, shape) =
+            (published.shape).get_or_insert_with(|| (block.born, self.schema.shape(&block.layout)));
+        let version = Arc::new(widen(block));
+        self.changed_at
+            .resize(version.lanes.len(), FrameNumber(u64::MAX));
+        for &(region, mask) in &self.masks {
+            let position = published.sent.iter().position(|sent| sent.region == region);
+            let base = position.map(|position| &published.sent[position]);
+            let baseline = base.map(|base| Baseline {
+                frame: base.frame,
+                mask: base.mask,
+                version: &base.version,
+                moving: base.moving,
+                before: (base.before.as_ref()).map(|(version, span)| (&**version, *span)),
+            });
+            let chunk = Chunk {
+                frame,
+                shape,
+                version: &version,
+                changed_at: &self.changed_at,
+                mask,
+                baseline,
+            };
+            self.chunk.clear();
+            self.encoder.encode(&chunk, &mut self.chunk);
+            if !self.encoder.differs {
+                continue;
+            }
+            let out = &mut self.streams.entry(region).or_default().bits;
+            out.put(if base.is_some() { DELTA } else { FULL }, 2);
+            index.write(out);
+            if base.is_none() {
+                capture.zones.key(block.zone).write(out);
+            }
+            out.append(&self.chunk);
+            let moving = self.encoder.moving;
+            let before = (base.filter(|_| moving != 0))
+                .map(|base| (base.version.clone(), frame - base.frame));
+            let sent = Sent {
+                region,
+                frame,
+                mask,
+                moving,
+                version: version.clone(),
+                before,
+            };
+            match position {
+                Some(position) => published.sent[position] = sent,
+                None => published.sent.push(sent),
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! A relay's role: sorts what its clients send by the nodes that it is for.
+
+use std::any::Any;
+
+use rustc_hash::FxHashSet;
+
+use crate::error::Error;
+use crate::ids::ConnectionId;
+use crate::link::InboundMessage;
+use crate::server::Server;
+use crate::server::connection::Connection;
+use crate::server::role::Role;
+use crate::wire::ToServer;
+
+/// Where a client's message goes.
+pub(super) enum Route {
+    /// To each node, once that node's regions are there.
+    Ready,
+    AllNodes,
+    /// To the node that has its player, and with whether it asks for one.
+    Home(bool),
+    Node(u16),
+}
+
+#[derive(Default)]
+pub(super) struct RelayRouter {
+    /// Whether a node is running, so that hellos can be answered.
+    pub open: bool,
+    /// The clients whose messages wait until every node has their session.
+    pub held: FxHashSet<ConnectionId>,
+    pub routed: Vec<(ConnectionId, Route, InboundMessage)>,
+}
+
+impl RelayRouter {
+    pub fn of(server: &mut Server) -> &mut Self {
+        let role: &mut dyn Any = &mut *server.role;
+        role.downcast_mut().expect("a relay's server stays a relay")
+    }
+}
+
+impl Role for RelayRouter {
+    fn check_feature(&self, feature: &'static str) -> Result<(), Error> {
+        Err(Error::NotInCluster(feature))
+    }
+
+    fn is_authoritative(&self) -> bool {
+        false
+    }
+
+    fn holds_messages(&self, from: &Connection) -> bool {
+        from.awaits_hello() && !self.open || self.held.contains(&from.id)
+    }
+
+    fn intercept(&mut self, from: ConnectionId, message: &ToServer, raw: &InboundMessage) -> bool {
+        let route = match message {
+            ToServer::Hello { .. } | ToServer::Loaded => return false,
+            ToServer::Ready { .. } => {
+                self.held.insert(from);
+                Route::Ready
+            }
+            ToServer::View(_) => Route::AllNodes,
+            ToServer::AddPlayer { .. } => Route::Home(true),
+            ToServer::User { .. } => Route::Home(false),
+            ToServer::Rpc(call) => Route::Node(call.id.node()),
+            ToServer::Write(write) => Route::Node(write.id.node()),
+        };
+        self.routed.push((from, route, raw.clone()));
+        !matches!(message, ToServer::View(_))
+    }
+}

@@ -1,0 +1,190 @@
+//! Entities as relays get them: every part, and the position that interest evaluates them by.
+//!
+//! They travel as ordinary chunks of a wider protocol. After the game's own components it has one
+//! for each one's assignments, and one for the position.
+
+use std::sync::Arc;
+
+use crate::bits::{BitReader, BitWriter, ones};
+use crate::capture::{Block, Layout, PinnedEntity, Point, ZoneKey};
+use crate::ids::FrameNumber;
+use crate::protocol::Registry;
+use crate::schema::DecodeError;
+use crate::snapshot::{
+    BitCosts, Chunk, Decoded, Encoder, PartKind, SLOTS, Shape, Storage, Version, WireComponent,
+    decode_chunk, empty_chunk_follows,
+};
+use crate::wire::WireFormat;
+
+/// A region's frame is a run of entries: one of these in two bits, a block's number and its data.
+pub(super) const END: u64 = 0;
+pub(super) const GONE: u64 = 1;
+pub(super) const FULL: u64 = 2;
+pub(super) const DELTA: u64 = 3;
+
+const POSITION_LANES: usize = 6;
+pub(super) const UNREADABLE: DecodeError = DecodeError::new("a region's frame does not decode");
+
+/// The nearest `f32`, which predicts well, and the rest, which is zero if the game uses `f32`.
+fn split(coordinate: f64) -> [u32; 2] {
+    let coarse = coordinate as f32;
+    let rest = (coordinate.to_bits()).wrapping_sub(f64::from(coarse).to_bits());
+    [
+        coarse.to_bits(),
+        if coarse.is_normal() { rest as u32 } else { 0 },
+    ]
+}
+
+fn join(coarse: u32, rest: u32) -> f64 {
+    let bits = f64::from(f32::from_bits(coarse)).to_bits();
+    f64::from_bits(bits.wrapping_add_signed((rest as i32).into()))
+}
+
+/// The position in the lanes of one entity.
+pub(super) fn position(lanes: &[u32]) -> Point {
+    let lanes = lanes.last_chunk().unwrap_or(&[0; POSITION_LANES]);
+    std::array::from_fn(|axis| join(lanes[2 * axis], lanes[2 * axis + 1]))
+}
+
+/// A block's values, with its positions behind them.
+pub(super) fn widen(block: &Block) -> Version {
+    let mut version = with_position_lanes(&block.current);
+    let first = block.current.lanes.len();
+    for (axis, lanes) in block
+        .positions
+        .iter()
+        .zip(version.lanes[first..].chunks_mut(2))
+    {
+        for slot in ones(block.occupied) {
+            [lanes[0][slot], lanes[1][slot]] = split(axis[slot]);
+        }
+    }
+    version
+}
+
+fn with_position_lanes(version: &Version) -> Version {
+    Version {
+        frame: version.frame,
+        lanes: [&version.lanes[..], &[[0; SLOTS]; POSITION_LANES]].concat(),
+        blobs: version.blobs.clone(),
+    }
+}
+
+/// Some entities of one block.
+#[derive(Clone)]
+pub(super) struct Rows {
+    pub chunk: Arc<Decoded>,
+    pub zone: Arc<ZoneKey>,
+}
+
+/// The wider protocol.
+pub(super) struct RegionSchema {
+    wire: Vec<WireComponent>,
+    costs: BitCosts,
+    /// How many of its components are the game's.
+    components: usize,
+}
+
+impl RegionSchema {
+    pub fn new(registry: &Registry) -> Self {
+        let plain = |lanes, blobs| WireComponent {
+            lanes,
+            blobs,
+            owner_writes: false,
+        };
+        let values = registry
+            .wire
+            .iter()
+            .map(|c| plain(c.lanes.clone(), c.blobs));
+        let assignments =
+            (registry.wire.iter()).map(|c| plain([&c.lanes[..], &[(32, false)]].concat(), c.blobs));
+        let position = plain([(32, false), (32, true)].repeat(3), 0);
+        let wire: Vec<_> = values.chain(assignments).chain([position]).collect();
+        Self {
+            costs: BitCosts::new(&wire),
+            wire,
+            components: registry.wire.len(),
+        }
+    }
+
+    /// The shape of a block with this layout, once it is [widened](widen).
+    pub fn shape(&self, layout: &Layout) -> Shape {
+        let kinds = layout.storage.parts.iter().map(|part| match part.kind {
+            PartKind::Assigned(index) => PartKind::Component(self.components + index),
+            kind => kind,
+        });
+        let position = PartKind::Component(2 * self.components);
+        let storage = Storage::new(kinds.chain([position]), &self.wire);
+        Shape::new(storage.parts, &self.wire, |index| index)
+    }
+
+    /// One entity in full.
+    pub fn encode_entity(
+        &self,
+        state: &PinnedEntity,
+        point: Option<Point>,
+        zone: &ZoneKey,
+    ) -> Vec<u8> {
+        let mut version = with_position_lanes(&state.version);
+        let values = point.into_iter().flatten().flat_map(split);
+        for (lane, value) in version.lanes[state.version.lanes.len()..]
+            .iter_mut()
+            .zip(values)
+        {
+            lane[state.slot] = value;
+        }
+        let chunk = Chunk {
+            frame: state.frame,
+            shape: &self.shape(&state.layout),
+            version: &version,
+            changed_at: &[],
+            mask: 1 << state.slot,
+            baseline: None,
+        };
+        let mut out = BitWriter::default();
+        zone.write(&mut out);
+        Encoder::default().encode(&chunk, &mut out);
+        out.to_bytes()
+    }
+
+    /// Reads a chunk against `base`, or else a zone and a chunk in full.
+    pub fn decode(
+        &mut self,
+        input: &mut BitReader<'_>,
+        frame: FrameNumber,
+        base: Option<&Rows>,
+    ) -> Result<Rows, DecodeError> {
+        let zone = base.map_or_else(
+            || Arc::new(WireFormat::read(input)),
+            |base| base.zone.clone(),
+        );
+        let base = base.map(|base| &*base.chunk);
+        if base.map_or_else(|| empty_chunk_follows(input), |b| b.version.frame >= frame) {
+            return Err(UNREADABLE);
+        }
+        let mut chunk = Decoded::default();
+        decode_chunk(input, frame, base, &self.wire, &mut self.costs, &mut chunk);
+        let chunk = Arc::new(chunk);
+        (!input.failed())
+            .then_some(Rows { chunk, zone })
+            .ok_or(UNREADABLE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn positions_reach_a_relay_exactly() {
+        for value in [
+            0.0,
+            -0.01,
+            1.0 - f64::EPSILON,
+            6_451_234.567_891,
+            -1e30,
+            f64::INFINITY,
+        ] {
+            let [coarse, rest] = super::split(value);
+            assert_eq!(super::join(coarse, rest), value);
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The policies applied for one observer: to a zone, to a block, or to one entity.
+
+use std::sync::Arc;
+
+use hecs::{Entity, World};
+use multiversion::multiversion;
+
+use super::policy::{Interest, Origin, Viewer, Viewpoint};
+use crate::bits::ones;
+use crate::capture::{Block, Bounds, Capture, Point, ZoneKey, curve};
+use crate::ids::ConnectionId;
+use crate::replicated::Replicated;
+use crate::scope::Scope;
+use crate::snapshot::SLOTS;
+
+/// What interest reads: the world, its capture, and the policies.
+#[derive(Clone, Copy)]
+pub(crate) struct WorldView<'a> {
+    pub world: &'a World,
+    pub capture: &'a Capture,
+    pub interest: &'a Interest,
+}
+
+impl<'a> WorldView<'a> {
+    pub fn new(world: &'a World, capture: &'a Capture, interest: &'a Interest) -> Self {
+        Self {
+            world,
+            capture,
+            interest,
+        }
+    }
+
+    fn position(self, entity: Entity) -> Option<Point> {
+        self.interest.positions.as_ref()?.locate(self.world, entity)
+    }
+
+    /// The position and the zone of an entity that may be in no block.
+    pub fn locate(self, entity: Entity) -> (Option<Point>, ZoneKey) {
+        let (point, id) = (self.position(entity), Replicated::id_of(self.world, entity));
+        let attributes = id.and_then(|id| self.capture.attributes(id));
+        let scope = self.world.get::<&Scope>(entity).map(|s| Scope::clone(&s));
+        let zone = ZoneKey {
+            scope: scope.unwrap_or_default(),
+            scene: attributes.and_then(|attributes| attributes.scene.clone()),
+            shown: attributes.and_then(|attributes| attributes.shown),
+            located: point.is_some(),
+        };
+        (point, zone)
+    }
+}
+
+/// What the policies that need no position say of a zone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ZoneVisibility {
+    Hidden,
+    Visible,
+    WhereNear,
+}
+
+/// What an observer belongs to.
+#[derive(Debug, Default, Clone, PartialEq)]
+struct Membership {
+    scope: Scope,
+    scene: Option<Arc<str>>,
+    /// Whether it has a player or a viewpoint at all.
+    present: bool,
+    everywhere: bool,
+}
+
+/// The region that one viewpoint sees: a ball, cut by a half-open box.
+#[derive(Debug, Clone, Copy)]
+struct Region {
+    centre: Point,
+    radius: f64,
+    square: Option<[[f64; 2]; 2]>,
+}
+
+/// Where one observer stands in this frame.
+#[derive(Debug)]
+pub(crate) struct ViewerState {
+    viewer: Viewer,
+    membership: Membership,
+    points: Vec<(Point, Option<f64>)>,
+    /// The first viewpoint's place on the curve; zero without one.
+    pub place: u64,
+}
+
+impl ViewerState {
+    pub fn new(connection: ConnectionId) -> Self {
+        Self {
+            viewer: Viewer {
+                connection,
+                entity: None,
+            },
+            membership: Membership::default(),
+            points: Vec::new(),
+            place: 0,
+        }
+    }
+
+    /// Returns whether any zone's visibility may have changed.
+    pub fn update(&mut self, view: WorldView<'_>, from: &[Viewpoint]) -> bool {
+        let (interest, mut membership) = (view.interest, Membership::default());
+        self.points.clear();
+        self.viewer.entity = None;
+        for viewpoint in from {
+            let point = match viewpoint.origin {
+                Origin::Entity(entity) if !view.world.contains(entity) => continue,
+                Origin::Entity(entity) => {
+                    self.viewer.entity.get_or_insert(entity);
+                    view.position(entity)
+                }
+                Origin::Point([x, y, z]) => interest
+                    .positions
+                    .as_ref()
+                    .map(|positions| [x, y, if positions.axes == 3 { z } else { 0.0 }]),
+                Origin::Everywhere => {
+                    membership.everywhere = true;
+                    None
+                }
+            };
+            membership.present = true;
+            self.points
+                .extend(point.map(|point| (point, viewpoint.range)));
+        }
+        let first = interest.positions.as_ref().zip(self.points.first());
+        self.place = first.map_or(0, |(positions, point)| curve::index(positions, point.0));
+        let by_scope = interest.scenes || interest.matches || interest.teams || interest.rooms;
+        if let Some(entity) = self.viewer.entity.filter(|_| by_scope) {
+            let (_, key) = view.locate(entity);
+            (membership.scope, membership.scene) = (key.scope, key.scene);
+        }
+        std::mem::replace(&mut self.membership, membership) != self.membership
+    }
+
+    pub fn zone_visibility(&self, interest: &Interest, zone: &ZoneKey) -> ZoneVisibility {
+        let (theirs, ours) = (&zone.scope, &self.membership.scope);
+        let shares_room = |rooms: &[u32]| {
+            ours.rooms
+                .iter()
+                .flat_map(|r| r.iter())
+                .any(|r| rooms.contains(r))
+        };
+        let passes = (!interest.scenes
+            || self.membership.present && zone.scene == self.membership.scene)
+            && (!interest.matches || theirs.match_id.is_some() && theirs.match_id == ours.match_id)
+            && (!interest.teams || theirs.team.is_none() || theirs.team == ours.team)
+            && (!interest.rooms || theirs.rooms.as_deref().is_none_or(shares_room));
+        match zone.shown {
+            Some(true) => ZoneVisibility::Visible,
+            Some(false) => ZoneVisibility::Hidden,
+            None if !passes => ZoneVisibility::Hidden,
+            None if zone.located && !self.membership.everywhere => ZoneVisibility::WhereNear,
+            None => ZoneVisibility::Visible,
+        }
+    }
+
+    fn regions(
+        &self,
+        interest: &Interest,
+        zone: &ZoneKey,
+        margin: f64,
+    ) -> impl Iterator<Item = Region> {
+        self.points.iter().map(move |&(centre, range)| {
+            let range = zone
+                .scope
+                .own_range()
+                .filter(|_| interest.range.is_some())
+                .or(range)
+                .or(interest.range);
+            let side = |cell: f64, axis: usize| {
+                let own = (centre[axis] / cell).floor();
+                [(own - 1.0) * cell - margin, (own + 2.0) * cell + margin]
+            };
+            let square = interest.cell.map(|cell| [side(cell, 0), side(cell, 1)]);
+            Region {
+                centre,
+                radius: range.map_or(f64::INFINITY, |range| range.max(0.0) + margin),
+                square,
+            }
+        })
+    }
+
+    /// Boxes that together hold all that the observer can see of a zone.
+    pub fn areas(&self, interest: &Interest, zone: &ZoneKey) -> impl Iterator<Item = Bounds> {
+        self.regions(interest, zone, interest.margin).map(
+            |Region {
+                 centre,
+                 radius,
+                 square,
+             }| {
+                let mut area = Bounds {
+                    low: centre.map(|c| c - radius),
+                    high: centre.map(|c| c + radius),
+                };
+                for (axis, [low, high]) in square.into_iter().flatten().enumerate() {
+                    (area.low[axis], area.high[axis]) =
+                        (area.low[axis].max(low), area.high[axis].min(high));
+                }
+                area
+            },
+        )
+    }
+
+    /// The slots that are near enough. Those `in_view` already are given the margin.
+    pub fn near(&self, interest: &Interest, zone: &ZoneKey, block: &Block, in_view: u64) -> u64 {
+        let within = |margin| {
+            let regions = self.regions(interest, zone, margin);
+            regions.fold(0, |mask, region| {
+                mask | slots_within(&block.positions, &region)
+            })
+        };
+        let near = within(0.0);
+        let lingering = in_view & !near != 0 && interest.margin > 0.0;
+        (if lingering {
+            near | within(interest.margin) & in_view
+        } else {
+            near
+        }) & block.occupied
+    }
+
+    /// From 1 at a viewpoint down to a tenth at the end of the range.
+    pub fn nearness(&self, interest: &Interest, block: &Block, slot: usize) -> f32 {
+        let Some(positions) = interest
+            .positions
+            .as_ref()
+            .filter(|_| !block.positions.is_empty())
+        else {
+            return 1.0;
+        };
+        let share = |&(centre, range): &(Point, Option<f64>)| {
+            let squares = block
+                .positions
+                .iter()
+                .zip(centre)
+                .map(|(axis, c)| (axis[slot] - c).powi(2));
+            squares.sum::<f64>().sqrt() / range.unwrap_or(positions.reach)
+        };
+        let share = self.points.iter().map(share).fold(1.0, f64::min).max(0.0);
+        1.0 / (1.0 + 9.0 * share as f32)
+    }
+
+    /// Whether answers can change without any change that capture sees.
+    pub fn has_own_policies(interest: &Interest) -> bool {
+        !interest.policies.is_empty()
+    }
+
+    /// The slots of `mask` that the game's own policies let through.
+    pub fn filter(&self, view: WorldView<'_>, block: &Block, mask: u64) -> u64 {
+        let allowed = |&slot: &usize| {
+            view.capture
+                .handle(block.current.id(slot))
+                .is_some_and(|entity| self.allows(view, entity))
+        };
+        ones(mask)
+            .filter(allowed)
+            .fold(0, |mask, slot| mask | 1 << slot)
+    }
+
+    fn allows(&self, view: WorldView<'_>, entity: Entity) -> bool {
+        view.interest
+            .policies
+            .iter()
+            .all(|policy| policy.sees(view.world, &self.viewer, entity))
+    }
+
+    /// Evaluates an entity that is in no block.
+    pub fn sees(&self, view: WorldView<'_>, entity: Entity) -> bool {
+        let (interest, (point, zone)) = (view.interest, view.locate(entity));
+        let near = |point: Point| {
+            let positions = point.map(|coordinate| [coordinate; SLOTS]);
+            self.regions(interest, &zone, 0.0)
+                .any(|region| slots_within(&positions, &region) != 0)
+        };
+        let passes = match self.zone_visibility(interest, &zone) {
+            ZoneVisibility::Hidden => false,
+            ZoneVisibility::Visible => true,
+            ZoneVisibility::WhereNear => point.is_some_and(near),
+        };
+        passes && (zone.shown.is_some() || self.allows(view, entity))
+    }
+}
+
+#[inline(always)]
+fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
+    (0..SLOTS).fold(0, |mask, slot| {
+        mask | if test(slot) { 1 << slot } else { 0 }
+    })
+}
+
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn slots_within(positions: &[[f64; SLOTS]], region: &Region) -> u64 {
+    let mut squares = [0.0; SLOTS];
+    for (axis, centre) in positions.iter().zip(region.centre) {
+        for (square, coordinate) in squares.iter_mut().zip(axis) {
+            *square += (coordinate - centre) * (coordinate - centre);
+        }
+    }
+    let limit = region.radius * region.radius;
+    let mut mask = mask_where(|slot| squares[slot] < limit);
+    for (axis, [low, high]) in positions.iter().zip(region.square.into_iter().flatten()) {
+        mask &= mask_where(|slot| (low <= axis[slot]) & (axis[slot] < high));
+    }
+    mask
+}

@@ -1,0 +1,61 @@
+//! What every observer reads in one frame, and none may change.
+
+use std::time::Duration;
+
+use hecs::World;
+
+use super::outgoing::Outgoing;
+use crate::capture::Capture;
+use crate::ids::{FrameNumber, Tick};
+use crate::interest::{Interest, WorldView};
+use crate::protocol::Registry;
+
+/// Why a frame runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FrameKind {
+    Tick,
+    /// No tick has run for a while.
+    Idle,
+    /// Snapshots are about to stop, for a scene or for good, so no RPC may wait for a later one.
+    Flush,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Frame<'a> {
+    pub now: Duration,
+    pub tick: Tick,
+    pub capture: &'a Capture,
+    pub world: &'a World,
+    pub interest: &'a Interest,
+    pub registry: &'a Registry,
+    pub outgoing: &'a [Outgoing],
+    pub kind: FrameKind,
+    pub paused: bool,
+    /// Whether the server is loading a scene.
+    pub loading: bool,
+    /// Whether observers run on several threads.
+    pub parallel: bool,
+    /// Whether other observers may want the same chunks.
+    pub share: bool,
+    /// Whether to count bits by component.
+    pub count_components: bool,
+}
+
+impl Frame<'_> {
+    pub fn number(&self) -> FrameNumber {
+        self.capture.frame
+    }
+
+    pub(super) fn tick_offset(&self) -> u64 {
+        self.tick.0.wrapping_sub(self.number().0)
+    }
+
+    /// Whether no tick may follow soon, so that even observers that skip ticks must get this one.
+    pub(super) fn may_be_last(&self) -> bool {
+        self.kind == FrameKind::Flush || self.paused
+    }
+
+    pub(super) fn view(&self) -> WorldView<'_> {
+        WorldView::new(self.world, self.capture, self.interest)
+    }
+}

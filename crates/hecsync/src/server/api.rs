@@ -1,0 +1,617 @@
+//! The game's calls on a server. Each checks its arguments, and hands them to the parts concerned.
+
+use hecs::{Component, DynamicBundle, Entity, EntityBuilder, World};
+
+use super::Server;
+use super::event::ServerEvent;
+use super::players::OldPlayer;
+use super::session::Session;
+use super::settings::is_tick_rate;
+use super::stats::{ConnectionStats, ServerStats};
+use crate::capture::EntityAttributes;
+use crate::error::{DisconnectReason, Error};
+use crate::ids::ConnectionId;
+use crate::interest::{Viewpoint, Visibility, WorldView};
+use crate::observer::{Envelope, FinalState, FrameKind};
+use crate::protocol::Protocol;
+use crate::replicated::Replicated;
+use crate::rpc::{Endpoint, OutgoingRpc, RpcSender, check_size};
+use crate::schema::{NetId, Replicate};
+use crate::wire::{
+    Bytes, ClientKind, MIN_BUDGET, SceneOperation, TickSchedule, ToClient, WireFormat,
+};
+
+/// Time and figures.
+impl Server {
+    /// The protocol that it serves.
+    pub fn protocol(&self) -> &Protocol {
+        &self.protocol
+    }
+
+    /// The number of the last tick; 0 before the first.
+    pub fn current_tick(&self) -> u64 {
+        self.timeline.tick.0
+    }
+
+    /// Announces another tick rate.
+    pub fn set_tick_rate(&mut self, ticks_per_second: f64) -> Result<(), Error> {
+        if !is_tick_rate(ticks_per_second) {
+            let rule = "a tick rate is between 0.001 and 1,000,000";
+            return Err(Error::InvalidSetting(rule));
+        }
+        let (tick_rate, paused) = (ticks_per_second, self.is_paused());
+        self.set_schedule(TickSchedule { tick_rate, paused });
+        Ok(())
+    }
+
+    /// The announced ticks a second.
+    pub fn tick_rate(&self) -> f64 {
+        self.timeline.schedule().tick_rate
+    }
+
+    /// Announces that ticks stop, or go on. In a pause [`receive`](Self::receive) replicates any
+    /// writes under the last tick's number.
+    pub fn set_paused(&mut self, paused: bool) {
+        let tick_rate = self.tick_rate();
+        self.set_schedule(TickSchedule { tick_rate, paused });
+    }
+
+    /// Whether a pause is announced.
+    pub fn is_paused(&self) -> bool {
+        self.timeline.schedule().paused
+    }
+
+    /// The server's own figures.
+    pub fn stats(&self) -> ServerStats {
+        ServerStats {
+            entities: self.entities.capture.len(),
+            datagrams_dropped: self.connections.datagrams_dropped(),
+            ..self.replication.times.clone()
+        }
+    }
+
+    /// The figures of an accepted connection. Linear in what it sees.
+    pub fn connection_stats(&self, connection: ConnectionId) -> Option<ConnectionStats> {
+        let (link, session) = self.connections.get(connection)?.session()?;
+        let (frame, tick) = (self.entities.capture.frame, self.timeline.tick);
+        Some(ConnectionStats::of(link, &session.observer, frame, tick))
+    }
+}
+
+/// Connections and messages.
+impl Server {
+    /// The accepted connections, in the order in which they came.
+    pub fn connections(&self) -> impl Iterator<Item = ConnectionId> + use<'_> {
+        (self.connections.sessions()).map(|(_, session)| session.observer.connection)
+    }
+
+    /// Whether the connection has said that it is ready, and so observes entities.
+    pub fn is_ready(&self, connection: ConnectionId) -> bool {
+        (self.connections.session(connection)).is_ok_and(|session| session.observer.ready)
+    }
+
+    /// Accepts a connection whose approval was put off.
+    pub fn approve(&mut self, connection: ConnectionId) -> Result<(), Error> {
+        let unknown = || Error::UnknownConnection(connection);
+        let pending = self.connections.get_mut(connection).ok_or_else(unknown)?;
+        let hello = pending.pending_hello().ok_or_else(unknown)?;
+        let operation = self.scenes.initial_operation(hello.is_spectator());
+        let loads = u32::from(!matches!(operation, SceneOperation::Nothing));
+        let is_tool = matches!(hello.kind, ClientKind::Tool);
+        let welcome = ToClient::Welcome {
+            connection,
+            schedule: self.timeline.schedule(),
+            description: is_tool.then(|| Bytes(self.protocol.to_bytes())),
+            scene: self.scenes.counter(),
+            operation,
+        };
+        let view = pending.accept(&welcome, loads, &self.settings);
+        self.role.session_changed(connection);
+        self.events.push(ServerEvent::Connected(connection));
+        if let Some(view) = view {
+            self.handle_view(connection, view);
+        }
+        Ok(())
+    }
+
+    /// Ends a connection, or refuses one that waits for approval. The client reads `reason`, of
+    /// which 1,024 bytes are sent, after the reliable messages that are under way.
+    pub fn kick(
+        &mut self,
+        connection: ConnectionId,
+        reason: impl Into<String>,
+    ) -> Result<(), Error> {
+        let open = self.connections.get(connection).filter(|c| !c.is_ending());
+        let reason = match open.ok_or(Error::UnknownConnection(connection))?.session() {
+            Some(_) => DisconnectReason::Kicked(reason.into()),
+            None => DisconnectReason::Refused(reason.into()),
+        };
+        self.end_after_messages(connection, reason);
+        Ok(())
+    }
+
+    /// Sets a connection's byte budget, in place of the server's. What the client asked for still
+    /// holds if it is lower.
+    pub fn set_budget(
+        &mut self,
+        connection: ConnectionId,
+        bytes_per_second: Option<u32>,
+    ) -> Result<(), Error> {
+        if bytes_per_second.is_some_and(|budget| budget < MIN_BUDGET) {
+            let rule = "a budget is 1,600 bytes a second or more";
+            return Err(Error::InvalidSetting(rule));
+        }
+        let (link, session) = self.connections.session_mut(connection)?;
+        session.set_budget(link, bytes_per_second);
+        self.role.budget_changed(connection, bytes_per_second);
+        Ok(())
+    }
+
+    /// Sets where a connection looks from. With none, that is its player.
+    pub fn set_viewpoints(
+        &mut self,
+        connection: ConnectionId,
+        viewpoints: impl IntoIterator<Item = Viewpoint>,
+    ) -> Result<(), Error> {
+        let session = self.edit_session(connection)?;
+        session.observer.set_viewpoints(viewpoints);
+        session.has_game_viewpoints = !session.observer.viewpoints.is_empty();
+        Ok(())
+    }
+
+    fn edit_session(&mut self, connection: ConnectionId) -> Result<&mut Session, Error> {
+        let (_, session) = self.connections.session_mut(connection)?;
+        self.role.session_changed(connection);
+        Ok(session)
+    }
+
+    pub(crate) fn make_ready(&mut self, connection: ConnectionId) {
+        if let Ok(session) = self.edit_session(connection)
+            && !std::mem::replace(&mut session.observer.ready, true)
+        {
+            session.observer.invalidate_interest();
+            self.events.push(ServerEvent::Ready(connection));
+        }
+    }
+
+    /// Sends a message reliably, in order with other reliable messages and RPCs. At most 16 MiB.
+    pub fn send<T: Replicate>(&mut self, to: ConnectionId, message: &T) -> Result<(), Error> {
+        self.send_message(Some(to), message, true)
+    }
+
+    /// Sends a message that may be lost or overtaken. It must fit a datagram: about 1,100 bytes.
+    pub fn send_unreliable<T: Replicate>(
+        &mut self,
+        to: ConnectionId,
+        message: &T,
+    ) -> Result<(), Error> {
+        self.send_message(Some(to), message, false)
+    }
+
+    /// Sends a message reliably to every accepted connection but spectators.
+    pub fn broadcast<T: Replicate>(&mut self, message: &T) -> Result<(), Error> {
+        self.send_message(None, message, true)
+    }
+
+    /// Sends a message unreliably to every accepted connection but spectators.
+    pub fn broadcast_unreliable<T: Replicate>(&mut self, message: &T) -> Result<(), Error> {
+        self.send_message(None, message, false)
+    }
+
+    fn send_message<T: Replicate>(
+        &mut self,
+        to: Option<ConnectionId>,
+        message: &T,
+        reliable: bool,
+    ) -> Result<(), Error> {
+        self.timeline.check_running()?;
+        to.map_or(Ok(()), |to| self.connections.check_player(to))?;
+        let (index, bytes) = self.protocol.0.pack_message(message)?;
+        check_size(bytes.len(), reliable)?;
+        let bytes = Bytes(bytes);
+        self.try_post(Envelope {
+            to,
+            from_game: true,
+            reliable,
+            bytes: Bytes(ToClient::User { index, bytes }.encode()),
+        })
+    }
+}
+
+/// Entities.
+impl Server {
+    /// The network id of a replicated entity, which it is given now if it has none yet. Ids are
+    /// how components and RPC arguments refer to entities.
+    pub fn id(&mut self, world: &World, entity: Entity) -> Result<NetId, Error> {
+        self.timeline.check_running()?;
+        self.entities.capture.ensure_id(world, entity)
+    }
+
+    /// The entity with this network id, unless it was despawned.
+    pub fn entity(&self, world: &World, id: NetId) -> Option<Entity> {
+        self.entities.capture.entity(world, id)
+    }
+
+    fn attributes(&self, world: &World, entity: Entity) -> Option<&EntityAttributes> {
+        self.entities.capture.attributes_of(world, entity)
+    }
+
+    fn edit(&mut self, world: &World, entity: Entity) -> Result<&mut EntityAttributes, Error> {
+        let id = self.id(world, entity)?;
+        Ok(self.entities.edit().attributes_mut(id))
+    }
+
+    /// Starts to replicate an existing entity. Inserting [`Replicated`] does the same.
+    pub fn spawn(&mut self, world: &mut World, entity: Entity) -> Result<NetId, Error> {
+        self.timeline.check_running()?;
+        self.entities.spawn(world, entity)
+    }
+
+    /// Spawns a prefab. `components` are added to the prefab's own, and replace those of their type.
+    pub fn spawn_prefab(
+        &mut self,
+        world: &mut World,
+        prefab: &str,
+        components: impl DynamicBundle,
+    ) -> Result<Entity, Error> {
+        self.timeline.check_running()?;
+        (self.entities).spawn_prefab(world, &self.protocol.0.prefabs, prefab, components)
+    }
+
+    /// Despawns an entity so that its last writes, and the RPCs called on it, reach its observers
+    /// first. That sends each of them the entity reliably, which `World::despawn` does not.
+    ///
+    /// On a host the entity stays in the world until the host's client has seen it go.
+    pub fn despawn(&mut self, world: &mut World, entity: Entity) -> Result<(), Error> {
+        let id = self.id(world, entity)?;
+        let view = WorldView::new(world, &self.entities.capture, &self.settings.interest);
+        let audience = (self.role).final_audience(&mut self.connections, view, entity, id);
+        let state = self.entities.capture.read_final_state(world, entity, id);
+        (self.calls).queue_final_state(entity, FinalState::new(id, state, audience));
+        self.remove(world, entity, id);
+        Ok(())
+    }
+
+    fn remove(&mut self, world: &mut World, entity: Entity, id: NetId) {
+        if let Some(owner) = self.entities.capture.meta(id).owner
+            && let Ok((_, session)) = self.connections.session_mut(owner)
+            && session.player() == Some(id)
+        {
+            session.set_player(None);
+        }
+        let is_host = self.connections.session(ConnectionId::HOST).is_ok();
+        self.entities.remove(world, entity, id, is_host);
+    }
+
+    /// Despawns the replicated entities whose attributes match, without sending final states.
+    pub(super) fn remove_where(
+        &mut self,
+        world: &mut World,
+        matches: impl Fn(&EntityAttributes) -> bool,
+    ) {
+        for (entity, id) in self.entities.select(world, matches) {
+            self.remove(world, entity, id);
+        }
+    }
+
+    /// Announces a write to a [`marked`](crate::ComponentSettings::marked) component. For one that
+    /// the owner writes, it also imposes the server's value, even if that has not changed.
+    pub fn mark<T: Component>(&mut self, world: &World, entity: Entity) -> Result<(), Error> {
+        let (component, id) = (self.protocol.0.component::<T>()?, self.id(world, entity)?);
+        self.entities.capture.mark(component, id);
+        Ok(())
+    }
+
+    /// The connection that owns the entity; `None` if the server does.
+    pub fn owner(&self, world: &World, entity: Entity) -> Option<ConnectionId> {
+        self.attributes(world, entity)?.meta.owner
+    }
+
+    /// Gives the entity to a connection, or with `None` to the server.
+    pub fn set_owner(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        owner: Option<ConnectionId>,
+    ) -> Result<(), Error> {
+        owner.map_or(Ok(()), |owner| self.connections.check_player(owner))?;
+        let id = self.id(world, entity)?;
+        if self.entities.capture.meta(id).player {
+            return Err(Error::IsPlayer);
+        }
+        self.entities.edit().set_owner(id, owner);
+        Ok(())
+    }
+
+    /// Whether the entity passes to the server when its owner disconnects, instead of despawning.
+    pub fn set_outlives_owner(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        outlives: bool,
+    ) -> Result<(), Error> {
+        self.edit(world, entity)?.outlives_owner = outlives;
+        Ok(())
+    }
+
+    /// The entity's parent, if it has one that still exists.
+    pub fn parent(&self, world: &World, entity: Entity) -> Option<Entity> {
+        self.entity(world, self.attributes(world, entity)?.meta.parent?)
+    }
+
+    /// Sets the entity's parent. The engine replicates the link, and gives it no meaning.
+    pub fn set_parent(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        parent: Option<Entity>,
+    ) -> Result<(), Error> {
+        let parent_id = parent.map(|parent| self.id(world, parent)).transpose()?;
+        let mut ancestors = std::iter::successors(parent, |&child| self.parent(world, child));
+        if ancestors.any(|ancestor| ancestor == entity) {
+            return Err(Error::ParentCycle);
+        }
+        self.edit(world, entity)?.meta.parent = parent_id;
+        Ok(())
+    }
+
+    /// Shows or hides the entity for all, whatever the policies say, or leaves it to them again.
+    pub fn set_visibility(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        visibility: Visibility,
+    ) -> Result<(), Error> {
+        let id = self.id(world, entity)?;
+        self.entities.edit().attributes_mut(id).shown = visibility.forced();
+        if visibility == Visibility::Hidden {
+            self.calls.note_hidden(id, None);
+        }
+        Ok(())
+    }
+
+    /// Like [`set_visibility`](Self::set_visibility) for one connection, and stronger.
+    pub fn set_visibility_for(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        connection: ConnectionId,
+        visibility: Visibility,
+    ) -> Result<(), Error> {
+        let id = self.id(world, entity)?;
+        let observer = &mut self.edit_session(connection)?.observer;
+        match visibility.forced() {
+            Some(visible) => observer.overrides.insert(id, visible),
+            None => observer.overrides.remove(&id),
+        };
+        observer.invalidate_interest();
+        if visibility == Visibility::Hidden {
+            self.calls.note_hidden(id, Some(connection));
+        }
+        Ok(())
+    }
+
+    /// The connections that saw the entity at the last tick.
+    pub fn observers(
+        &self,
+        world: &World,
+        entity: Entity,
+    ) -> impl Iterator<Item = ConnectionId> + use<'_> {
+        let place = Replicated::id_of(world, entity).and_then(|id| self.entities.capture.place(id));
+        let observers = self.connections.sessions().map(|(_, s)| &s.observer);
+        observers.filter_map(move |o| (o.ready && o.sees(place?)).then_some(o.connection))
+    }
+
+    /// Sets a value that belongs to the world, such as a score. Everyone sees it, and it outlasts
+    /// scenes. It lives on an entity of its own, which is returned and raises no spawn event.
+    pub fn set_global<T: Component>(
+        &mut self,
+        world: &mut World,
+        value: T,
+    ) -> Result<Entity, Error> {
+        self.timeline.check_running()?;
+        let component = self.protocol.0.component::<T>()?;
+        self.entities.set_global(world, component, value)
+    }
+
+    /// The value that [`set_global`](Self::set_global) set.
+    pub fn global<'w, T: Component>(&self, world: &'w World) -> Option<hecs::Ref<'w, T>> {
+        world.get::<&T>(self.entities.global::<T>(world)?).ok()
+    }
+
+    /// The entity's name for logs, such as `Player [connId=3]`. It stays on the server.
+    pub fn name(&self, world: &World, entity: Entity) -> Option<&str> {
+        let EntityAttributes { name, meta, .. } = self.attributes(world, entity)?;
+        let prefab = |index| self.protocol.0.prefabs[usize::from(index)].name.as_str();
+        name.as_deref().or(meta.prefab.map(prefab))
+    }
+}
+
+/// Players.
+impl Server {
+    /// Adds a start position: components, such as a position and a rotation, that replace the
+    /// player prefab's own. A normal scene change clears them.
+    pub fn add_start_position<B: DynamicBundle + Clone + Send + Sync + 'static>(
+        &mut self,
+        components: B,
+    ) {
+        self.starts.add(components);
+    }
+
+    /// The components of the next start position, for a player that the game builds itself.
+    pub fn next_start_position(&mut self) -> EntityBuilder {
+        self.starts.pick(&self.settings)
+    }
+
+    /// The connection's player.
+    pub fn player(&self, world: &World, connection: ConnectionId) -> Option<Entity> {
+        self.entity(world, self.connections.session(connection).ok()?.player()?)
+    }
+
+    /// Makes an entity the connection's player, replicating it if it is not yet, and makes the
+    /// connection ready.
+    pub fn add_player(
+        &mut self,
+        world: &mut World,
+        connection: ConnectionId,
+        entity: Entity,
+    ) -> Result<(), Error> {
+        if self.player(world, connection).is_some() {
+            return Err(Error::HasPlayer);
+        }
+        self.replace_player(world, connection, entity, OldPlayer::KeepOwned)
+    }
+
+    /// Makes another entity the connection's player.
+    pub fn replace_player(
+        &mut self,
+        world: &mut World,
+        connection: ConnectionId,
+        entity: Entity,
+        old: OldPlayer,
+    ) -> Result<(), Error> {
+        self.connections.check_player(connection)?;
+        if let Some(other) = self.owner(world, entity).filter(|&id| id != connection) {
+            return Err(Error::OwnedByOther(other));
+        }
+        if !world.satisfies::<&Replicated>(entity) {
+            self.spawn(world, entity)?;
+        }
+        let id = self.id(world, entity)?;
+        match self.player(world, connection) {
+            Some(current) if current == entity => return Ok(()),
+            Some(_) => self.remove_player(world, connection, old)?,
+            None => {}
+        }
+        (self.entities).make_player(id, connection, &self.protocol.0.prefabs);
+        let session = self.edit_session(connection)?;
+        session.set_player(Some((id, entity)));
+        if !session.observer.ready {
+            self.post(Envelope::control(Some(connection), &ToClient::MadeReady));
+            self.make_ready(connection);
+        }
+        (self.events).push(ServerEvent::PlayerAdded(connection, entity));
+        Ok(())
+    }
+
+    /// Leaves the connection without a player. It stays ready, and may ask for another.
+    pub fn remove_player(
+        &mut self,
+        world: &mut World,
+        connection: ConnectionId,
+        old: OldPlayer,
+    ) -> Result<(), Error> {
+        self.connections.session(connection)?;
+        let entity = self.player(world, connection).ok_or(Error::NoPlayer)?;
+        self.edit_session(connection)?.set_player(None);
+        let attributes = self.edit(world, entity)?;
+        (attributes.meta.player, attributes.name) = (false, None);
+        match old {
+            OldPlayer::KeepOwned => Ok(()),
+            OldPlayer::GiveToServer => self.set_owner(world, entity, None),
+            OldPlayer::Despawn => self.despawn(world, entity),
+        }
+    }
+}
+
+/// Scenes.
+impl Server {
+    /// Changes to another main scene. All additive scenes are unloaded, all entities but the
+    /// persistent ones despawn, and no connection is ready until it has loaded the new scene.
+    ///
+    /// Spawn the scene's entities and add its start positions, then call
+    /// [`scene_loaded`](Self::scene_loaded). Clients' messages wait until then.
+    pub fn change_scene(
+        &mut self,
+        world: &mut World,
+        name: impl Into<String>,
+    ) -> Result<(), Error> {
+        self.timeline.check_running()?;
+        self.role.check_feature("a scene")?;
+        self.run_frame(world, FrameKind::Flush);
+        self.clear_scenes(world, |_| true);
+        self.starts.clear();
+        let frame = self.entities.capture.frame + 1;
+        (self.scenes).change(name.into(), frame, &mut self.connections);
+        Ok(())
+    }
+
+    /// Adds a scene beside those that are loaded. Spawn its entities, put them into it with
+    /// [`set_scene`](Self::set_scene), then call [`scene_loaded`](Self::scene_loaded).
+    pub fn load_additive_scene(
+        &mut self,
+        world: &mut World,
+        name: impl Into<String>,
+    ) -> Result<(), Error> {
+        self.timeline.check_running()?;
+        self.role.check_feature("a scene")?;
+        let name = name.into();
+        self.scenes.check_loadable(&name)?;
+        self.run_frame(world, FrameKind::Flush);
+        self.scenes.load(name, &mut self.connections);
+        Ok(())
+    }
+
+    /// Unloads an additive scene, and despawns its entities but for the persistent ones.
+    pub fn unload_additive_scene(&mut self, world: &mut World, name: &str) -> Result<(), Error> {
+        self.timeline.check_running()?;
+        self.scenes.find_additive(name)?;
+        self.run_frame(world, FrameKind::Flush);
+        self.clear_scenes(world, |scene| scene == Some(name));
+        self.scenes.unload(name, &mut self.connections);
+        Ok(())
+    }
+
+    /// Despawns the entities of the scenes that go, and moves persistent ones to the main scene.
+    fn clear_scenes(&mut self, world: &mut World, goes: impl Fn(Option<&str>) -> bool) {
+        self.remove_where(world, |a| goes(a.scene.as_deref()) && !a.meta.persistent);
+        let must_move = |a: &EntityAttributes| a.scene.is_some() && goes(a.scene.as_deref());
+        for (_, id) in self.entities.select(world, must_move) {
+            self.entities.edit().attributes_mut(id).scene = None;
+        }
+    }
+
+    /// Says that the game has finished a [`change_scene`](Self::change_scene) or a
+    /// [`load_additive_scene`](Self::load_additive_scene) on the server.
+    pub fn scene_loaded(&mut self) -> Result<(), Error> {
+        self.scenes.finish_loading()?;
+        self.entities.edit();
+        Ok(())
+    }
+
+    /// The main scene, then the additive ones in the order of their loading.
+    pub fn scenes(&self) -> impl Iterator<Item = &str> {
+        self.scenes.names()
+    }
+
+    /// Puts an entity into a loaded scene. Entities start in the main one.
+    pub fn set_scene(&mut self, world: &World, entity: Entity, name: &str) -> Result<(), Error> {
+        let scene = self.scenes.find(name)?;
+        self.edit(world, entity)?.scene = scene;
+        Ok(())
+    }
+
+    /// Whether the entity outlasts its scene, keeping its id and owner. It then joins the main one.
+    pub fn set_persistent(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        persistent: bool,
+    ) -> Result<(), Error> {
+        self.edit(world, entity)?.meta.persistent = persistent;
+        Ok(())
+    }
+}
+
+impl Endpoint for Server {
+    fn queue_rpc(&mut self, call: OutgoingRpc) -> Result<(), Error> {
+        self.timeline.check_running()?;
+        self.calls.queue_rpc(self.protocol.0.rpc(call.rpc)?.0, call)
+    }
+}
+
+impl RpcSender for Server {
+    fn endpoint(&mut self) -> &mut dyn Endpoint {
+        self
+    }
+}

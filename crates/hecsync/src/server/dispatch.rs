@@ -1,0 +1,240 @@
+//! Routes what clients send to the server's parts and to the game's handlers.
+//!
+//! Every check that a client makes of itself is made again here. Handlers are given the whole
+//! server, so no part is borrowed while one runs.
+
+use hecs::World;
+
+use super::Server;
+use super::connection::Connection;
+use super::event::ServerEvent;
+use super::settings::Approval;
+use crate::error::{DisconnectReason, Error, Limit};
+use crate::ids::ConnectionId;
+use crate::link::InboundMessage;
+use crate::rpc::{HandlerEnv, OutgoingRpc, RpcKind, Target, check_size};
+use crate::schema::DecodeError;
+use crate::wire::{ClientRpc, Hello, OwnerWrite, ToServer, View, WIRE_VERSION, WireFormat};
+
+impl Server {
+    /// Runs the hooks of captured changes, and the server's calls to itself.
+    pub(crate) fn run_local_handlers(&mut self, env: &mut HandlerEnv<'_>) {
+        let registry = self.protocol.0.clone();
+        for change in self.entities.take_changes() {
+            if let Err(error) = registry.run_hook(env, self, &change) {
+                self.events.report(None, error);
+            }
+        }
+        for call in self.calls.take_local() {
+            let owner = self.owner(env.world, call.entity);
+            let runs_here = |target: &Target| target.includes(None, None, owner);
+            if self.is_running() && call.target.as_ref().is_some_and(runs_here) {
+                let invocation = env.invocation(self, call.entity, None);
+                if let Err(error) = registry.run_rpc(call.rpc, invocation, &call.arguments) {
+                    self.events.report(None, error);
+                }
+            }
+        }
+    }
+
+    pub(super) fn read_messages(&mut self, env: &mut HandlerEnv<'_>) {
+        // Handlers can end connections but not remove them, so indices hold.
+        for index in 0..self.connections.all().len() {
+            let from = self.connections.all()[index].id;
+            while let Some(message) = self.next_message(from) {
+                match message {
+                    Ok(message) => self.dispatch(env, from, &message),
+                    Err(limit) => self.end(from, DisconnectReason::LimitExceeded(limit), false),
+                }
+            }
+        }
+    }
+
+    fn next_message(&mut self, from: ConnectionId) -> Option<Result<InboundMessage, Limit>> {
+        let connection = self.connections.get_mut(from)?;
+        let is_held = self.scenes.is_loading() && connection.session().is_some()
+            || !connection.is_ending() && self.role.holds_messages(connection);
+        let rate = self.settings.max_message_rate;
+        (!is_held).then(|| connection.next_message(self.timeline.now, rate))?
+    }
+
+    /// Handles one message. A malformed one ends its connection, and any other fault is reported.
+    pub(crate) fn dispatch(
+        &mut self,
+        env: &mut HandlerEnv<'_>,
+        from: ConnectionId,
+        message: &InboundMessage,
+    ) {
+        match self.handle_message(env, from, message) {
+            Ok(()) => {}
+            Err(Error::Decode(error)) => {
+                if !self.connections.get(from).is_none_or(|c| c.awaits_hello()) {
+                    self.events.report(Some(from), error.clone().into());
+                }
+                self.end(from, DisconnectReason::Malformed(error.to_string()), false);
+            }
+            Err(error) => self.events.report(Some(from), error),
+        }
+    }
+
+    fn handle_message(
+        &mut self,
+        env: &mut HandlerEnv<'_>,
+        from: ConnectionId,
+        raw: &InboundMessage,
+    ) -> Result<(), Error> {
+        let (message, connection) = (ToServer::decode(&raw.bytes)?, self.connections.get(from));
+        let observer = match (&message, connection.and_then(Connection::session)) {
+            (ToServer::Hello { version, hello }, _) => {
+                return self.handle_hello(from, *version, &hello.0);
+            }
+            (_, Some((_, session))) if !self.role.intercept(from, &message, raw) => {
+                &session.observer
+            }
+            _ => return Ok(()),
+        };
+        let (ready, spectator, current) =
+            (observer.ready, observer.spectator, self.scenes.counter());
+        match message {
+            ToServer::Loaded => {
+                let (_, session) = self.connections.session_mut(from)?;
+                session.loads = session.loads.saturating_sub(1);
+            }
+            ToServer::View(view) => self.handle_view(from, view),
+            ToServer::Ready { scene } if scene == current || spectator => self.make_ready(from),
+            ToServer::Hello { .. } | ToServer::Ready { .. } => {}
+            _ if spectator => return Err(Error::Spectator),
+            ToServer::AddPlayer { scene } if scene != current || !ready => {}
+            ToServer::AddPlayer { .. } => self.handle_add_player(env.world, from)?,
+            ToServer::User { index, bytes } => {
+                let message = self.protocol.0.unpack_message(index, &bytes.0)?;
+                self.events.push(ServerEvent::Message(from, message));
+            }
+            ToServer::Rpc(_) if !ready => return Err(Error::NotReady),
+            ToServer::Rpc(call) => self.handle_rpc(env, from, call)?,
+            ToServer::Write(write) => self.handle_write(env, from, &write)?,
+        }
+        Ok(())
+    }
+
+    pub(crate) fn handle_hello(
+        &mut self,
+        from: ConnectionId,
+        version: u32,
+        hello: &[u8],
+    ) -> Result<(), Error> {
+        let connection = self.connections.get_mut(from).filter(|c| c.awaits_hello());
+        let connection = connection.ok_or(DecodeError::new("a second greeting"))?;
+        if version != WIRE_VERSION {
+            let text = format!("the client has wire version {version}, the server {WIRE_VERSION}");
+            self.end(from, DisconnectReason::ProtocolMismatch(text), false);
+            return Ok(());
+        }
+        match connection.handle_hello(Hello::decode(hello)?, &self.protocol.0, &self.settings) {
+            None => {
+                let reason = DisconnectReason::ProtocolMismatch("their hashes differ".into());
+                self.end(from, reason, true);
+            }
+            Some((_, Approval::Accept)) => self.approve(from)?,
+            Some((_, Approval::Refuse(why))) => {
+                self.end(from, DisconnectReason::Refused(why), false)
+            }
+            Some((request, _)) => self.events.push(ServerEvent::ApprovalNeeded(request)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_view(&mut self, connection: ConnectionId, view: View) {
+        let reach = self.settings.interest.positions.as_ref().map(|p| p.reach);
+        if let Ok((_, session)) = self.connections.session_mut(connection)
+            && session.request_view(view, reach)
+        {
+            self.role.session_changed(connection);
+            self.events.push(ServerEvent::ViewRequested {
+                connection,
+                point: view.point,
+                range: view.range,
+            });
+        }
+    }
+
+    fn handle_add_player(&mut self, world: &mut World, from: ConnectionId) -> Result<(), Error> {
+        if self.player(world, from).is_some() {
+            return Ok(());
+        }
+        if self.settings.custom_players {
+            self.events.push(ServerEvent::PlayerRequested(from));
+            return Ok(());
+        }
+        let registry = self.protocol.0.clone();
+        let prefab = &registry.prefabs[registry.player_prefab.ok_or(Error::NoPlayerPrefab)?];
+        let mut start = self.next_start_position();
+        let entity = self.spawn_prefab(world, &prefab.name, start.build())?;
+        self.add_player(world, from, entity)
+    }
+
+    fn handle_rpc(
+        &mut self,
+        env: &mut HandlerEnv<'_>,
+        from: ConnectionId,
+        call: ClientRpc,
+    ) -> Result<(), Error> {
+        let (registry, id, rpc) = (self.protocol.0.clone(), call.id, call.rpc.0);
+        let (info, handler) = registry.rpc(rpc)?;
+        let entity = self.entity(env.world, id).ok_or(Error::UnknownEntity(id))?;
+        let is_universal = info.kind == RpcKind::Universal;
+        if !info.kind.clients_may_call() || call.target.is_some() != is_universal {
+            return Err(Error::WrongSide(info.name().into()));
+        }
+        let owner = self.entities.capture.meta(id).owner;
+        info.check_owner(from, owner)?;
+        let (target, arguments) = (call.target.unwrap_or(Target::Server), call.arguments.0);
+        let runs_here = target.includes(None, Some(from), owner);
+        if target != Target::Server {
+            // What is passed on must not get another client disconnected.
+            check_size(arguments.len(), info.reliable)?;
+            if let Some(handler) = handler {
+                (handler.check)(&arguments)?;
+                if !handler.applies_to(&env.invocation(self, entity, Some(from))) {
+                    return Err(Error::MissingComponent(info.name().into()));
+                }
+            }
+            let call = OutgoingRpc {
+                rpc,
+                entity,
+                target: Some(target),
+                arguments: arguments.clone(),
+            };
+            self.calls.forward(call, Some(from))?;
+        }
+        if runs_here {
+            registry.run_rpc(rpc, env.invocation(self, entity, Some(from)), &arguments)?;
+        }
+        Ok(())
+    }
+
+    fn handle_write(
+        &mut self,
+        env: &mut HandlerEnv<'_>,
+        from: ConnectionId,
+        write: &OwnerWrite,
+    ) -> Result<(), Error> {
+        let (registry, component) = (self.protocol.0.clone(), write.component as usize);
+        let checked = (self.entities).check_write(env.world, &registry, from, write)?;
+        let Some((entity, old)) = checked else {
+            return Ok(());
+        };
+        let (ops, new) = (&registry.ops[component], &write.state);
+        if !ops.validate(env.invocation(self, entity, Some(from)), &old, new)? {
+            self.entities.capture.mark(component, write.id);
+            return Err(Error::WriteRejected(registry.component_name(component)));
+        }
+        // An update in place can fail half-way, so the whole value is read first.
+        ops.column.boxed(new)?;
+        ops.column.set(env.world, entity, new)?;
+        if let Some(stored) = ops.column.state(env.world, entity) {
+            (self.entities.capture).accept_write(component, write.id, stored);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! All the code that calls `laminar`. Every datagram of a session goes through its manager.
+
+mod endpoint;
+mod framing;
+mod ordered;
+
+pub use endpoint::{Endpoint, Sink};
