@@ -15,6 +15,7 @@ mod messages;
 mod model;
 mod privacy;
 mod returning;
+mod seeds;
 mod state_pitfalls;
 mod support;
 mod sweep;

@@ -3,8 +3,8 @@
 use hecsync::Delivery;
 use hecsync::hecs::Entity;
 
-use crate::game::Bag;
-use crate::table::{SECOND, SERVER, Table, each_link, each_mode};
+use super::game::Bag;
+use super::table::{SECOND, SERVER, Table, each_link, each_mode};
 
 fn edit(t: &Table, entity: Entity, change: impl FnOnce(&mut Bag)) {
     change(&mut t.world.get::<&mut Bag>(entity).unwrap());

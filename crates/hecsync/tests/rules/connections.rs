@@ -7,8 +7,8 @@ use hecsync::{
     Replicate, RpcContext, Server, ServerEvent, ServerSettings, rpcs,
 };
 
-use crate::game::{self, Chat, Gun, Heading, Health, Position};
-use crate::table::{SECOND, SERVER, each_link, each_mode};
+use super::game::{self, Chat, Gun, Heading, Health, Position};
+use super::table::{SECOND, SERVER, each_link, each_mode};
 
 #[derive(Replicate)]
 struct Mana(u8);

@@ -2,8 +2,8 @@
 
 use hecsync::{ClientEvent, Error, NetId, Replicated, Visibility};
 
-use crate::game::{Gun, Health, Position, Secret, Sprite};
-use crate::table::{SERVER, each_link, each_mode};
+use super::game::{Gun, Health, Position, Secret, Sprite};
+use super::table::{SERVER, each_link, each_mode};
 
 #[test]
 fn e1_the_engines_calls_fail_the_second_time() {

@@ -5,8 +5,8 @@ use hecsync::{
     Visibility,
 };
 
-use crate::game::{self, Aim, Chat, Gun, Health, Position, Sprite};
-use crate::table::{Machine, SECOND, SERVER, each_hosted};
+use super::game::{self, Aim, Chat, Gun, Health, Position, Sprite};
+use super::table::{Machine, SECOND, SERVER, each_hosted};
 
 #[test]
 fn h1_the_host_is_connection_0_and_is_never_refused_or_timed_out() {

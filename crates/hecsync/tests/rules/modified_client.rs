@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use hecsync::{Approval, DisconnectReason, Error, NetId, ServerEvent, ServerSettings, Target};
 
-use crate::game::{self, Badge, Gun, Health};
-use crate::raw_client::{Bits, RawClient, To};
-use crate::table::{Case, SERVER, Table, each_mode};
+use super::game::{self, Badge, Gun, Health};
+use super::raw_client::{Bits, RawClient, To};
+use super::table::{Case, SERVER, Table, each_mode};
 
 const BADGE: Badge = Badge {
     level: 1,

@@ -2,8 +2,8 @@
 
 use hecsync::{ClientEvent, ConnectionId, Error};
 
-use crate::game::{Aim, Gun, Secret};
-use crate::table::{SERVER, each_link, each_mode};
+use super::game::{Aim, Gun, Secret};
+use super::table::{SERVER, each_link, each_mode};
 
 #[test]
 fn o1_o2_a_transfer_is_one_step() {

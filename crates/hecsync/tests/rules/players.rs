@@ -4,8 +4,8 @@ use hecsync::{
     ClientEvent, ClientSettings, Error, OldPlayer, ServerEvent, ServerSettings, StartOrder,
 };
 
-use crate::game::{self, Chat, Gun, Heading, Health, Position};
-use crate::table::{Machine, SERVER, Table, each_link, each_mode};
+use super::game::{self, Chat, Gun, Heading, Health, Position};
+use super::table::{Machine, SERVER, Table, each_link, each_mode};
 
 fn manual() -> ClientSettings {
     ClientSettings::default()

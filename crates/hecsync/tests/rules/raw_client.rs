@@ -5,7 +5,7 @@ use std::time::Duration;
 use hecsync::{Client, ClientSettings, ConnectionId, NetId, rpc_id};
 use hecsync_sim::Pipe;
 
-use crate::table::{SECOND, Table};
+use super::table::{SECOND, Table};
 
 const CONTROL_DATAGRAM: u8 = 4;
 const SEGMENT_BYTES: usize = 1000;

@@ -6,7 +6,7 @@ use hecsync::hecs::{Entity, World};
 use hecsync::{ConnectionId, Delivery, Replicated, Server};
 use hecsync_sim::{Checker, Peer, Simulation};
 
-use crate::game::{Aim, Badge, Bag, Gun, Heading, Health, Log, Position, Secret};
+use super::game::{Aim, Badge, Bag, Gun, Heading, Health, Log, Position, Secret};
 
 fn observes(server: &Server, world: &World, connection: ConnectionId, entity: Entity) -> bool {
     server.observers(world, entity).any(|id| id == connection)

@@ -2,8 +2,8 @@
 
 use hecsync::{ClientEvent, Delivery, DisconnectReason, Error, ServerSettings, Target, Visibility};
 
-use crate::game::{self, Aim, Gun, Health};
-use crate::table::{Case, SECOND, SERVER, each_link, each_mode, numbers};
+use super::game::{self, Aim, Gun, Health};
+use super::table::{Case, SECOND, SERVER, each_link, each_mode, numbers};
 
 /// Whole ticks share a stream with the calls, so only `Latest` can lack a call's entity.
 fn each_latest(scenario: impl Fn(Case)) {
@@ -284,7 +284,7 @@ fn r13_calls_wait_for_their_entity_and_reliable_ones_never_expire() {
         t.starved = Some(machine);
         let gun = t.spawn((Gun,));
         (0..2000).for_each(|n| Gun::fired(&mut t.server, gun, n).unwrap());
-        let sparks = |t: &mut crate::table::Table, n| {
+        let sparks = |t: &mut super::table::Table, n| {
             for _ in 0..SECOND {
                 Gun::spark(&mut t.server, gun, n).unwrap();
                 t.step();

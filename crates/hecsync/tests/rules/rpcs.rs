@@ -6,8 +6,8 @@ use hecsync::{
     rpc_id, rpcs,
 };
 
-use crate::game::{self, Gun, Heading, Health};
-use crate::table::{Machine, SERVER, Table, carries, each_link, each_mode};
+use super::game::{self, Gun, Heading, Health};
+use super::table::{Machine, SERVER, Table, carries, each_link, each_mode};
 
 #[derive(Replicate)]
 struct NetObject;

@@ -2,8 +2,8 @@
 
 use hecsync::{Approval, ClientEvent, ClientSettings, SceneChange, ServerEvent, ServerSettings};
 
-use crate::game::{self, Chat, Gun, Health};
-use crate::table::{SECOND, SERVER, each_link, each_mode, numbers};
+use super::game::{self, Chat, Gun, Health};
+use super::table::{SECOND, SERVER, each_link, each_mode, numbers};
 
 fn normal(names: &[&str]) -> SceneChange {
     SceneChange::Normal(names.iter().map(|&name| name.into()).collect())

@@ -10,7 +10,7 @@ use hecsync::{
 };
 use hecsync_sim::{Conditions, Simulation};
 
-use crate::game::{self, Chat, Log, Run};
+use super::game::{self, Chat, Log, Run};
 
 pub const SECOND: u32 = 30;
 const ROUGH_SEEDS: u64 = 4;
@@ -149,7 +149,7 @@ impl DerefMut for Table {
 /// Calls a method of the server that takes its world first.
 macro_rules! server {
     ($table:ident.$method:ident($($argument:expr),*)) => {{
-        let sim: &mut hecsync_sim::Simulation<$crate::game::Log> = &mut *$table;
+        let sim: &mut hecsync_sim::Simulation<$crate::rules::game::Log> = &mut *$table;
         let world = &mut sim.world;
         sim.server.$method(world, $($argument),*)
     }};
@@ -232,7 +232,7 @@ impl Table {
     #[track_caller]
     pub fn rest(&mut self) {
         self.run_unsettled();
-        if let Some(unrest) = crate::rest::unrest(&self.sim) {
+        if let Some(unrest) = super::rest::unrest(&self.sim) {
             panic!("not at rest: {unrest}");
         }
     }
@@ -491,7 +491,7 @@ impl Table {
 macro_rules! call {
     ($table:ident, $machine:expr, $rpc:ident($entity:expr $(, $argument:expr)*)) => {{
         let (client, replica) = $table.caller($machine, $entity);
-        $crate::game::Gun::$rpc(client, replica $(, $argument)*)
+        $crate::rules::game::Gun::$rpc(client, replica $(, $argument)*)
     }};
 }
 

@@ -2,8 +2,8 @@
 
 use hecsync::{ClientEvent, Error};
 
-use crate::game::{Aim, Health, Secret};
-use crate::table::{SECOND, SERVER, Table, carries, each_link, each_mode};
+use super::game::{Aim, Health, Secret};
+use super::table::{SECOND, SERVER, Table, carries, each_link, each_mode};
 
 #[test]
 fn v1_v4_only_a_ticks_last_write_is_sent_and_hooks_run_after_the_store() {

@@ -2,8 +2,8 @@
 
 use hecsync::{Interest, ServerSettings, Viewpoint, Visibility};
 
-use crate::game::{self, Position};
-use crate::table::each_mode;
+use super::game::{self, Position};
+use super::table::each_mode;
 
 #[test]
 fn i10_per_connection_beats_for_all_which_beats_policy() {

@@ -1,7 +1,7 @@
 use hecsync::__private::Field;
 use hecsync::{ListChange, MapChange, SetChange, SyncList, SyncMap, SyncSet};
 
-use crate::{Row, copy};
+use super::{Row, copy};
 
 #[test]
 fn v9_a_list_reports_each_edit_in_order() {

@@ -1,7 +1,7 @@
 use hecsync::__private::Field;
 use hecsync::{NetId, Replicate};
 
-use crate::{Row, copy};
+use super::{Row, copy};
 
 const STEP: f32 = 0.5;
 

@@ -5,7 +5,7 @@ use hecsync::__private::Field;
 use hecsync::{Codec, Replicate};
 use serde::{Deserialize, Serialize};
 
-use crate::{Row, copy};
+use super::{Row, copy};
 
 #[derive(Replicate)]
 struct Ends(#[replicate(step = 0.5)] [f32; 2]);

@@ -6,8 +6,8 @@ use hecsync::hecs::World;
 use hecsync::udp::{ServerKey, UdpError, UdpSettings};
 use hecsync::{ClientSettings, Delivery, DisconnectReason, ServerSettings, UdpClient, UdpServer};
 
-use crate::loopback::{Game, client_ending, protocol};
-use crate::virtual_net::ms;
+use super::loopback::{Game, client_ending, protocol};
+use super::virtual_net::ms;
 
 #[test]
 fn a_world_replicates_with_both_deliveries_and_both_reliable_modes() {

@@ -10,12 +10,12 @@ use hecsync::{
     ClientEvent, DisconnectReason, HostClient, Replicated, ServerEvent, UdpClient, UdpServer,
 };
 
-use crate::loopback::{
+use super::loopback::{
     Counter, Game, MAX_WAIT, client_ending, eventually, protocol, run_out, server_ending,
 };
+use super::stack::Note;
+use super::virtual_net::ms;
 use crate::process;
-use crate::stack::Note;
-use crate::virtual_net::ms;
 
 fn game_in_mode(laminar: bool) -> Game {
     let udp = UdpSettings::default().laminar_reliable(laminar);

@@ -1,6 +1,6 @@
 //! The bytes of a session with fixed keys are the ones in `docs/protocol-transport.md`.
 
-use crate::virtual_net::{Node, address, converse, ms};
+use super::virtual_net::{Node, address, converse, ms};
 
 const SPECIFICATION: &str = include_str!("../../../../docs/protocol-transport.md");
 

@@ -3,7 +3,7 @@
 use hecsync::udp::UdpError;
 use hecsync::udp::testing::{self, End, MemoryWire};
 
-use crate::virtual_net::{Link, Net, Node, address, converse, ms};
+use super::virtual_net::{Link, Net, Node, address, converse, ms};
 
 fn failure(client: &Node) -> &UdpError {
     match &client.log.ended[..] {

@@ -68,7 +68,7 @@ fn a_key_file_is_made_once_kept_private_and_never_replaced() {
 /// nothing, and is never made anew.
 #[test]
 fn the_key_file_of_the_first_release_opens_and_is_written_alike() {
-    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/udp/golden/release-0.1.0.key");
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("udp/golden/release-0.1.0.key");
     let key = ServerKey::load(&golden).unwrap();
     assert_eq!(
         key.public_key().to_string(),

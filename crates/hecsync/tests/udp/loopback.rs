@@ -9,8 +9,8 @@ use hecsync::{
     RpcContext, ServerEvent, ServerSettings, UdpClient, UdpServer, rpcs,
 };
 
-use crate::stack::Note;
-use crate::virtual_net::ms;
+use super::stack::Note;
+use super::virtual_net::ms;
 
 /// Ends a test that would hang. No passing test comes near it.
 pub const MAX_WAIT: Duration = Duration::from_secs(60);

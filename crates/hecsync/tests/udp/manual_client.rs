@@ -8,7 +8,7 @@ use hecsync::hecs::World;
 use hecsync::udp::testing::{self, Endpoint, Log, SERVER, Wire};
 use hecsync::{Client, ClientEvent, ClientSettings, ConnectionId, TransportTraits};
 
-use crate::loopback::{Game, protocol};
+use super::loopback::{Game, protocol};
 
 pub struct TappedSocket {
     socket: UdpSocket,

@@ -1,6 +1,6 @@
 //! A client keeps its session when its address changes, and nobody else can move it.
 
-use crate::virtual_net::{Link, Net, address, ms};
+use super::virtual_net::{Link, Net, address, ms};
 
 #[test]
 fn a_session_follows_its_client_over_a_lossy_link() {

@@ -5,11 +5,11 @@ use std::net::UdpSocket;
 use hecsync::udp::testing::SERVER;
 use hecsync::{DisconnectReason, Limit, ServerEvent, ServerSettings};
 
-use crate::loopback::{Counter, Game, client_ending, eventually, server_ending};
-use crate::manual_client::ManualClient;
+use super::loopback::{Counter, Game, client_ending, eventually, server_ending};
+use super::manual_client::ManualClient;
+use super::stack::Note;
+use super::virtual_net::ms;
 use crate::process::{alone, heap_bytes};
-use crate::stack::Note;
-use crate::virtual_net::ms;
 
 const HEAP_ALLOWANCE: isize = 10 << 20;
 

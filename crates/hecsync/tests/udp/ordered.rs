@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use hecsync::udp::testing::{End, Kind, MAX_DATAGRAM, MAX_PAYLOAD};
 
-use crate::virtual_net::{Link, Net, Node, ms};
+use super::virtual_net::{Link, Net, Node, ms};
 
 fn send_numbers(node: &mut Node, numbers: Range<u32>) {
     numbers.for_each(|number| node.send(&number.to_le_bytes(), true));

@@ -2,8 +2,8 @@
 
 use hecsync::DisconnectReason;
 
-use crate::stack::{Note, Stack};
-use crate::virtual_net::{Link, ms};
+use super::stack::{Note, Stack};
+use super::virtual_net::{Link, ms};
 
 const MODES: [bool; 2] = [false, true];
 

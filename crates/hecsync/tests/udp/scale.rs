@@ -3,10 +3,10 @@
 use hecsync::hecs::World;
 use hecsync::{Replicated, ServerEvent, UdpServer};
 
-use crate::loopback::{Counter, counters, eventually, protocol};
-use crate::manual_client::ManualClient;
+use super::loopback::{Counter, counters, eventually, protocol};
+use super::manual_client::ManualClient;
+use super::virtual_net::{Node, address, converse, ms};
 use crate::process::{alone, heap_bytes};
-use crate::virtual_net::{Node, address, converse, ms};
 
 #[test]
 fn a_server_holds_1024_connections_at_under_100_kib_each() {

@@ -2,7 +2,7 @@
 
 use hecsync::udp::testing::{End, Kind, MAX_PAYLOAD};
 
-use crate::virtual_net::{Link, Net, ms};
+use super::virtual_net::{Link, Net, ms};
 
 fn idle() -> Net {
     let mut net = Net::connected(0, false, Link::default());

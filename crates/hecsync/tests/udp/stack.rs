@@ -8,7 +8,7 @@ use hecsync::{
     Server, ServerEvent, ServerSettings, TransportTraits,
 };
 
-use crate::virtual_net::{Link, Net, ms};
+use super::virtual_net::{Link, Net, ms};
 
 pub const FRAME: Duration = Duration::from_millis(16);
 

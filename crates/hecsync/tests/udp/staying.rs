@@ -3,9 +3,9 @@
 use hecsync::udp::UdpSettings;
 use hecsync::{ClientSettings, ServerEvent, ServerSettings};
 
-use crate::loopback::{Game, MAX_WAIT, eventually};
-use crate::stack::Note;
-use crate::virtual_net::ms;
+use super::loopback::{Game, MAX_WAIT, eventually};
+use super::stack::Note;
+use super::virtual_net::ms;
 
 #[test]
 fn c11_a_game_thread_blocked_for_three_timeouts_keeps_its_connections() {

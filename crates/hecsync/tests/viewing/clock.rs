@@ -1,6 +1,6 @@
 use hecsync::{Clock, Replicated, hecs::World};
 
-use crate::rig::{FRAME_RATE, Position, Rig, link, ms};
+use super::rig::{FRAME_RATE, Position, Rig, link, ms};
 
 fn walk(world: &mut World, tick: u64) {
     if world.is_empty() {

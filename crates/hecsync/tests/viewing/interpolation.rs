@@ -3,7 +3,7 @@ use std::f64::consts::{FRAC_PI_2, PI};
 use hecsync::hecs::{Entity, World};
 use hecsync::*;
 
-use crate::rig::{FRAME_RATE, Position, Rig, link};
+use super::rig::{FRAME_RATE, Position, Rig, link};
 
 /// The drawn tick and x of each frame, while one entity follows `path`.
 fn follow(rig: &mut Rig, seconds: f64, path: impl Fn(u64) -> f64) -> (Entity, Vec<(f64, f64)>) {

@@ -4,8 +4,8 @@ use hecsync::hecs::World;
 use hecsync::*;
 use hecsync_sim::{Conditions, Simulation};
 
-use crate::rig::{Position, link};
-use crate::sample::{self, Bag, Label, describe, open, play};
+use super::rig::{Position, link};
+use super::sample::{self, Bag, Label, describe, open, play};
 
 #[test]
 fn playing_gives_each_world_that_the_client_had() {

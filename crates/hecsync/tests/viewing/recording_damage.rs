@@ -3,7 +3,7 @@ use std::io::{Cursor, ErrorKind};
 use hecsync::{Playback, PlaybackSettings, RecordingError, hecs::World};
 use hecsync_sim::Conditions;
 
-use crate::sample::{self, describe, open, play};
+use super::sample::{self, describe, open, play};
 
 #[test]
 fn a_file_cut_anywhere_plays_up_to_its_last_whole_tick() {

@@ -7,7 +7,7 @@ use hecsync::hecs::World;
 use hecsync::*;
 use hecsync_sim::{Conditions, Simulation};
 
-use crate::rig::Position;
+use super::rig::Position;
 
 #[derive(Replicate, Debug, Clone, PartialEq)]
 pub struct Label(pub String);

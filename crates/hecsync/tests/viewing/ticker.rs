@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use hecsync::Ticker;
 
-use crate::rig::ms;
+use super::rig::ms;
 
 #[test]
 fn f7_thirty_days_of_ticks_end_on_time() {

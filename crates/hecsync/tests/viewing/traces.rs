@@ -8,12 +8,12 @@ use hecsync::hecs::{Entity, World};
 use hecsync::*;
 use hecsync_sim::{Conditions, Simulation};
 
-use crate::rig::{Position, Rig, link};
+use super::rig::{Position, Rig, link};
 
 type Tick = BTreeMap<u64, Position>;
 
 fn read(name: &str) -> Vec<Tick> {
-    let beside = || concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared").into();
+    let beside = || concat!(env!("CARGO_MANIFEST_DIR"), "/../../../../shared").into();
     let path = std::env::var_os("HECSYNC_SHARED")
         .map_or_else(beside, PathBuf::from)
         .join("data")

@@ -8,25 +8,15 @@ mod game;
 mod history;
 mod node;
 mod relay;
+#[path = "../../../../hecsync/tests/guarantees/seeds.rs"]
+mod seeds;
 mod states;
 
 use history::History;
 
 #[test]
 fn seeded_faults_keep_the_clusters_promises() {
-    let seeds = std::env::var("HECSYNC_SEEDS").unwrap_or("0..30".into());
-    let (first, end) = seeds
-        .split_once("..")
-        .expect("HECSYNC_SEEDS looks like 0..10000");
-    let fails = |&seed: &u64| {
-        let outcome = std::panic::catch_unwind(|| History::new(seed).run());
-        outcome
-            .inspect_err(|_| eprintln!("in seed {seed}"))
-            .is_err()
-    };
-    let seeds = first.parse().unwrap()..end.parse().unwrap();
-    let failed: Vec<_> = seeds.filter(fails).collect();
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    seeds::sweep(0..30, |seed| drop(History::new(seed).run()));
 }
 
 #[test]

@@ -10,7 +10,6 @@ mod manual_client;
 mod migration;
 mod misbehaviour;
 mod ordered;
-mod process;
 mod reliable;
 mod scale;
 mod sealing;

@@ -1,5 +1,5 @@
-//! Many component types, and many fields. They are here because this package's tests are built
-//! without optimisation, which hundreds of instantiations would make slow.
+//! Many component types, and many fields. Their hundreds of instantiations take long to compile,
+//! so they have a binary of their own.
 
 use hecsync::hecs::{Component, Entity};
 use hecsync::{

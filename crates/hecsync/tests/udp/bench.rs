@@ -1,14 +1,12 @@
-//! The figures of `docs/transport.md`: `cargo bench -p hecsync --bench transport`.
+//! The figures of `docs/transport.md`: `cargo bench -p hecsync-tests --bench transport`.
 //!
 //! Only the last table reads a clock. The others run on virtual time and repeat exactly.
 
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/udp/process.rs"]
+#[path = "../process.rs"]
 mod process;
-#[path = "../tests/udp/stack.rs"]
 mod stack;
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/udp/virtual_net.rs"]
 mod virtual_net;
 
 use std::time::{Duration, Instant};

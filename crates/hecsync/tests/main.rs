@@ -1,0 +1,8 @@
+//! The suites share one binary, so that what they have in common is compiled and linked once.
+
+mod flat_memory;
+mod process;
+mod rules;
+mod schema;
+mod udp;
+mod viewing;
