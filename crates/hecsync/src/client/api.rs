@@ -5,6 +5,8 @@ use std::time::Duration;
 use hecs::{Component, Entity, World};
 
 use super::Client;
+#[cfg(doc)]
+use super::event::ClientEvent;
 use super::replicas::EntityState;
 use super::session::Status;
 use super::store::FieldBits;
@@ -21,7 +23,7 @@ use crate::wire::{Bytes, ClientRpc, RpcId, ToServer, View, WireFormat};
 
 /// The connection.
 impl Client {
-    /// Its protocol, or with [`any_protocol`](ClientSettings::any_protocol) the server's.
+    /// Its protocol, or with [`any_protocol`](crate::ClientSettings::any_protocol) the server's.
     pub fn protocol(&self) -> &Protocol {
         &self.protocol
     }
