@@ -1,5 +1,6 @@
 //! The suites share one binary, so that what they have in common is compiled and linked once.
 
+mod bench;
 mod flat_memory;
 mod process;
 mod rules;

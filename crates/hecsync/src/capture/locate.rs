@@ -67,16 +67,25 @@ impl<T: Component, F: Fn(&T) -> Point + Send + Sync> Positions for Reader<T, F> 
         if !parallel {
             return self.scan_rows(values, shadow, dirty);
         }
-        let rows = TASK_GROUPS * 64;
-        (
-            values.par_chunks(rows),
-            shadow.par_chunks_mut(rows),
-            dirty.par_chunks_mut(TASK_GROUPS),
-        )
-            .into_par_iter()
-            .map(|(values, shadow, dirty)| self.scan_rows(values, shadow, dirty))
-            .reduce(|| false, |a, b| a | b)
+        in_tasks(shadow, dirty, &|first_row, shadow, dirty| {
+            self.scan_rows(&values[first_row..], shadow, dirty)
+        })
     }
+}
+
+type ScanRows<'a> = dyn Fn(usize, &mut [Point], &mut [u64]) -> bool + Sync + 'a;
+
+// Kept apart from the typed loop, so that `rayon` is compiled once and not for each policy.
+fn in_tasks(shadow: &mut [Point], dirty: &mut [u64], scan_rows: &ScanRows<'_>) -> bool {
+    let rows = TASK_GROUPS * 64;
+    (
+        shadow.par_chunks_mut(rows),
+        dirty.par_chunks_mut(TASK_GROUPS),
+    )
+        .into_par_iter()
+        .enumerate()
+        .map(|(task, (shadow, dirty))| scan_rows(task * rows, shadow, dirty))
+        .reduce(|| false, |a, b| a | b)
 }
 
 #[derive(Clone)]

@@ -58,7 +58,7 @@ macro_rules! markers {
     ($($high:literal)*) => { [$(markers!(row $high: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };
 }
 
-static MARKERS: [[Marker; 16]; MAX_COMPONENTS / 16] = markers!(
+const MARKERS: &[[Marker; 16]; MAX_COMPONENTS / 16] = &markers!(
     0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31
 );
 

@@ -74,7 +74,7 @@ impl ProtocolBuilder {
         sort_by_name(&mut self.messages, "messages", |message| message.0)?;
         sort_by_name(&mut self.prefabs, "prefabs", |prefab| &prefab.name)?;
         let mut rpcs = self.rpcs.0;
-        rpcs.sort_by_key(|(spec, ..)| rpc_id(spec.signature));
+        rpcs.sort_unstable_by_key(|(spec, ..)| rpc_id(spec.signature));
         for pair in rpcs.windows(2) {
             let (first, second) = (pair[0].0.signature, pair[1].0.signature);
             if rpc_id(first) == rpc_id(second) {
@@ -138,7 +138,7 @@ fn sort_by_name<T>(
             limit: MAX_ITEMS,
         });
     }
-    items.sort_by(|a, b| name(a).cmp(name(b)));
+    items.sort_unstable_by(|a, b| name(a).cmp(name(b)));
     match items
         .windows(2)
         .find(|pair| name(&pair[0]) == name(&pair[1]))

@@ -4,7 +4,6 @@ use std::any::Any;
 use std::marker::PhantomData;
 
 use hecs::{Archetype, Component, Entity, EntityBuilder, World};
-use multiversion::multiversion;
 use rayon::prelude::*;
 
 use crate::bits::ones;
@@ -157,20 +156,22 @@ fn raw_difference<T: Field<M>, M>(value: &T, raw: &[u32], scratch: &mut [u32]) -
 
 #[inline(always)]
 fn changed_rows<T: Field<M>, M>(values: &[T], raw: &[u32], scratch: &mut [u32]) -> u64 {
-    let mut halves = [0u32; 2];
-    for ((half, values), raw) in halves
-        .iter_mut()
-        .zip(values.chunks(32))
-        .zip(raw.chunks(32 * T::LANES))
-    {
+    let mut mask = 0;
+    for (half, values) in values.chunks(32).enumerate() {
+        let (raw, mut bits) = (&raw[half * 32 * T::LANES..], 0u32);
         for (row, (value, raw)) in values.iter().zip(raw.chunks_exact(T::LANES)).enumerate() {
-            *half |= u32::from(raw_difference(value, raw, scratch) != 0) << (row as u32 & 31);
+            bits |= u32::from(raw_difference(value, raw, scratch) != 0) << (row as u32 & 31);
         }
+        mask |= u64::from(bits) << (32 * half);
     }
-    u64::from(halves[0]) | u64::from(halves[1]) << 32
+    mask
 }
 
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+// This is compiled for each component, so debug builds are spared the second copy.
+#[cfg_attr(
+    not(debug_assertions),
+    multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))
+)]
 fn scan_lanes<T: Field<M>, M>(values: &[T], task: Task<'_>) {
     let Task {
         raw,
@@ -188,11 +189,10 @@ fn scan_lanes<T: Field<M>, M>(values: &[T], task: Task<'_>) {
         &mut heap[..]
     };
     let stride = SLOTS * T::LANES;
-    let groups = values
-        .chunks(SLOTS)
-        .zip(raw.chunks_mut(stride))
-        .zip(lanes.chunks_mut(stride));
-    for (((values, raw), lanes), (changed, &forced)) in groups.zip(changed.iter_mut().zip(forced)) {
+    let groups =
+        (raw.chunks_mut(stride).zip(lanes.chunks_mut(stride))).zip(changed.iter_mut().zip(forced));
+    for (group, ((raw, lanes), (changed, &forced))) in groups.enumerate() {
+        let values = &values[group * SLOTS..][..raw.len() / T::LANES];
         // Rows that were at rest mostly still are, and finding that out takes no mask.
         let mut suspect = compare && *changed != 0;
         if compare && !suspect {

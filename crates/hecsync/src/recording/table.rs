@@ -336,7 +336,7 @@ impl Table {
                 ..row
             });
         }
-        self.rows.sort_by_key(|row| row.id);
+        self.sort_rows();
         out.finish();
     }
 
@@ -407,7 +407,7 @@ impl Table {
             check(&input, self.bytes)?;
         }
         if arrivals > 0 {
-            self.rows.sort_by_key(|row| row.id);
+            self.sort_rows();
             if !self.rows.is_sorted_by(|a, b| a.id < b.id) {
                 return Err(Fault::Malformed("two entities have one id"));
             }
@@ -417,6 +417,10 @@ impl Table {
         } else {
             Err(OVERRUN)
         }
+    }
+
+    fn sort_rows(&mut self) {
+        self.rows.sort_by_key(|row| row.id);
     }
 
     pub fn layout_count(&self) -> usize {

@@ -7,7 +7,7 @@ use hecsync::{
     TransportTraits, hecs::World,
 };
 
-use crate::deferred::Deferral;
+use super::deferred::Deferral;
 
 #[derive(Replicate)]
 struct Noise(u32);

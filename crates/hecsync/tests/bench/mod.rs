@@ -2,7 +2,7 @@
 
 mod acks;
 // No report shows the acks, so their writer is compiled in here.
-#[path = "../../src/bench/deferred.rs"]
+#[path = "../../../hecsync-sim/src/bench/deferred.rs"]
 mod deferred;
 mod harness;
 mod motion;
