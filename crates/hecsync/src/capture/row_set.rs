@@ -1,32 +1,53 @@
 //! Sets of an archetype's rows, and the 64-row masks that the vector loops read and write.
+//!
+//! A set is as long as its masks, so its region in memory is whole words, which are fast to loop over.
 
-use bitvec::field::BitField;
 use bitvec::slice::BitSlice;
+use bitvec::vec::BitVec;
 
-use crate::bits::ones;
+const WORD_BITS: usize = usize::BITS as usize;
+const WORDS_PER_MASK: usize = 64 / WORD_BITS;
 
-/// Replaces `masks` with those of `rows`.
-pub(super) fn to_masks(rows: &BitSlice, masks: &mut Vec<u64>) {
-    masks.clear();
-    masks.resize(rows.len().div_ceil(64), 0);
-    let first = rows.first_one().map_or(masks.len(), |row| row / 64);
-    for (mask, group) in masks.iter_mut().zip(rows.chunks(64)).skip(first) {
-        *mask = group.load_le();
-    }
+/// Empties `rows`, and makes it a set of `len` rows.
+pub(super) fn reset(rows: &mut BitVec, len: usize) {
+    rows.resize(len.next_multiple_of(64), false);
+    words_mut(rows).fill(0);
+}
+
+fn words(rows: &BitSlice) -> &[usize] {
+    rows.domain().region().map_or(&[], |(_, body, _)| body)
+}
+
+fn words_mut(rows: &mut BitSlice) -> &mut [usize] {
+    (rows.domain_mut().region()).map_or(&mut [], |(_, body, _)| body)
+}
+
+/// The masks of `rows`, in order.
+pub(super) fn masks(rows: &BitSlice) -> impl Iterator<Item = u64> {
+    words(rows)
+        .as_chunks::<WORDS_PER_MASK>()
+        .0
+        .iter()
+        .map(|words| {
+            (0..WORDS_PER_MASK).fold(0, |mask, at| mask | (words[at] as u64) << (at * WORD_BITS))
+        })
+}
+
+/// Replaces `out` with the masks of `rows`.
+pub(super) fn to_masks(rows: &BitSlice, out: &mut Vec<u64>) {
+    out.clear();
+    out.extend(masks(rows));
 }
 
 /// Adds the rows of `masks` to `rows`. Returns whether there were any.
 pub(super) fn insert_masks(rows: &mut BitSlice, masks: &[u64]) -> bool {
-    let mut any = false;
-    for (index, &mask) in masks.iter().enumerate().filter(|(_, mask)| **mask != 0) {
-        any = true;
-        if mask.count_ones() <= 4 {
-            ones(mask).for_each(|bit| rows.set(index * 64 + bit, true));
-        } else {
-            let end = rows.len().min(index * 64 + 64);
-            let group = &mut rows[index * 64..end];
-            group.store_le(group.load_le::<u64>() | mask);
+    let mut any = 0;
+    let groups = words_mut(rows).as_chunks_mut::<WORDS_PER_MASK>().0;
+    for (words, mask) in groups.iter_mut().zip(masks) {
+        any |= mask;
+        for (at, word) in words.iter_mut().enumerate() {
+            *word |= (mask >> (at * WORD_BITS)) as usize;
         }
     }
-    any
+    any != 0
 }

@@ -1,11 +1,11 @@
 //! The row-order half of capture: which entity is in which row, and which rows changed.
 
-use bitvec::field::BitField;
 use hecs::{Entity, World};
 
-use super::row_set::{insert_masks, to_masks};
+use super::row_set::{insert_masks, masks, reset, to_masks};
 use super::table::Table;
 use super::{Capture, Place};
+use crate::bits::ones;
 use crate::protocol::Scan;
 use crate::replicated::Replicated;
 
@@ -47,8 +47,7 @@ impl Capture {
             };
             // Moved out, as identifying a row writes to its table.
             let replaced = std::mem::take(&mut self.tables[index].replaced);
-            for (group, (rows, batch)) in replaced.chunks(64).zip(&mut batches).enumerate() {
-                let mask: u64 = rows.load_le();
+            for (group, (mask, batch)) in masks(&replaced).zip(&mut batches).enumerate() {
                 let batch = batch.enumerate().take_while(|_| mask != 0);
                 for (bit, entity) in batch.filter(|(bit, _)| mask >> bit & 1 != 0) {
                     let row = group * 64 + bit;
@@ -85,11 +84,12 @@ impl Capture {
         let mut dirty_rows = 0;
         for (index, archetype) in world.archetypes().enumerate() {
             let table = &mut self.tables[index];
-            table.dirty.resize(table.replaced.len(), false);
-            table.dirty.copy_from_bitslice(&table.replaced);
+            reset(&mut table.dirty, table.ids.len());
             if table.ids.is_empty() {
                 continue;
             }
+            to_masks(&table.replaced, &mut self.masks);
+            insert_masks(&mut table.dirty, &self.masks);
             table.compare_scopes(archetype, &mut self.to_regroup);
             for (position, &component) in table.components.iter().enumerate() {
                 let ops = &self.protocol.0.ops[component];
@@ -141,7 +141,9 @@ impl Capture {
             }
             // Moved out, as touching a block needs the whole capture.
             let dirty = std::mem::take(&mut self.tables[index].dirty);
-            for row in dirty.iter_ones() {
+            let groups = masks(&dirty).enumerate();
+            for row in groups.flat_map(|(group, mask)| ones(mask).map(move |bit| group * 64 + bit))
+            {
                 let table = &self.tables[index];
                 let Some(place) = table.places[row].known() else {
                     self.to_regroup.extend(may_grow.then_some(table.ids[row]));

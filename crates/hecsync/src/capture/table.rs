@@ -8,6 +8,7 @@ use hecs::Archetype;
 
 use super::locate::Point;
 use super::record::Place;
+use super::row_set;
 use crate::protocol::{Registry, Shadow};
 use crate::replicated::Replicated;
 use crate::schema::NetId;
@@ -67,8 +68,7 @@ impl Table {
         // No entity has this index, so new rows compare as replaced.
         self.handles.resize(len, u32::MAX);
         self.places.resize(len, Place::NONE);
-        self.replaced.resize(len, false);
-        self.replaced.fill(false);
+        row_set::reset(&mut self.replaced, len);
         let same_handles = self.handles == handles;
         let mut any = false;
         for (group, (markers, ids)) in markers.chunks(64).zip(self.ids.chunks(64)).enumerate() {
@@ -82,12 +82,14 @@ impl Table {
             {
                 continue;
             }
+            let mut mask = 0;
             for (bit, row) in rows.enumerate() {
                 if markers[bit].id != ids[bit] || self.handles[row] != handles[row] {
-                    self.replaced.set(row, true);
+                    mask |= 1 << bit;
                     missing.extend((ids[bit] != Replicated::UNASSIGNED).then_some(ids[bit]));
                 }
             }
+            row_set::insert_masks(&mut self.replaced[group * 64..], &[mask]);
             any = true;
         }
         any
