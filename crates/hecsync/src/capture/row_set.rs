@@ -5,6 +5,8 @@
 use bitvec::slice::BitSlice;
 use bitvec::vec::BitVec;
 
+use crate::bits::ones;
+
 const WORD_BITS: usize = usize::BITS as usize;
 const WORDS_PER_MASK: usize = 64 / WORD_BITS;
 
@@ -31,6 +33,12 @@ pub(super) fn masks(rows: &BitSlice) -> impl Iterator<Item = u64> {
         .map(|words| {
             (0..WORDS_PER_MASK).fold(0, |mask, at| mask | (words[at] as u64) << (at * WORD_BITS))
         })
+}
+
+/// The rows in the set, in order. Unlike `iter_ones`, it does not slice the set again for each.
+pub(super) fn members(rows: &BitSlice) -> impl Iterator<Item = usize> {
+    let groups = masks(rows).enumerate();
+    groups.flat_map(|(group, mask)| ones(mask).map(move |bit| group * 64 + bit))
 }
 
 /// Replaces `out` with the masks of `rows`.

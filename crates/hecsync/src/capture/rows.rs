@@ -2,10 +2,9 @@
 
 use hecs::{Entity, World};
 
-use super::row_set::{insert_masks, masks, reset, to_masks};
+use super::row_set::{insert_masks, masks, members, reset, to_masks};
 use super::table::Table;
 use super::{Capture, Place};
-use crate::bits::ones;
 use crate::protocol::Scan;
 use crate::replicated::Replicated;
 
@@ -141,9 +140,7 @@ impl Capture {
             }
             // Moved out, as touching a block needs the whole capture.
             let dirty = std::mem::take(&mut self.tables[index].dirty);
-            let groups = masks(&dirty).enumerate();
-            for row in groups.flat_map(|(group, mask)| ones(mask).map(move |bit| group * 64 + bit))
-            {
+            for row in members(&dirty) {
                 let table = &self.tables[index];
                 let Some(place) = table.places[row].known() else {
                     self.to_regroup.extend(may_grow.then_some(table.ids[row]));

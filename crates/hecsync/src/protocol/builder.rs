@@ -74,7 +74,7 @@ impl ProtocolBuilder {
         sort_by_name(&mut self.messages, "messages", |message| message.0)?;
         sort_by_name(&mut self.prefabs, "prefabs", |prefab| &prefab.name)?;
         let mut rpcs = self.rpcs.0;
-        rpcs.sort_unstable_by_key(|(spec, ..)| rpc_id(spec.signature));
+        rpcs.sort_by_key(|(spec, ..)| rpc_id(spec.signature));
         for pair in rpcs.windows(2) {
             let (first, second) = (pair[0].0.signature, pair[1].0.signature);
             if rpc_id(first) == rpc_id(second) {
