@@ -29,14 +29,14 @@ pub struct LinkStats {
 impl LinkStats {
     pub(crate) fn of(link: &Link) -> Self {
         Self {
-            round_trip: link.round_trip(),
-            loss: link.loss(),
-            bytes_sent: link.counters.bytes_sent,
+            round_trip: link.sender.round_trip(),
+            loss: link.sender.loss(),
+            bytes_sent: link.sender.bytes_sent(),
             bytes_received: link.counters.bytes_received,
-            datagrams_sent: link.counters.datagrams_sent,
+            datagrams_sent: link.sender.datagrams_sent(),
             datagrams_dropped: link.counters.datagrams_dropped,
             backlog_bytes: link.backlog(),
-            send_rate: link.send_rate(),
+            send_rate: link.sender.rate(),
         }
     }
 }

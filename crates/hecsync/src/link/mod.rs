@@ -6,6 +6,7 @@ mod ledger;
 mod outbox;
 mod pacer;
 mod received;
+mod sender;
 mod stream;
 
 use std::collections::VecDeque;
@@ -13,19 +14,18 @@ use std::time::Duration;
 
 pub(crate) use datagram::{MAX_DATAGRAM, MAX_UNRELIABLE, is_snapshot};
 pub use outbox::{Datagram, TransportTraits};
+pub(crate) use sender::KEEP_ALIVE;
 pub(crate) use stream::Channel;
 
 use crate::error::{DisconnectReason, Limit};
 use crate::ids::PacketSeq;
 use closing::Phase;
 use datagram::{Data, MAX_SEGMENT};
-use ledger::{Content, Ledger};
-use outbox::Outbox;
-use pacer::Pacer;
+use ledger::Content;
 use received::Received;
+use sender::Sender;
 use stream::{RecvStream, SendStream};
 
-pub(crate) const KEEP_ALIVE: Duration = Duration::from_millis(250);
 /// Unreliable messages that may wait for the send rate; past it the oldest is dropped.
 const MAX_QUEUED_UNRELIABLE: usize = 1024;
 /// Messages that may wait for the game; past it, datagrams are left unacknowledged.
@@ -41,9 +41,7 @@ pub(crate) struct LinkSettings {
 
 #[derive(Debug, Default, Clone, Copy)]
 pub(crate) struct Counters {
-    pub bytes_sent: u64,
     pub bytes_received: u64,
-    pub datagrams_sent: u64,
     pub datagrams_dropped: u64,
 }
 
@@ -58,15 +56,12 @@ pub(crate) struct InboundMessage {
 pub(crate) struct Link {
     settings: LinkSettings,
     phase: Phase,
-    ledger: Ledger,
-    pacer: Pacer,
-    outbox: Outbox,
+    pub sender: Sender,
     sending: [SendStream; 2],
     receiving: [RecvStream; 2],
     unreliable: VecDeque<Vec<u8>>,
     inbox: VecDeque<InboundMessage>,
     inbox_bytes: usize,
-    last_sent: Duration,
     /// Bytes that the streams must leave for waiting snapshots.
     reserve: Option<usize>,
     scratch: Vec<u8>,
@@ -89,15 +84,12 @@ impl Link {
         Self {
             settings,
             phase: Phase::Open,
-            ledger: Ledger::default(),
-            pacer: Pacer::new(now, settings.rate_control),
-            outbox: Outbox::new(settings.transport),
+            sender: Sender::new(now, settings.transport, settings.rate_control),
             sending: Default::default(),
             receiving: Default::default(),
             unreliable: VecDeque::new(),
             inbox: VecDeque::new(),
             inbox_bytes: 0,
-            last_sent: now,
             reserve: None,
             scratch: Vec::new(),
             received: Received::default(),
@@ -110,11 +102,6 @@ impl Link {
             ended: None,
             counters: Counters::default(),
         }
-    }
-
-    /// Numbers datagrams from `sequence` on. Only before the first is sent.
-    pub fn start_at(&mut self, sequence: PacketSeq) {
-        self.ledger.start_at(sequence);
     }
 
     /// Queues a reliable message. Returns the position at which it ends in its stream.
@@ -146,26 +133,6 @@ impl Link {
         Some(message)
     }
 
-    pub fn set_budget(&mut self, bytes_per_second: Option<u32>) {
-        self.pacer.set_budget(bytes_per_second);
-    }
-
-    pub fn has_budget(&self) -> bool {
-        self.pacer.has_budget()
-    }
-
-    pub fn round_trip(&self) -> Duration {
-        self.ledger.round_trip()
-    }
-
-    pub fn loss(&self) -> f32 {
-        self.ledger.loss()
-    }
-
-    pub fn send_rate(&self) -> Option<u64> {
-        self.pacer.rate()
-    }
-
     /// Takes in a datagram. A snapshot's bytes are handed back for the owner to decode.
     pub fn handle<'a>(&mut self, now: Duration, bytes: &'a [u8]) -> Option<&'a [u8]> {
         if bytes.is_empty() {
@@ -176,7 +143,7 @@ impl Link {
             }
             return None;
         }
-        let payload = self.outbox.verify(bytes);
+        let payload = self.sender.verify(bytes);
         let snapshot = payload.filter(|payload| is_snapshot(payload));
         if snapshot.is_none() {
             let Some(data) = payload.and_then(Data::parse) else {
@@ -203,7 +170,7 @@ impl Link {
                 Content::Segment(channel, number) => sending[channel as usize].acknowledge(number),
                 _ => {}
             };
-            if !self.ledger.acknowledge(now, &ack, &mut self.pacer, settle) {
+            if !self.sender.acknowledge(now, &ack, settle) {
                 let what = "it acknowledged a datagram that was never sent";
                 self.ended
                     .get_or_insert(DisconnectReason::Malformed(what.into()));
@@ -259,62 +226,25 @@ impl Link {
     /// Declares lost what has waited too long for its acknowledgement.
     pub fn expire(&mut self, now: Duration) {
         let (sending, outcomes) = (&mut self.sending, &mut self.outcomes);
-        self.ledger
-            .expire(now, &mut self.pacer, |sequence, content| match content {
-                Content::Snapshot => outcomes.push((sequence, false)),
-                Content::Segment(channel, number) => sending[channel as usize].lose(number),
-                Content::Messages => {}
-            });
-        self.pacer.advance(now);
-    }
-
-    /// The size of the largest datagram that may be sent now.
-    pub fn room(&self) -> usize {
-        if self.ledger.is_full() || self.outbox.is_full() {
-            return 0;
-        }
-        let room = self.pacer.room(self.ledger.bytes_in_flight());
-        room.saturating_sub(self.outbox.overhead())
-            .min(MAX_DATAGRAM)
-    }
-
-    /// The payload after which a datagram should end, so that the next need not wait long.
-    pub fn credit(&self) -> usize {
-        self.pacer.credit().saturating_sub(self.outbox.overhead())
+        self.sender.advance(now, |sequence, content| match content {
+            Content::Snapshot => outcomes.push((sequence, false)),
+            Content::Segment(channel, number) => sending[channel as usize].lose(number),
+            Content::Messages => {}
+        });
     }
 
     /// Says whether snapshots were left waiting, so that the streams leave them a share.
     pub fn set_snapshots_waiting(&mut self, waiting: bool, made_progress: bool) {
         if waiting {
-            self.pacer.note_limited();
+            self.sender.note_limited();
         }
         let kept = self.reserve.filter(|_| !made_progress);
         self.reserve = waiting.then(|| kept.unwrap_or(0));
     }
 
-    pub fn next_sequence(&self) -> PacketSeq {
-        self.ledger.next_sequence()
-    }
-
-    /// Datagrams sent since the newest acknowledged one, if there is one.
-    pub fn unacknowledged_run(&self) -> Option<u64> {
-        self.ledger.unacknowledged_run()
-    }
-
     /// Sends the snapshot that `write` appends, under the next sequence number.
     pub fn send_snapshot(&mut self, now: Duration, write: impl FnOnce(&mut Vec<u8>)) {
-        let size = self.emit(now, false, write);
-        self.ledger.record(now, size, Content::Snapshot, false);
-    }
-
-    /// Returns the datagram's size on the wire.
-    fn emit(&mut self, now: Duration, reliable: bool, write: impl FnOnce(&mut Vec<u8>)) -> usize {
-        let size = self.outbox.push(reliable, write);
-        self.pacer.spend(now, size);
-        self.counters.bytes_sent += size as u64;
-        self.counters.datagrams_sent += 1;
-        self.last_sent = now;
-        size
+        self.sender.send(now, Content::Snapshot, false, write);
     }
 
     /// Turns queued messages into datagrams, as far as the send rate allows.
@@ -325,11 +255,10 @@ impl Link {
     }
 
     fn has_room_for_message(&mut self, size: usize) -> bool {
-        let spare = self.pacer.room(self.ledger.bytes_in_flight());
         let wanted = size + datagram::DATA_HEADER;
-        let fits = self.room() >= wanted && spare >= wanted + self.reserve.unwrap_or(0);
+        let fits = self.sender.allowance() >= wanted + self.reserve.unwrap_or(0);
         if !fits {
-            self.pacer.note_limited();
+            self.sender.note_limited();
         }
         fits
     }
@@ -343,14 +272,12 @@ impl Link {
         }
         let mut bytes = std::mem::take(&mut self.scratch);
         let (number, again) = self.sending[channel as usize].take(size, &mut bytes);
-        let sequence = self.next_sequence();
-        let size = self.emit(now, !again, |out| {
+        let sequence = self.sender.next_sequence();
+        let content = Content::Segment(channel, number);
+        let size = self.sender.send(now, content, !again, |out| {
             datagram::write_segment(out, sequence, channel, number, &bytes);
         });
         self.scratch = bytes;
-        let delegated = !again && self.settings.transport.resends();
-        self.ledger
-            .record(now, size, Content::Segment(channel, number), delegated);
         if let Some(reserve) = &mut self.reserve {
             *reserve += if channel == Channel::Bulk {
                 size
@@ -373,50 +300,31 @@ impl Link {
             return false;
         }
         let mut queue = std::mem::take(&mut self.unreliable);
-        let sequence = self.next_sequence();
-        let size = self.emit(now, false, |out| {
+        let sequence = self.sender.next_sequence();
+        self.sender.send(now, Content::Messages, false, |out| {
             datagram::write_messages(out, sequence, queue.drain(..count));
         });
         self.unreliable = queue;
-        self.ledger.record(now, size, Content::Messages, false);
         true
-    }
-
-    fn send_ack(&mut self, now: Duration) {
-        let quiet = now.saturating_sub(self.last_sent) >= KEEP_ALIVE;
-        let Some(ack) = self.received.ack(now, quiet) else {
-            return;
-        };
-        let mut bytes = std::mem::take(&mut self.scratch);
-        bytes.clear();
-        datagram::write_ack(&mut bytes, ack);
-        if self
-            .pacer
-            .within_budget(bytes.len() + self.outbox.overhead())
-        {
-            self.received.ack_sent(now);
-            self.emit(now, false, |out| out.extend_from_slice(&bytes));
-        }
-        self.scratch = bytes;
     }
 
     /// Hands over every datagram that is due.
     pub fn transmit(&mut self, now: Duration, send: impl FnMut(Datagram<'_>)) {
         if self.phase.is_sending() {
-            self.ledger.mark_sent(now);
+            self.sender.mark_sent(now);
             self.expire(now);
-            self.send_ack(now);
+            self.sender.send_ack(now, &mut self.received);
             self.flush_messages(now);
-            self.ledger.mark_sent(now);
+            self.sender.mark_sent(now);
         }
         let delivered = self.sending[Channel::Control as usize].backlog() == 0;
         if let Some((reason, copies)) = self.phase.close_packet(now, delivered) {
             for _ in 0..copies {
-                self.outbox
-                    .push(false, |out| datagram::write_close(out, &reason));
+                self.sender
+                    .send_close(|out| datagram::write_close(out, &reason));
             }
         }
-        self.outbox.drain(send);
+        self.sender.drain(send);
     }
 
     /// Ends the connection: after the queued reliable messages if `flush`, else at once.

@@ -191,7 +191,7 @@ impl Observer {
         let number = frame.number();
         link.flush_messages(frame.now);
         let mut pending = std::mem::take(&mut self.views.pending);
-        if self.starved || link.has_budget() {
+        if self.starved || link.sender.has_budget() {
             self.order_by_priority(frame, &mut pending);
         } else {
             pending.sort_unstable();
@@ -207,8 +207,8 @@ impl Observer {
             body,
             addressing: Addressing::default(),
             chunks: 0,
-            capacity: chunk_bits(link.room()),
-            credit_bytes: link.credit(),
+            capacity: chunk_bits(link.sender.room()),
+            credit_bytes: link.sender.credit(),
         };
         let (mut progressed, mut starved) = (false, false);
         // Those that see by distance have few chunks in common, and read most from memory.
@@ -360,8 +360,11 @@ impl Observer {
         out: &mut BitWriter,
         complete: bool,
     ) {
-        let (sequence, number, in_flight) =
-            (link.next_sequence(), frame.number(), &mut self.in_flight);
+        let (sequence, number, in_flight) = (
+            link.sender.next_sequence(),
+            frame.number(),
+            &mut self.in_flight,
+        );
         self.fence = self
             .fence
             .filter(|&(_, end)| !link.has_delivered(Channel::Control, end));
@@ -380,7 +383,10 @@ impl Observer {
         } else {
             0
         };
-        let behind = link.unacknowledged_run().zip(in_flight.acknowledged_frame);
+        let behind = link
+            .sender
+            .unacknowledged_run()
+            .zip(in_flight.acknowledged_frame);
         let short =
             behind.is_some_and(|(datagrams, known)| Header::can_shorten(datagrams, number - known));
         out.clear();
@@ -401,8 +407,8 @@ impl Observer {
         });
         in_flight.last_sent = Some((frame.now, frame.tick));
         open.body.clear();
-        open.credit_bytes = link.credit();
+        open.credit_bytes = link.sender.credit();
         (open.addressing, open.chunks, open.capacity) =
-            (Addressing::default(), 0, chunk_bits(link.room()));
+            (Addressing::default(), 0, chunk_bits(link.sender.room()));
     }
 }

@@ -47,7 +47,7 @@ impl Connection {
             timeout: settings.timeout,
         };
         let mut link = Link::new(now, link_settings, MAX_HELLO_BYTES);
-        link.start_at(PacketSeq(settings.first_number));
+        link.sender.start_at(PacketSeq(settings.first_number));
         Self {
             id,
             link,

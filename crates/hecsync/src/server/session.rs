@@ -39,7 +39,8 @@ impl Session {
 
     /// Limits the link to the lower of the server's budget and the one that the client asked for.
     pub(super) fn set_budget(&self, link: &mut Link, budget: Option<u32>) {
-        link.set_budget(budget.into_iter().chain(self.requested_budget).min());
+        link.sender
+            .set_budget(budget.into_iter().chain(self.requested_budget).min());
     }
 
     /// Follows a spectator's request, no farther than `reach`. Returns false if it is invalid.
