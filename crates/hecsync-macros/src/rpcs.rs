@@ -214,7 +214,7 @@ impl Rpc {
             ) -> ::core::result::Result<(), ::hecsync::Error> {
                 ::hecsync::__private::send_rpc(
                     #net,
-                    const { ::hecsync::rpc_id(#signature) },
+                    (const { ::hecsync::rpc_id(#signature) }, #signature),
                     #entity,
                     #target,
                     &(#(#names,)*)

@@ -24,20 +24,26 @@ pub enum Error {
     /// The entity does not exist, or lacks [`Replicated`](crate::Replicated).
     #[error("entity {0:?} is not replicated, or no longer exists")]
     NotReplicated(Entity),
+    /// A handle was given out again while a call or a viewpoint held it, as after `World::clear`.
+    /// Either entity may have been meant, so the call or viewpoint was dropped.
+    #[error(
+        "the handle {0:?} now names another entity, so a call or viewpoint with it was dropped"
+    )]
+    StaleHandle(Entity),
     /// A peer named an entity that is not here.
     #[error("there is no entity with network id {0}")]
     UnknownEntity(NetId),
     /// The entity is replicated already.
     #[error("entity {0:?} is already spawned")]
     AlreadySpawned(Entity),
-    /// The type is not in the protocol.
+    /// The type, or the RPC with this signature, is not in the protocol.
     #[error("`{0}` is not registered in the protocol")]
     NotRegistered(&'static str),
     /// No prefab has this name.
     #[error("there is no prefab `{0}`")]
     UnknownPrefab(String),
-    /// No RPC has this id.
-    #[error("there is no RPC with id {0}")]
+    /// A peer called an RPC that is not in the protocol.
+    #[error("a peer called an RPC with id {0}, which is not in the protocol")]
     UnknownRpc(u32),
     /// An RPC was called from the side that handles it.
     #[error("RPC `{0}` cannot be called from this side")]
@@ -73,6 +79,9 @@ pub enum Error {
     /// Too much is waiting to be sent.
     #[error("too many messages are waiting to be sent")]
     QueueFull,
+    /// This many unreliable messages and RPCs were dropped, as too many were waiting.
+    #[error("{0} unreliable messages and RPCs were dropped, as too many were waiting")]
+    UnreliableDropped(u64),
     /// An unreliable RPC waited too long for its entity.
     #[error("RPC `{0}` was dropped while it waited for its entity")]
     RpcExpired(String),
@@ -178,7 +187,8 @@ pub enum DisconnectReason {
     /// The peer is alive, but acknowledges nothing.
     #[error("the peer acknowledges nothing")]
     Unresponsive,
-    /// The peer did not keep up with its reliable data, such as `every-tick` snapshots.
+    /// The peer was far behind with its reliable data, such as `every-tick` snapshots, and was not
+    /// catching up.
     #[error("the observer fell too far behind")]
     TooSlow,
     /// The peer broke the protocol.

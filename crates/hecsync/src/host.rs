@@ -80,6 +80,10 @@ impl HostClient {
                 break;
             }
         }
+        let session = server.connections.session(ConnectionId::HOST);
+        if self.0.is_disconnected() || session.is_ok_and(|s| !s.observer.has_deferred()) {
+            server.entities.called_on_host.clear();
+        }
         server
             .entities
             .release_seen(world, |id| self.0.entity(id).is_some());

@@ -83,3 +83,17 @@ impl FrameNumber {
     /// Before every frame.
     pub const NONE: Self = Self(0);
 }
+
+/// A frame, and the tick that it belongs to.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Timestamp {
+    pub frame: FrameNumber,
+    pub tick: Tick,
+}
+
+impl Timestamp {
+    /// The tick minus the frame, wrapping.
+    pub fn tick_offset(self) -> u64 {
+        self.tick.0.wrapping_sub(self.frame.0)
+    }
+}

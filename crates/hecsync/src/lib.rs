@@ -33,6 +33,7 @@ mod host;
 mod ids;
 mod interest;
 mod interpolation;
+mod limits;
 mod link;
 mod observer;
 mod prefetch;
@@ -43,9 +44,11 @@ mod rpc;
 mod schema;
 mod scope;
 mod server;
+mod slow_load;
 mod snapshot;
 mod stats;
 mod ticker;
+mod token_bucket;
 #[cfg(not(target_family = "wasm"))]
 pub mod udp;
 mod varint;
@@ -90,6 +93,8 @@ pub mod __cluster {
 /// What the macros expand to, and what `hecsync-sim` needs of the wire. Not part of the stable interface.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(feature = "fuzzing")]
+    pub use crate::limits::{QueueLimit, QueueLimits};
     pub use crate::rpc::{Endpoint, OutgoingRpc, RpcKind, RpcSpec, RpcTable, send_rpc};
     pub use crate::schema::support::*;
     pub use crate::varint::write_varint;

@@ -364,15 +364,19 @@ impl RpcTable {
 /// What a generated sender calls.
 pub fn send_rpc<A: Field>(
     net: &mut (impl RpcSender + ?Sized),
-    rpc: u32,
+    (rpc, signature): (u32, &'static str),
     entity: Entity,
     target: Option<Target>,
     arguments: &A,
 ) -> Result<(), Error> {
-    net.endpoint().queue_rpc(OutgoingRpc {
+    let queued = net.endpoint().queue_rpc(OutgoingRpc {
         rpc,
         entity,
         target,
         arguments: pack(arguments),
-    })
+    });
+    match queued {
+        Err(Error::UnknownRpc(_)) => Err(Error::NotRegistered(signature)),
+        other => other,
+    }
 }

@@ -20,6 +20,8 @@ pub struct LinkStats {
     pub datagrams_sent: u64,
     /// Datagrams that were dropped as truncated, corrupt or undecodable.
     pub datagrams_dropped: u64,
+    /// Unreliable messages and RPCs that were dropped unsent, as too many waited for the send rate.
+    pub unreliable_dropped: u64,
     /// Reliable bytes that await acknowledgement.
     pub backlog_bytes: usize,
     /// The bytes a second that may be sent now, if there is a limit.
@@ -35,6 +37,7 @@ impl LinkStats {
             bytes_received: link.counters.bytes_received,
             datagrams_sent: link.sender.datagrams_sent(),
             datagrams_dropped: link.counters.datagrams_dropped,
+            unreliable_dropped: link.counters.unreliable_dropped,
             backlog_bytes: link.backlog(),
             send_rate: link.sender.rate(),
         }

@@ -11,13 +11,15 @@ use crate::schema::{Blob, DecodeError, NetId};
 use crate::snapshot::State;
 
 /// Raised with each change to what is sent.
-pub(crate) const WIRE_VERSION: u32 = 1;
+pub(crate) const WIRE_VERSION: u32 = 2;
 /// The largest message or list of RPC arguments.
 pub(crate) const MAX_PAYLOAD: usize = 16 << 20;
 /// What a message's own fields, and the lengths within its payload, may add to that.
 pub(crate) const MAX_ENVELOPE: usize = 64 << 10;
 /// The smallest byte budget: a datagram and its acknowledgements.
 pub(crate) const MIN_BUDGET: u32 = 1600;
+/// How often in a tick a client sends its writes, unless calls follow them.
+pub(crate) const WRITES_PER_TICK: f64 = 4.0;
 /// The most items in any list of a message.
 pub(crate) const MAX_LIST: usize = 4096;
 
@@ -84,7 +86,6 @@ wire_as! {
     Duration: |time, out| out.number(time.as_micros().try_into().unwrap_or(u64::MAX)),
         |input| Self::from_micros(input.number());
     String: |text, out| write_text(out, text), |input| or_fail(read_text(input), input);
-    Blob: |blob, out| blob.encode(None, out), |input| or_fail(Blob::decode(None, input), input);
     Bytes: |bytes, out| {
         out.number(bytes.0.len() as u64);
         out.bytes(&bytes.0);
@@ -173,7 +174,6 @@ macro_rules! wire_enum {
 #[cfg(feature = "cluster")]
 pub(crate) use {wire_enum, wire_struct};
 
-wire_struct!(State: lanes, blobs);
 wire_enum!(Delivery { Latest, 1 => EveryTick, 2 => EveryNth(n), 3 => Dashboard(period), });
 wire_enum!(Target {
     Server, 1 => NotServer, 2 => Owner, 3 => NotOwner, 4 => Me, 5 => NotMe, 6 => Everyone,
@@ -233,9 +233,40 @@ pub(crate) struct OwnerWrite {
     pub component: u32,
     /// The number of the server's last assignment that the owner knows of.
     pub assignment: u32,
-    pub state: State,
+    /// Whether the blobs are coded against the write before, and not against the assignment.
+    pub follows: bool,
+    pub lanes: Vec<u32>,
+    pub blobs: Bytes,
 }
-wire_struct!(OwnerWrite: id, component, assignment, state);
+wire_struct!(OwnerWrite: id, component, assignment, follows, lanes, blobs);
+
+impl OwnerWrite {
+    pub fn encode_blobs(new: &State, base: &State) -> Bytes {
+        let mut out = BitWriter::default();
+        for (blob, base) in new.blobs.iter().zip(&base.blobs) {
+            out.flag(!blob.same(base));
+            if !blob.same(base) {
+                blob.encode(Some(base), &mut out);
+            }
+        }
+        Bytes(out.to_bytes())
+    }
+
+    /// The value, given the one that it was coded against.
+    pub fn state(&self, base: &State) -> Result<State, DecodeError> {
+        let mut input = BitReader::new(&self.blobs.0);
+        let decode = |base: &Blob| match input.flag() {
+            true => Blob::decode(Some(base), &mut input),
+            false => Ok(base.clone()),
+        };
+        let blobs = base.blobs.iter().map(decode).collect::<Result<_, _>>()?;
+        if input.failed() || input.remaining() >= 8 {
+            return Err(DecodeError::new("a write fits no component"));
+        }
+        let lanes = self.lanes.clone();
+        Ok(State { lanes, blobs })
+    }
+}
 
 #[derive(Debug)]
 pub(crate) enum ToServer {
@@ -258,12 +289,20 @@ pub(crate) enum ToServer {
         bytes: Bytes,
     },
     Rpc(ClientRpc),
-    Write(OwnerWrite),
+    /// All for entities of one node.
+    Writes(Vec<OwnerWrite>),
 }
 wire_enum!(ToServer {
     Loaded, 1 => Hello { version, hello }, 2 => Ready { scene }, 3 => AddPlayer { scene },
-    4 => View(view), 5 => User { index, bytes }, 6 => Rpc(call), 7 => Write(write),
+    4 => View(view), 5 => User { index, bytes }, 6 => Rpc(call), 7 => Writes(writes),
 });
+
+impl ToServer {
+    /// Whether an encoded message is [`Writes`](Self::Writes).
+    pub fn is_writes(bytes: &[u8]) -> bool {
+        BitReader::new(bytes).get(4) == 7
+    }
+}
 
 #[derive(Debug, Clone)]
 pub(crate) enum SceneOperation {
@@ -316,6 +355,8 @@ pub(crate) enum ToClient {
     Welcome {
         connection: ConnectionId,
         schedule: TickSchedule,
+        /// The largest message that the server takes.
+        max_message_bytes: u32,
         description: Option<Bytes>,
         scene: u32,
         operation: SceneOperation,
@@ -329,28 +370,40 @@ pub(crate) enum ToClient {
     },
     User {
         index: u32,
+        /// The entities that it names and that must be there.
+        awaits: Vec<NetId>,
         bytes: Bytes,
     },
     Rpc(Call),
-    /// A stamp and chunks: one whole frame.
+    /// A whole snapshot with no calls, which is the usual one and a byte shorter.
     Frame(Bytes),
-    /// Ends a frame's messages, and lets the removals that waited for them happen.
-    Fence(FrameNumber),
-    /// These entities changed block in this frame, and stay in view.
-    Moved {
-        frame: FrameNumber,
-        ids: Vec<NetId>,
+    /// A reliable snapshot, whose removals wait for this many of the messages after it.
+    Snapshot {
+        bytes: Bytes,
+        is_whole: bool,
+        calls: u64,
     },
-    /// A stamp and a chunk with this entity alone, and the frame at which it left view.
-    FinalState {
-        id: NetId,
-        state: Option<Bytes>,
-        gone: Option<FrameNumber>,
-    },
+    /// What follows waits until this many messages of the bulk stream are applied.
+    AwaitBulk(u64),
+    /// The client has been brought all that it could see when it became ready.
+    Joined,
 }
 wire_enum!(ToClient {
-    MadeReady, 1 => Welcome { connection, schedule, description, scene, operation },
+    MadeReady,
+    1 => Welcome { connection, schedule, max_message_bytes, description, scene, operation },
     2 => Mismatch(description), 3 => Schedule(schedule), 4 => Scene { scene, operation },
-    5 => User { index, bytes }, 6 => Rpc(call), 7 => Frame(chunks), 8 => Fence(frame),
-    9 => Moved { frame, ids }, 10 => FinalState { id, state, gone },
+    5 => User { index, awaits, bytes }, 6 => Rpc(call), 7 => Frame(bytes),
+    8 => Snapshot { bytes, is_whole, calls }, 9 => AwaitBulk(count), 10 => Joined,
 });
+
+impl ToClient {
+    /// The entities that must be there before it is handled, each with the frame it must reach.
+    pub fn awaited(&self) -> impl Iterator<Item = (NetId, FrameNumber)> {
+        let (subject, named) = match self {
+            Self::Rpc(call) => (Some((call.id, call.frame)), &call.awaits[..]),
+            Self::User { awaits, .. } => (None, &awaits[..]),
+            _ => (None, &[][..]),
+        };
+        (subject.into_iter()).chain(named.iter().map(|&id| (id, FrameNumber::NONE)))
+    }
+}

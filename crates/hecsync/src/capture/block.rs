@@ -21,10 +21,22 @@ pub(crate) struct PinnedEntity {
     pub layout: Arc<Layout>,
     pub version: Arc<Version>,
     pub slot: usize,
-    pub frame: FrameNumber,
 }
 
 impl PinnedEntity {
+    pub fn id(&self) -> NetId {
+        self.version.id(self.slot)
+    }
+
+    pub fn has_values_of(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.layout.storage.parts, &other.layout.storage.parts);
+        ours.len() == theirs.len()
+            && ours.iter().zip(theirs).all(|(a, b)| {
+                a.kind == b.kind
+                    && a.state(&self.version, self.slot) == b.state(&other.version, other.slot)
+            })
+    }
+
     /// Whether none of its values is too large to send.
     pub fn fits(&self) -> bool {
         (self.version.blobs.iter().flatten()).all(|blob| blob.len() <= MAX_BLOB_BYTES)

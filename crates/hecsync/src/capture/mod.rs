@@ -160,17 +160,14 @@ impl Capture {
 
     /// The entity's id, which it is given now if it has none.
     pub fn ensure_id(&mut self, world: &World, entity: Entity) -> Result<NetId, Error> {
-        let mut marker = world
-            .get::<&mut Replicated>(entity)
-            .map_err(|_| Error::NotReplicated(entity))?;
-        if marker.id == Replicated::LINGERING {
-            return Err(Error::NotReplicated(entity));
+        let marker = (world.get::<&Replicated>(entity).ok())
+            .filter(|marker| marker.get() != Replicated::LINGERING)
+            .ok_or(Error::NotReplicated(entity))?;
+        if self.handle(marker.get()) != Some(entity) {
+            marker.set(self.register(entity));
+            self.missing.push(marker.get());
         }
-        if self.handle(marker.id) != Some(entity) {
-            marker.id = self.register(entity);
-            self.missing.push(marker.id);
-        }
-        Ok(marker.id)
+        Ok(marker.get())
     }
 
     fn register(&mut self, entity: Entity) -> NetId {
@@ -230,8 +227,12 @@ impl Capture {
             layout: block.layout.clone(),
             version: block.current.clone(),
             slot: place.slot(),
-            frame: self.frame,
         }
+    }
+
+    /// Where and how the entity is in this frame.
+    pub fn find(&self, id: NetId) -> Option<(Place, PinnedEntity)> {
+        self.place(id).map(|place| (place, self.pin(place)))
     }
 
     pub fn meta(&self, id: NetId) -> Meta {
@@ -287,10 +288,10 @@ impl Capture {
         self.variables.correct(id, component);
     }
 
-    /// Notes that an owner's write is in the world.
-    pub fn accept_write(&mut self, component: usize, id: NetId, value: State) {
+    /// Notes that an owner's `write` is in the world, which holds it as `value`.
+    pub fn accept_write(&mut self, component: usize, id: NetId, write: State, value: State) {
         self.marks.push((component, id));
-        self.variables.agree(id, component, value);
+        self.variables.agree(id, component, write, value);
     }
 
     /// The memory of old versions that observers still need.

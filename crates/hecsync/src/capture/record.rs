@@ -13,7 +13,7 @@ pub(crate) struct Place(u32);
 impl Place {
     pub(super) const NONE: Self = Self(u32::MAX);
 
-    pub(super) fn new(block: u32, slot: usize) -> Self {
+    pub fn new(block: u32, slot: usize) -> Self {
         Self(block << 6 | slot as u32)
     }
 

@@ -41,7 +41,7 @@ impl Capture {
         let mut query = world.query::<Entity>().with::<&Replicated>();
         let mut batches = query.iter_batched(64);
         for (index, archetype) in world.archetypes().enumerate() {
-            let Some(mut markers) = archetype.get::<&mut Replicated>() else {
+            let Some(markers) = archetype.get::<&Replicated>() else {
                 continue;
             };
             // Moved out, as identifying a row writes to its table.
@@ -51,22 +51,25 @@ impl Capture {
                 for (bit, entity) in batch.filter(|(bit, _)| mask >> bit & 1 != 0) {
                     let row = group * 64 + bit;
                     debug_assert_eq!(entity.id(), archetype.ids()[row]);
-                    self.identify(&mut markers[row], entity, index as u32, row);
+                    self.identify(&markers[row], entity, index as u32, row);
                 }
             }
             self.tables[index].replaced = replaced;
         }
     }
 
-    fn identify(&mut self, marker: &mut Replicated, entity: Entity, table: u32, row: usize) {
+    fn identify(&mut self, marker: &Replicated, entity: Entity, table: u32, row: usize) {
         let mut place = Place::NONE;
-        if marker.id != Replicated::LINGERING {
-            if self.handle(marker.id) != Some(entity) {
-                marker.id = self.register(entity);
+        if marker.get() != Replicated::LINGERING {
+            if self.handle(marker.get()) != Some(entity) {
+                marker.set(self.register(entity));
             }
-            let record = self.records.get_mut(&marker.id).expect("it is registered");
+            let record = self
+                .records
+                .get_mut(&marker.get())
+                .expect("it is registered");
             if record.table != table {
-                self.to_regroup.push(marker.id);
+                self.to_regroup.push(marker.get());
             }
             (record.table, record.row, place) = (table, row as u32, record.place);
             if place.known().is_some() {
@@ -75,7 +78,8 @@ impl Capture {
             }
         }
         let table = &mut self.tables[table as usize];
-        (table.ids[row], table.handles[row], table.places[row]) = (marker.id, entity.id(), place);
+        (table.ids[row], table.handles[row], table.places[row]) =
+            (marker.get(), entity.id(), place);
     }
 
     pub(super) fn scan_columns(&mut self, world: &World, parallel: bool) {

@@ -59,7 +59,7 @@ impl Table {
 
     /// Finds the replaced rows, and adds the entities that were in them to `missing`.
     pub fn compare_rows(&mut self, archetype: &Archetype, missing: &mut Vec<NetId>) -> bool {
-        let Some(markers) = archetype.get::<&Replicated>() else {
+        let Some(mut markers) = archetype.get::<&mut Replicated>() else {
             return false;
         };
         let (len, handles) = (markers.len(), archetype.ids());
@@ -71,12 +71,12 @@ impl Table {
         row_set::reset(&mut self.replaced, len);
         let same_handles = self.handles == handles;
         let mut any = false;
-        for (group, (markers, ids)) in markers.chunks(64).zip(self.ids.chunks(64)).enumerate() {
+        for (group, (markers, ids)) in markers.chunks_mut(64).zip(self.ids.chunks(64)).enumerate() {
             let rows = group * 64..group * 64 + ids.len();
             let difference = markers
-                .iter()
+                .iter_mut()
                 .zip(ids)
-                .fold(0, |bits, (m, id)| bits | (m.id.0 ^ id.0));
+                .fold(0, |bits, (m, id)| bits | (m.get_exclusive().0 ^ id.0));
             if difference == 0
                 && (same_handles || self.handles[rows.clone()] == handles[rows.clone()])
             {
@@ -84,7 +84,7 @@ impl Table {
             }
             let mut mask = 0;
             for (bit, row) in rows.enumerate() {
-                if markers[bit].id != ids[bit] || self.handles[row] != handles[row] {
+                if markers[bit].get() != ids[bit] || self.handles[row] != handles[row] {
                     mask |= 1 << bit;
                     missing.extend((ids[bit] != Replicated::UNASSIGNED).then_some(ids[bit]));
                 }

@@ -104,7 +104,6 @@ impl Capture {
             layout: Arc::new(layout),
             version: Arc::new(version),
             slot: 0,
-            frame,
         }
     }
 }

@@ -19,6 +19,8 @@ struct Written {
     assigned: State,
     /// The value that the owner is known to have; none if it needs correcting.
     agreed: Option<State>,
+    /// The owner's last write under this assignment, as it was sent.
+    last_write: Option<State>,
 }
 
 #[derive(Debug, Default)]
@@ -52,9 +54,15 @@ impl Variables {
     /// Takes over another server's assignment, given that server's `value`.
     #[cfg(feature = "cluster")]
     pub fn set_assignment(&mut self, id: NetId, component: usize, assigned: State, value: State) {
-        let agreed = Some(value);
-        self.written
-            .insert((id, component), Written { assigned, agreed });
+        let (agreed, last_write) = (Some(value), None);
+        (self.written).insert(
+            (id, component),
+            Written {
+                assigned,
+                agreed,
+                last_write,
+            },
+        );
     }
 
     /// Whether this is the number of the server's last assignment.
@@ -71,10 +79,19 @@ impl Variables {
             .is_some_and(|written| written.agreed.as_ref() == Some(value))
     }
 
-    /// Notes that the server now holds the owner's own value, which needs no echo.
-    pub(super) fn agree(&mut self, id: NetId, component: usize, value: State) {
+    /// What a write is coded against: the write before if it `follows` one, else the assignment.
+    pub fn write_base(&self, id: NetId, component: usize, follows: bool) -> Option<&State> {
+        let written = self.written.get(&(id, component))?;
+        match follows {
+            true => written.last_write.as_ref(),
+            false => Some(&written.assigned),
+        }
+    }
+
+    /// Notes that the server now holds the owner's `write` as `value`, which needs no echo.
+    pub(super) fn agree(&mut self, id: NetId, component: usize, write: State, value: State) {
         if let Some(written) = self.written.get_mut(&(id, component)) {
-            written.agreed = Some(value);
+            (written.agreed, written.last_write) = (Some(value), Some(write));
         }
     }
 
@@ -88,11 +105,12 @@ impl Variables {
         let written = self.written.entry(key).or_insert(Written {
             assigned: State::default(),
             agreed: None,
+            last_write: None,
         });
         if written.agreed.as_ref() != Some(&value) {
             written.assigned = value.clone();
             written.assigned.lanes.push(frame.0 as u32);
-            written.agreed = Some(value);
+            (written.agreed, written.last_write) = (Some(value), None);
         }
         &written.assigned
     }
@@ -104,6 +122,7 @@ impl Variables {
         {
             self.changes.push(ComponentChange {
                 entity,
+                id,
                 component,
                 old,
                 new,

@@ -104,6 +104,11 @@ impl Client {
         self.session.ready
     }
 
+    /// Whether [`ClientEvent::Joined`] has come since the last scene change.
+    pub fn has_joined(&self) -> bool {
+        self.session.joined
+    }
+
     /// Asks the server for a player. [`ClientEvent::LocalPlayer`] follows.
     pub fn request_player(&mut self) -> Result<(), Error> {
         self.check_playing()?;
@@ -118,9 +123,15 @@ impl Client {
     }
 
     /// Sends a message reliably, in order with other reliable messages and RPCs. At most 16 MiB.
+    ///
+    /// A client that writes components sends it at the next [`flush`](Self::flush), after those.
     pub fn send<T: Replicate>(&mut self, message: &T) -> Result<(), Error> {
         let message = self.pack_message(message, true)?;
-        self.session.send(&message);
+        if self.writes.is_empty() {
+            self.session.send(&message);
+        } else {
+            self.session.hold(&message, true);
+        }
         Ok(())
     }
 
@@ -158,7 +169,8 @@ impl Client {
 /// Its replicas.
 impl Client {
     /// The replica with this network id, if the entity is in view. This is how a reference in a
-    /// component or an RPC argument is resolved.
+    /// component or an RPC argument is resolved. One that the game has despawned is forgotten at
+    /// the next `receive`.
     pub fn entity(&self, id: NetId) -> Option<Entity> {
         self.replicas.entity(id)
     }
@@ -203,9 +215,10 @@ impl Client {
             && (self.id(entity)).is_some_and(|id| self.writes.contains(id, component.index()))
     }
 
-    /// A replica's parent, if it has one that is in view.
+    /// A replica's parent, if it has one that is in view. Following parents always ends: while
+    /// replicas of different ticks would form a cycle, one of them has none.
     pub fn parent(&self, entity: Entity) -> Option<Entity> {
-        self.entity(self.state(entity)?.meta().parent?)
+        self.entity(self.replicas.hierarchy.parent(self.id(entity)?)?)
     }
 
     /// The name of the prefab that a replica's entity was spawned from.

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use hecs::{Entity, EntityBuilder, World};
 
 use super::event::{ClientEvent, Events, Remains};
-use super::replicas::{EntityState, Location, Replaced, Replicas, Timestamp};
+use super::inbox::Inbox;
+use super::removals::Removal;
+use super::replicas::{Departures, EntityState, Location, Replaced, Replicas};
+use super::store::{Record, Staged};
 use super::writes::Writes;
 use crate::bits::ones;
-use crate::ids::{ComponentId, ConnectionId, FrameNumber};
+use crate::ids::{ComponentId, ConnectionId, Timestamp};
+use crate::limits::QueueLimits;
 use crate::protocol::{ComponentOps, Registry, Rows};
 use crate::replicated::Replicated;
 use crate::rpc::HandlerEnv;
@@ -30,6 +34,8 @@ pub(super) struct Apply<'a> {
     pub host: HostLookup<'a>,
     pub registry: &'a Registry,
     pub connection: Option<ConnectionId>,
+    pub limits: &'a QueueLimits,
+    pub inbox: &'a Inbox,
     pub replicas: &'a mut Replicas,
     pub writes: &'a mut Writes,
     pub events: &'a mut Events,
@@ -53,15 +59,50 @@ impl<'a> Apply<'a> {
         (self.registry.ops.get(component)).filter(|_| self.host.is_none())
     }
 
+    /// Applies a snapshot's state. Its removals wait at least for the message `last_call`.
+    pub fn snapshot(&mut self, staged: &mut Staged, time: Timestamp, last_call: u64) {
+        let departures = Departures {
+            kept: &staged.kept,
+            last_call,
+        };
+        for staged in &staged.chunks {
+            self.chunk(staged.block, staged.chunk.as_ref(), time, departures);
+        }
+        for record in staged.records.drain(..) {
+            self.replicas.newest = self.replicas.newest.max(time);
+            self.record(record, last_call);
+        }
+    }
+
+    fn record(&mut self, Record { id, state, gone }: Record, last_call: u64) {
+        let gone = gone.map(|(frame, own)| Removal {
+            id,
+            frame,
+            last_call: own.max(last_call),
+        });
+        // This may repeat a record whose removal is no longer remembered.
+        let may_be_repeat = gone.is_some_and(|removal| {
+            let last_call = removal.last_call.max(self.inbox.last_call(id));
+            removal.frame <= self.replicas.tombstones.floor && last_call <= self.inbox.handled()
+        });
+        if let Some(state) = state.filter(|_| !may_be_repeat || self.replicas.handle(id).is_some())
+        {
+            self.entity(state, None);
+        }
+        if let Some(removal) = gone {
+            self.replicas.note_removal(removal, &self.limits.tombstones);
+        }
+    }
+
     /// Brings the world up to a chunk, unless a newer one of its block was applied.
     pub fn chunk(
         &mut self,
         block: u32,
         new: Option<&Arc<Decoded>>,
         time: Timestamp,
-        fence: FrameNumber,
+        departures: Departures<'_>,
     ) {
-        let replaced = self.replicas.replace_chunk(block, new, time, fence);
+        let replaced = self.replicas.replace_chunk(block, new, time, departures);
         let (
             Some(Replaced {
                 chunk,
@@ -118,9 +159,9 @@ impl<'a> Apply<'a> {
     }
 
     /// Takes an entity that turns up in a block, or alone, unless something newer is known of it.
-    pub fn entity(&mut self, state: EntityState, block: Option<u32>) {
+    fn entity(&mut self, state: EntityState, block: Option<u32>) {
         let (id, frame) = (state.id(), state.time.frame);
-        let entity = match self.replicas.state(id).zip(self.replicas.entity(id)) {
+        let entity = match self.replicas.state(id).zip(self.replicas.handle(id)) {
             None if self.replicas.is_outdated(&state) => return,
             None => self.spawn(&state),
             Some((known, _)) if frame < known.time.frame => return,
@@ -138,6 +179,7 @@ impl<'a> Apply<'a> {
     fn update(&mut self, entity: Entity, old: &EntityState, new: &EntityState) -> Entity {
         let id = new.id();
         if self.host.is_none() && !Replicated::holds(self.world, entity, id) {
+            self.replicas.hierarchy.set_parent(id, None, true);
             return self.spawn(new);
         }
         for (index, _) in old.components() {
@@ -168,7 +210,7 @@ impl<'a> Apply<'a> {
                 Some(previous) => {
                     self.events.changed(index, 1, &[entity]);
                     if ops.is_some_and(ComponentOps::has_hook) {
-                        self.events.queue_hook(entity, index, previous, value);
+                        self.events.queue_hook((entity, id), index, previous, value);
                     }
                 }
             }
@@ -210,13 +252,14 @@ impl<'a> Apply<'a> {
                     self.events.push(ClientEvent::Report(error.into()));
                 }
             }
-            (self.world).spawn(self.builder.add(Replicated { id }).build())
+            (self.world).spawn(self.builder.add(Replicated::with_id(id)).build())
         };
         if meta.global {
             self.replicas.globals.insert(id);
         } else {
             self.events.push(ClientEvent::Spawned(entity));
         }
+        self.replicas.hierarchy.note_presence(id, true);
         self.update_meta(entity, id, None, meta);
         entity
     }
@@ -237,8 +280,8 @@ impl<'a> Apply<'a> {
             (true, false) => events.push(ClientEvent::OwnershipLost(entity)),
             _ => {}
         }
-        if old.is_some_and(|old| old.parent != new.parent) {
-            events.push(ClientEvent::ParentChanged(entity));
+        if old.and_then(|old| old.parent) != new.parent {
+            (replicas.hierarchy).set_parent(id, new.parent, old.is_none());
         }
         if !(mine && new.player) {
             replicas.player.take_if(|player| *player == id);
@@ -248,25 +291,25 @@ impl<'a> Apply<'a> {
         }
     }
 
-    /// Despawns the replicas whose removal waited for the messages of frames up to `fence`.
-    pub fn removals(&mut self, fence: FrameNumber) {
-        while let Some(id) = self.replicas.pop_removal(fence) {
-            self.despawn(id);
+    /// Raises the events for the parents that have changed, come or gone.
+    pub fn parents(&mut self) {
+        for child in self.replicas.hierarchy.settle() {
+            if let Some(entity) = self.replicas.entity(child) {
+                self.events.push(ClientEvent::ParentChanged(entity));
+            }
         }
     }
 
-    /// Takes the server's word that an entity left view at `frame`.
-    pub fn removal(&mut self, id: NetId, frame: FrameNumber) {
-        self.replicas.note_removal(id, frame);
-        // Even an entity that never came is now missing from every earlier tick.
-        self.replicas.raise_newest(frame);
-        if self.replicas.frame(id) <= Some(frame) {
+    /// Despawns the replicas that have left view, and that no message waits for.
+    pub fn removals(&mut self) {
+        while let Some(id) = (self.replicas).pop_removal(self.inbox, &self.limits.tombstones) {
             self.despawn(id);
         }
+        self.parents();
     }
 
     fn despawn(&mut self, id: NetId) {
-        let Some(entity) = self.replicas.remove(id) else {
+        let Some(mut entity) = self.replicas.remove(id) else {
             return;
         };
         self.writes.remove_entity(id);
@@ -277,6 +320,9 @@ impl<'a> Apply<'a> {
         {
             (components.insert(Box::new(EntityBuilder::new()))).add_bundle(taken);
         }
+        if Replicated::is_other(self.world, entity, id) && self.host.is_none() {
+            entity = Entity::DANGLING;
+        }
         if !self.replicas.globals.remove(&id) {
             (self.events).push(ClientEvent::Despawned(entity, Remains { id, components }));
         }
@@ -284,9 +330,10 @@ impl<'a> Apply<'a> {
 
     /// Despawns the replicas that match, in the order of their ids.
     pub fn despawn_where(&mut self, matches: impl Fn(EntityState) -> bool) {
-        let mut ids: Vec<_> = self.replicas.iter().map(|(id, _)| id).collect();
+        let mut ids: Vec<_> = self.replicas.ids().collect();
         ids.retain(|&id| self.replicas.state(id).is_none_or(&matches));
         ids.sort_unstable();
         ids.into_iter().for_each(|id| self.despawn(id));
+        self.parents();
     }
 }

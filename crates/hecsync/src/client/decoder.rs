@@ -1,18 +1,15 @@
 //! The unpack stage: decodes snapshots as they arrive, and knows when a tick is complete.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::replicas::Timestamp;
 use super::store::{Staged, Store, Unreadable};
 use crate::bits::BitReader;
-use crate::ids::{FrameNumber, PacketSeq, Tick};
+use crate::ids::{FrameNumber, PacketSeq, Tick, Timestamp};
+use crate::limits::QueueLimit;
 use crate::link::Link;
-use crate::snapshot::{Decoded, Header, Stamp, end_of_chunks};
+use crate::snapshot::{Header, Stamp, end_of_chunks};
 
-/// Datagrams that may wait for a `receive` call; later ones count as lost.
-const MAX_WAITING: usize = 8192;
 const MAX_SPARE_BUFFERS: usize = 64;
 const MAX_OFFSETS: usize = 64;
 
@@ -21,16 +18,15 @@ const MAX_OFFSETS: usize = 64;
 pub(super) enum Route {
     Datagram,
     Bulk,
-    WholeFrame,
+    /// On the control stream, in order with the messages.
+    InOrder,
 }
 
-/// A decoded snapshot, whose chunks wait for [`Decoder::drain`].
+/// A decoded snapshot, whose content waits in [`Decoder::staged`].
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Snapshot {
     pub time: Timestamp,
-    /// Its removals wait until the reliable messages of this frame are handled.
-    pub fence: FrameNumber,
-    pub route: Route,
+    route: Route,
 }
 
 #[derive(Default)]
@@ -42,12 +38,13 @@ pub(super) struct Decoder {
     pub resting: bool,
     waiting: VecDeque<(Duration, Vec<u8>)>,
     spare: Vec<Vec<u8>>,
-    staged: Vec<Staged>,
+    pub staged: Staged,
+    /// How many messages of the bulk stream have been decoded.
+    pub bulk_count: u64,
     /// Frames that stated their tick's offset, oldest first.
     offsets: VecDeque<(FrameNumber, u64)>,
-    /// The newest snapshot that completes its frame, given a run of datagrams: the last of them,
-    /// and their number.
-    completing: Option<(Snapshot, Option<(PacketSeq, u64)>)>,
+    /// The newest frame that a run of datagrams completes: the last of them, and their number.
+    completing: Option<(Timestamp, PacketSeq, u64)>,
 }
 
 impl Decoder {
@@ -57,8 +54,8 @@ impl Decoder {
         self.store.clear();
     }
 
-    pub fn queue(&mut self, now: Duration, bytes: &[u8]) {
-        if self.waiting.len() < MAX_WAITING {
+    pub fn queue(&mut self, now: Duration, bytes: &[u8], limit: &QueueLimit) {
+        if !limit.is_reached(self.waiting.len()) {
             let mut buffer = self.spare.pop().unwrap_or_default();
             bytes.clone_into(&mut buffer);
             self.waiting.push_back((now, buffer));
@@ -66,21 +63,21 @@ impl Decoder {
     }
 
     /// Decodes the next snapshot that waits. The inner result is nothing for a duplicate, and for
-    /// one from before `floor`. The messages of frames up to `fence` have arrived.
+    /// one from before `floor`.
     pub fn decode_next(
         &mut self,
         link: &mut Link,
         floor: FrameNumber,
-        fence: FrameNumber,
     ) -> Option<Result<Option<Snapshot>, Unreadable>> {
         // Later datagrams may build on a large chunk as soon as its last segment is acknowledged.
         if let Some(bytes) = link.bulk.pop_front() {
             let (stamp, chunks) = split_stamp(&bytes);
-            let snapshot = self.decode(&stamp, chunks, link.last_heard, Route::Bulk, fence);
+            let snapshot = self.decode(&stamp, chunks, link.last_heard, Route::Bulk);
+            self.bulk_count += 1;
             return Some(snapshot.map(Some));
         }
         let (arrived, bytes) = self.waiting.pop_front()?;
-        let result = self.decode_datagram(link, arrived, &bytes, floor, fence);
+        let result = self.decode_datagram(link, arrived, &bytes, floor);
         if self.spare.len() < MAX_SPARE_BUFFERS {
             self.spare.push(bytes);
         }
@@ -93,7 +90,6 @@ impl Decoder {
         arrived: Duration,
         bytes: &[u8],
         floor: FrameNumber,
-        fence: FrameNumber,
     ) -> Result<Option<Snapshot>, Unreadable> {
         let (mut input, received) = (BitReader::new(bytes), &mut link.received);
         let (near, _) = self.newest.unwrap_or_default();
@@ -105,31 +101,19 @@ impl Decoder {
             return Ok(None);
         }
         let chunks = (input, end_of_chunks(bytes));
-        let snapshot = self.decode(&header.stamp, chunks, arrived, Route::Datagram, fence)?;
+        let snapshot = self.decode(&header.stamp, chunks, arrived, Route::Datagram)?;
         received.insert(arrived, header.sequence);
-        let is_newer = (self.completing).is_none_or(|(known, _)| known.time < snapshot.time);
-        if header.completes > 0 && is_newer {
-            self.completing = Some((snapshot, Some((header.sequence, header.completes))));
+        if header.completes > 0 {
+            let run = (snapshot.time, header.sequence, header.completes);
+            self.completing = self.completing.max(Some(run));
         }
         Ok(Some(snapshot))
     }
 
-    pub fn decode_frame(&mut self, bytes: &[u8], at: Duration) -> Result<Snapshot, Unreadable> {
+    /// Decodes a snapshot of the control stream.
+    pub fn decode_in_order(&mut self, bytes: &[u8], at: Duration) -> Result<Snapshot, Unreadable> {
         let (stamp, chunks) = split_stamp(bytes);
-        let snapshot = self.decode(&stamp, chunks, at, Route::WholeFrame, FrameNumber::NONE)?;
-        self.completing = Some((snapshot, None));
-        Ok(snapshot)
-    }
-
-    /// Decodes the state of an entity that came by itself, and is no baseline.
-    pub fn decode_entity(
-        &mut self,
-        bytes: &[u8],
-    ) -> Result<(Timestamp, Vec<Arc<Decoded>>), Unreadable> {
-        let (stamp, chunks) = split_stamp(bytes);
-        let time = self.stage(&stamp, chunks)?;
-        let chunks = self.staged.drain(..).filter_map(|staged| staged.chunk);
-        Ok((time, chunks.collect()))
+        self.decode(&stamp, chunks, at, Route::InOrder)
     }
 
     /// Decodes every chunk, so that a damaged snapshot is not applied in part.
@@ -143,8 +127,9 @@ impl Decoder {
         let offset = stamp.tick_offset.or_else(|| Some(known()?.1));
         let tick = Tick(frame.0.wrapping_add(offset.ok_or(Unreadable::NoBaseline)?));
         let end = end.ok_or(Unreadable::Malformed)?;
-        (self.store).decode(&mut input, end, frame, &mut self.staged)?;
-        Ok(Timestamp { frame, tick })
+        let time = Timestamp { frame, tick };
+        (self.store).decode(&mut input, end, time, &mut self.staged)?;
+        Ok(time)
     }
 
     fn decode(
@@ -153,7 +138,6 @@ impl Decoder {
         chunks: Chunks<'_>,
         arrived: Duration,
         route: Route,
-        received_fence: FrameNumber,
     ) -> Result<Snapshot, Unreadable> {
         let time = self.stage(stamp, chunks)?;
         let newest = self.newest.map(|(newest, _)| newest);
@@ -170,26 +154,22 @@ impl Decoder {
             offsets.insert(index, (time.frame, offset));
             offsets.drain(..offsets.len().saturating_sub(MAX_OFFSETS));
         }
-        // The server leaves a fence out once its messages have arrived, handled or not.
-        let fence = stamp.fence.unwrap_or_default().max(received_fence);
-        Ok(Snapshot { time, fence, route })
+        Ok(Snapshot { time, route })
     }
 
-    /// Hands over the snapshot's chunks by block, and keeps them as baselines.
-    pub fn drain(&mut self, snapshot: Snapshot, mut apply: impl FnMut(u32, Option<&Arc<Decoded>>)) {
-        let in_order = snapshot.route == Route::WholeFrame;
-        for staged in self.staged.drain(..) {
-            apply(staged.block, staged.chunk.as_ref());
+    /// Keeps the snapshot's chunks as baselines, once they are applied.
+    pub fn keep(&mut self, snapshot: Snapshot) {
+        let in_order = snapshot.route == Route::InOrder;
+        for staged in self.staged.chunks.drain(..) {
             self.store.keep(snapshot.time.frame, &staged, in_order);
         }
     }
 
-    /// The frame that has become complete, given that messages are handled up to `fence`.
-    pub fn take_complete(&mut self, link: &Link, fence: FrameNumber) -> Option<Timestamp> {
-        let complete = self.completing.take_if(|(snapshot, run)| {
-            snapshot.fence <= fence && run.is_none_or(|(last, n)| link.received.has_run(last, n))
-        });
-        complete.map(|(snapshot, _)| snapshot.time)
+    /// The frame whose datagrams have now all been decoded.
+    pub fn take_complete(&mut self, link: &Link) -> Option<Timestamp> {
+        let complete =
+            (self.completing).take_if(|&mut (_, last, n)| link.received.has_run(last, n));
+        complete.map(|(time, ..)| time)
     }
 }
 

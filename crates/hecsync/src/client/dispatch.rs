@@ -4,14 +4,14 @@
 
 use super::Client;
 use super::apply::{Apply, ApplyTarget};
-use super::decoder::{Decoder, Route, Snapshot};
+use super::decoder::{Decoder, Snapshot};
 use super::event::{ClientEvent, SceneChange};
 use super::replicas::EntityState;
 use super::session::{Loading, Status};
 use super::store::{Store, Unreadable};
-use crate::bits::ones;
 use crate::error::{DisconnectReason, Error};
 use crate::protocol::Protocol;
+use crate::replicated::Replicated;
 use crate::wire::{Call, SceneOperation, ToClient, ToServer};
 
 fn malformed(error: impl ToString) -> DisconnectReason {
@@ -29,6 +29,8 @@ impl Client {
             host: target.host,
             registry: &self.protocol.0,
             connection: self.session.id,
+            limits: self.settings.limits,
+            inbox: &self.inbox,
             replicas: &mut self.replicas,
             writes: &mut self.writes,
             events: &mut self.events,
@@ -45,97 +47,159 @@ impl Client {
         }
     }
 
-    /// Applies the next waiting snapshot. Returns false if there is none.
-    pub(super) fn apply_next_snapshot(&mut self, target: &mut ApplyTarget<'_>) -> bool {
-        let (link, fence) = (&mut self.session.link, self.inbox.received_fence);
-        match self.decoder.decode_next(link, self.replicas.floor, fence) {
-            None => return false,
-            Some(Ok(None)) => {}
-            Some(Ok(Some(snapshot))) => self.apply_snapshot(target, snapshot),
-            Some(Err(cause @ Unreadable::TooLarge)) => self.session.fail(cause.into()),
-            Some(Err(_)) => link.counters.datagrams_dropped += 1,
-        }
-        true
-    }
-
-    fn apply_snapshot(&mut self, target: &mut ApplyTarget<'_>, snapshot: Snapshot) {
-        let (Snapshot { time, fence, .. }, handled) = (snapshot, self.inbox.handled_fence);
-        let (mut apply, decoder) = self.apply(target);
-        decoder.drain(snapshot, |block, new| apply.chunk(block, new, time, fence));
-        if snapshot.route == Route::WholeFrame {
-            self.replicas.reach(time);
-        }
-        self.run_hooks(target);
-        self.apply(target).0.removals(handled);
-    }
-
-    fn apply_entity(
+    /// Handles what has come, in the manual's order: state, hooks, calls, despawns. Returns
+    /// whether it stopped at a whole tick.
+    pub(super) fn handle_arrivals(
         &mut self,
         target: &mut ApplyTarget<'_>,
-        bytes: &[u8],
-    ) -> Result<(), Unreadable> {
-        let (mut apply, decoder) = self.apply(target);
-        let (time, chunks) = decoder.decode_entity(bytes)?;
-        apply.replicas.newest = apply.replicas.newest.max(time);
-        for chunk in &chunks {
-            ones(chunk.mask)
-                .for_each(|slot| apply.entity(EntityState::new(chunk, slot, time), None));
-        }
-        self.run_hooks(target);
-        Ok(())
-    }
-
-    /// Says whether the world has just become exactly one of the server's ticks.
-    pub(super) fn reaches_whole_tick(&mut self) -> bool {
-        let (link, handled) = (&self.session.link, self.inbox.handled_fence);
-        if !self.replicas.has_pending_removals()
-            && let Some(time) = self.decoder.take_complete(link, handled)
-        {
-            self.replicas.reach(time);
-            if self.replicas.complete(time) {
-                self.events.push(ClientEvent::Tick(time.tick.0));
-                return true;
+        is_ending: bool,
+        stop_at_tick: bool,
+    ) -> bool {
+        self.session.is_ending = is_ending;
+        while !self.session.has_failed() {
+            let before = self.inbox.handled();
+            // A message that needs no state came before the state that arrived with it.
+            self.handle_messages(target, false);
+            let has_applied = self.apply_state(target);
+            self.apply(target).0.parents();
+            self.run_hooks(target);
+            self.handle_messages(target, true);
+            self.handle_unreliable_messages(target);
+            if self.session.has_failed() {
+                break;
+            }
+            self.apply(target).0.removals();
+            if self
+                .snapshot_end
+                .is_some_and(|end| self.inbox.handled() < end)
+            {
+                break;
+            }
+            let has_ended_snapshot = self.snapshot_end.take().is_some();
+            if let Some(tick) = self.replicas.take_whole_tick() {
+                self.note_joined();
+                self.events.push(ClientEvent::Tick(tick.0));
+                if stop_at_tick {
+                    return true;
+                }
+            }
+            if !has_applied && !has_ended_snapshot && self.inbox.handled() == before {
+                break;
             }
         }
         false
     }
 
-    /// Handles the next reliable message, once the entities that it needs are there.
-    pub(super) fn handle_next_message(&mut self, target: &mut ApplyTarget<'_>) -> bool {
-        if self.session.loading.is_some() {
-            return false;
+    fn note_joined(&mut self) {
+        if self.session.ready && !std::mem::replace(&mut self.session.joined, true) {
+            self.events.push(ClientEvent::Joined);
         }
-        let mut present = 0;
-        while let Some((id, frame)) = self.inbox.awaited(present) {
-            if self.replicas.frame(id) >= Some(frame) {
-                present += 1;
-            } else if let Some(state) = self.inbox.take_final_state(id) {
-                if let Err(cause) = self.apply_entity(target, &state.0) {
-                    self.session.fail(cause.into());
-                }
-            } else {
-                return false;
-            }
-        }
-        let message = self.inbox.pop_reliable();
-        (message.map(|message| self.dispatch(target, message))).is_some()
     }
 
-    pub(super) fn handle_unreliable_messages(&mut self, target: &mut ApplyTarget<'_>) {
-        if self.session.status() == Status::Connected && self.session.loading.is_none() {
-            let is_there = |id| self.replicas.entity(id).is_some();
+    /// Applies the snapshots that have come, up to one that makes a tick's state whole. Returns
+    /// whether there was any.
+    fn apply_state(&mut self, target: &mut ApplyTarget<'_>) -> bool {
+        if self.session.status() != Status::Connected || self.snapshot_end.is_some() {
+            return false;
+        }
+        let is_due = |next: &ToClient| {
+            matches!(next, ToClient::Snapshot { .. }) && self.session.takes_messages()
+        };
+        if let Some(ToClient::Snapshot {
+            bytes,
+            is_whole,
+            calls,
+        }) = self.inbox.pop_reliable(is_due)
+        {
+            let end = self.inbox.handled().saturating_add(calls);
+            match (self.decoder).decode_in_order(&bytes.0, self.session.link.last_heard) {
+                Ok(snapshot) => {
+                    self.apply_snapshot(target, snapshot, end);
+                    if is_whole {
+                        self.replicas.reach(snapshot.time);
+                    }
+                }
+                Err(cause) => self.session.fail(cause.into()),
+            }
+            self.snapshot_end = Some(end);
+            return true;
+        }
+        let mut has_applied = false;
+        while !self.session.has_failed() {
+            let link = &mut self.session.link;
+            match (self.decoder).decode_next(link, self.replicas.tombstones.floor) {
+                None => break,
+                Some(Ok(None)) => {}
+                Some(Ok(Some(snapshot))) => self.apply_snapshot(target, snapshot, 0),
+                Some(Err(cause @ Unreadable::TooLarge)) => self.session.fail(cause.into()),
+                Some(Err(_)) => link.counters.datagrams_dropped += 1,
+            }
+            has_applied = true;
+            let complete = self.decoder.take_complete(&self.session.link);
+            if complete.is_some_and(|time| self.replicas.reach(time)) {
+                break;
+            }
+        }
+        has_applied
+    }
+
+    fn apply_snapshot(&mut self, target: &mut ApplyTarget<'_>, snapshot: Snapshot, last_call: u64) {
+        let (mut apply, decoder) = self.apply(target);
+        apply.snapshot(&mut decoder.staged, snapshot.time, last_call);
+        decoder.keep(snapshot);
+    }
+
+    /// Handles reliable messages in order. One that needs state stops it, unless this is
+    /// `after_state` and that state is there.
+    fn handle_messages(&mut self, target: &mut ApplyTarget<'_>, after_state: bool) {
+        while self.session.takes_messages() && self.snapshot_end != Some(self.inbox.handled()) {
+            let is_connected = self.session.status() == Status::Connected;
+            let is_due = |next: &ToClient| match next {
+                ToClient::Snapshot { .. } => !is_connected || self.snapshot_end.is_some(),
+                ToClient::AwaitBulk(count) => after_state && self.decoder.bulk_count >= *count,
+                ToClient::Joined => after_state,
+                _ => (next.awaited())
+                    .all(|(id, frame)| after_state && self.replicas.frame(id) >= Some(frame)),
+            };
+            let Some(message) = self.inbox.pop_reliable(is_due) else {
+                return;
+            };
+            self.dispatch(target, message);
+        }
+    }
+
+    fn handle_unreliable_messages(&mut self, target: &mut ApplyTarget<'_>) {
+        if self.session.status() == Status::Connected && self.session.takes_messages() {
+            let is_there = |id| self.replicas.handle(id).is_some();
             for message in self.inbox.take_unreliable(is_there) {
                 self.dispatch(target, message);
             }
         }
-        while let Some(message) = self.inbox.pop_expired(self.session.now()) {
-            if let ToClient::Rpc(call) = message {
-                let error = match self.protocol.0.rpc(call.rpc.0) {
-                    Ok((info, _)) => Error::RpcExpired(info.name().into()),
-                    Err(unknown) => unknown,
-                };
-                self.events.push(ClientEvent::Report(error));
-            }
+    }
+
+    /// Raises the events for a slow scene load, and for unreliable messages that were dropped.
+    pub(super) fn report_delays(&mut self) {
+        let (session, mut dropped) = (&mut self.session, 0);
+        let (now, is_loading) = (session.now(), session.loading.is_some());
+        if (session.load_timer).becomes_slow(now, is_loading, self.settings.slow_load) {
+            self.events.push(ClientEvent::SlowLoad);
+        }
+        while let Some(message) =
+            (self.inbox).pop_expired(now, &self.settings.limits.held_unreliable)
+        {
+            let ToClient::Rpc(call) = message else {
+                dropped += 1;
+                continue;
+            };
+            let error = match self.protocol.0.rpc(call.rpc.0) {
+                Ok((info, _)) => Error::RpcExpired(info.name().into()),
+                Err(unknown) => unknown,
+            };
+            self.events.push(ClientEvent::Report(error));
+        }
+        dropped += session.link.take_drops().unwrap_or(0);
+        if dropped > 0 {
+            (self.events).push(ClientEvent::Report(Error::UnreliableDropped(dropped)));
         }
     }
 
@@ -158,6 +222,7 @@ impl Client {
             ToClient::Welcome {
                 connection,
                 schedule,
+                max_message_bytes,
                 description,
                 scene,
                 operation,
@@ -167,6 +232,7 @@ impl Client {
                     self.decoder.store = Store::new(&self.protocol, &self.settings);
                 }
                 self.session.accept(connection, schedule);
+                self.session.max_message_bytes = max_message_bytes as usize;
                 self.events.push(ClientEvent::Connected(connection));
                 self.begin_scene(target, scene, operation);
             }
@@ -180,7 +246,7 @@ impl Client {
             ToClient::MadeReady => self.session.ready = true,
             ToClient::Schedule(schedule) => self.session.schedule = schedule,
             ToClient::Scene { scene, operation } => self.begin_scene(target, scene, operation),
-            ToClient::User { index, bytes } => {
+            ToClient::User { index, bytes, .. } => {
                 let message = self.protocol.0.unpack_message(index, &bytes.0);
                 (self.events).push(ClientEvent::Message(message.map_err(malformed)?));
             }
@@ -189,29 +255,20 @@ impl Client {
                 Err(error) => self.events.push(ClientEvent::Report(error)),
                 Ok(()) => {}
             },
-            ToClient::Frame(chunks) => {
-                let arrived = self.session.link.last_heard;
-                let snapshot = self.decoder.decode_frame(&chunks.0, arrived)?;
-                self.apply_snapshot(target, snapshot);
+            ToClient::Frame(_) | ToClient::Snapshot { .. } => {
+                return Err(malformed("a snapshot came out of turn"));
             }
-            ToClient::Fence(frame) => self.apply(target).0.removals(frame),
-            ToClient::Moved { frame, ids } => {
-                (ids.into_iter()).for_each(|id| self.replicas.note_move(id, frame));
-            }
-            ToClient::FinalState { id, state, gone } => {
-                if let Some(state) = state {
-                    self.apply_entity(target, &state.0)?;
-                }
-                if let Some(frame) = gone {
-                    self.apply(target).0.removal(id, frame);
-                }
-            }
+            ToClient::AwaitBulk(_) => {}
+            ToClient::Joined => self.note_joined(),
         }
         Ok(())
     }
 
     fn run_rpc(&mut self, target: &mut ApplyTarget<'_>, call: &Call) -> Result<(), Error> {
-        let entity = self.entity(call.id).ok_or(Error::UnknownEntity(call.id))?;
+        let entity = (self.replicas.handle(call.id)).ok_or(Error::UnknownEntity(call.id))?;
+        if Replicated::is_other(target.env.world, entity, call.id) {
+            return Err(Error::StaleHandle(entity));
+        }
         let registry = self.protocol.0.clone();
         let invocation = target.env.invocation(self, entity, call.sender);
         registry.run_rpc(call.rpc.0, invocation, &call.arguments.0)
@@ -228,7 +285,7 @@ impl Client {
                 main,
                 additive,
             } => {
-                self.session.ready = false;
+                (self.session.ready, self.session.joined) = (false, false);
                 self.replicas.change_scene(frame);
                 let is_old = |s: EntityState| s.time.frame < frame && !s.meta().persistent;
                 self.apply(target).0.despawn_where(is_old);
@@ -239,13 +296,14 @@ impl Client {
         if target.host.is_some() {
             // The server reads this only when its own load is done, which the host shares.
             self.finish_loading(loading);
-        } else {
+        } else if !self.session.is_ending {
             self.session.loading = Some(loading);
             self.events.push(ClientEvent::Scene(change));
         }
     }
 
     pub(super) fn finish_loading(&mut self, loading: Loading) {
+        self.session.load_timer = Default::default();
         self.session.send(&ToServer::Loaded);
         self.enter_scene(loading);
     }

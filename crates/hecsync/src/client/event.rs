@@ -31,6 +31,9 @@ pub enum ClientEvent {
     Despawned(Entity, Remains),
     /// The world was exactly the server's at this tick.
     Tick(u64),
+    /// All that the connection could see when it became ready has arrived, or has left view. It
+    /// comes again after each normal scene change.
+    Joined,
     /// This entity is now the connection's player.
     LocalPlayer(Entity),
     /// This connection now owns the entity.
@@ -39,11 +42,14 @@ pub enum ClientEvent {
     OwnershipLost(Entity),
     /// The entity has another owner; `None` is the server.
     OwnerChanged(Entity, Option<ConnectionId>),
-    /// The entity was given another parent, or none.
+    /// The entity was given another parent or none, or its parent came into view or left it.
     ParentChanged(Entity),
     /// The game must load or unload scenes, then call
     /// [`Client::scene_loaded`](crate::Client::scene_loaded). Messages wait until then.
     Scene(SceneChange),
+    /// A scene load has lasted for [`slow_load`](crate::ClientSettings::slow_load). A call to
+    /// [`Client::scene_loaded`](crate::Client::scene_loaded) may be missing.
+    SlowLoad,
     /// The server sent a message.
     Message(Message),
     /// Something was dropped.
@@ -118,9 +124,16 @@ impl Events {
         self.events.push(ClientEvent::Changed(component, list));
     }
 
-    pub fn queue_hook(&mut self, entity: Entity, component: usize, old: State, new: State) {
+    pub fn queue_hook(
+        &mut self,
+        (entity, id): (Entity, NetId),
+        component: usize,
+        old: State,
+        new: State,
+    ) {
         self.hooks.push(ComponentChange {
             entity,
+            id,
             component,
             old,
             new,

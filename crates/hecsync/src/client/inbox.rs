@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::ids::FrameNumber;
+use crate::limits::QueueLimit;
 use crate::link::Link;
 use crate::schema::{DecodeError, NetId};
-use crate::wire::{Bytes, ToClient, WireFormat};
+use crate::wire::{ToClient, WireFormat};
 
-/// How many unreliable messages may wait for their entity or a scene, and for how long.
-const MAX_HELD_UNRELIABLE: usize = 1024;
+/// How long an unreliable message may wait for its entity or a scene.
 const UNRELIABLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -19,35 +18,33 @@ pub(super) struct Inbox {
     /// With their sizes.
     reliable: VecDeque<(ToClient, usize)>,
     /// How many have left that queue, and the size of those still in it.
-    popped: u64,
+    handled: u64,
     bytes: usize,
-    /// For each entity, the places in that queue of its final states, which an RPC may need first.
-    final_states: FxHashMap<NetId, VecDeque<u64>>,
+    /// For each entity that a waiting message needs, the number of the last such message.
+    last_calls: FxHashMap<NetId, u64>,
     /// With the times at which they came.
     unreliable: VecDeque<(Duration, ToClient)>,
-    /// The newest frame whose messages have all arrived, and the newest whose have all left.
-    pub received_fence: FrameNumber,
-    pub handled_fence: FrameNumber,
 }
 
 impl Inbox {
     pub fn collect(&mut self, now: Duration, link: &mut Link) -> Result<(), DecodeError> {
         while let Some(raw) = link.pop_message() {
-            let message = ToClient::decode(&raw.bytes)?;
+            let message = match ToClient::decode(&raw.bytes)? {
+                ToClient::Frame(bytes) => ToClient::Snapshot {
+                    bytes,
+                    is_whole: true,
+                    calls: 0,
+                },
+                other => other,
+            };
             if !raw.reliable {
                 if matches!(message, ToClient::Rpc(_) | ToClient::User { .. }) {
                     self.unreliable.push_back((now, message));
                 }
                 continue;
             }
-            let place = self.popped + self.reliable.len() as u64;
-            match &message {
-                ToClient::Fence(frame) => self.received_fence = *frame,
-                ToClient::FinalState { id, state, .. } if state.is_some() => {
-                    self.final_states.entry(*id).or_default().push_back(place);
-                }
-                _ => {}
-            }
+            let number = self.handled + self.reliable.len() as u64 + 1;
+            (self.last_calls).extend(message.awaited().map(|(id, _)| (id, number)));
             self.bytes += raw.bytes.len();
             self.reliable.push_back((message, raw.bytes.len()));
         }
@@ -59,44 +56,26 @@ impl Inbox {
         (self.reliable.len(), self.bytes)
     }
 
-    /// The `index`th entity that the next reliable message needs, and the frame that it must reach.
-    pub fn awaited(&self, index: usize) -> Option<(NetId, FrameNumber)> {
-        let (ToClient::Rpc(call), _) = self.reliable.front()? else {
-            return None;
-        };
-        match index {
-            0 => Some((call.id, call.frame)),
-            _ => Some((*call.awaits.get(index - 1)?, FrameNumber::NONE)),
-        }
+    /// The number of the last reliable message that was handled. They count from 1.
+    pub fn handled(&self) -> u64 {
+        self.handled
     }
 
-    pub fn pop_reliable(&mut self) -> Option<ToClient> {
-        let (message, size) = self.reliable.pop_front()?;
-        (self.popped, self.bytes) = (self.popped + 1, self.bytes - size);
-        match &message {
-            ToClient::Fence(frame) => self.handled_fence = *frame,
-            ToClient::FinalState { id, state, .. } if state.is_some() => _ = self.pop_place(*id),
-            _ => {}
+    /// The number of the last waiting message that needs the entity, or zero.
+    pub fn last_call(&self, id: NetId) -> u64 {
+        self.last_calls.get(&id).copied().unwrap_or(0)
+    }
+
+    /// Takes the next reliable message, if it `is_due`.
+    pub fn pop_reliable(&mut self, is_due: impl FnOnce(&ToClient) -> bool) -> Option<ToClient> {
+        let (message, size) = self.reliable.pop_front_if(|(next, _)| is_due(next))?;
+        (self.handled, self.bytes) = (self.handled + 1, self.bytes - size);
+        for (id, _) in message.awaited() {
+            if self.last_call(id) == self.handled {
+                self.last_calls.remove(&id);
+            }
         }
         Some(message)
-    }
-
-    /// Takes an entity's next final state out of its message, ahead of its turn.
-    pub fn take_final_state(&mut self, id: NetId) -> Option<Bytes> {
-        let index = self.pop_place(id)?.checked_sub(self.popped)?;
-        match self.reliable.get_mut(index as usize)? {
-            (ToClient::FinalState { state, .. }, _) => state.take(),
-            _ => None,
-        }
-    }
-
-    fn pop_place(&mut self, id: NetId) -> Option<u64> {
-        let places = self.final_states.get_mut(&id)?;
-        let place = places.pop_front();
-        if places.is_empty() {
-            self.final_states.remove(&id);
-        }
-        place
     }
 
     /// Takes the unreliable messages, but for RPCs whose entity is not there.
@@ -113,9 +92,9 @@ impl Inbox {
         due
     }
 
-    /// The next unreliable message that has waited too long, or is one too many.
-    pub fn pop_expired(&mut self, now: Duration) -> Option<ToClient> {
-        let is_full = self.unreliable.len() > MAX_HELD_UNRELIABLE;
+    /// The next unreliable message that has waited too long, or is one more than `limit`.
+    pub fn pop_expired(&mut self, now: Duration, limit: &QueueLimit) -> Option<ToClient> {
+        let is_full = limit.is_reached(self.unreliable.len().checked_sub(1)?);
         let is_old = |since| now.saturating_sub(since) >= UNRELIABLE_TIMEOUT;
         let expired = (self.unreliable).pop_front_if(|(since, _)| is_full || is_old(*since));
         expired.map(|(_, message)| message)

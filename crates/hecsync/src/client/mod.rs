@@ -8,7 +8,9 @@ mod apply;
 mod decoder;
 mod dispatch;
 mod event;
+mod hierarchy;
 mod inbox;
+mod removals;
 mod replicas;
 mod session;
 mod settings;
@@ -28,7 +30,7 @@ pub use settings::ClientSettings;
 pub use store::FieldBits;
 
 use crate::error::{DisconnectReason, Error};
-use crate::ids::{FrameNumber, Tick};
+use crate::ids::{Tick, Timestamp};
 use crate::link::Datagram;
 use crate::protocol::Protocol;
 use crate::rpc::{HandlerEnv, Net};
@@ -36,8 +38,8 @@ use crate::snapshot::Decoded;
 use decoder::Decoder;
 use event::Events;
 use inbox::Inbox;
-use replicas::{Replicas, Timestamp};
-use session::{Session, Status};
+use replicas::{Departures, Replicas};
+use session::Session;
 use store::Store;
 use writes::Writes;
 
@@ -55,6 +57,9 @@ pub struct Client {
     replicas: Replicas,
     writes: Writes,
     events: Events,
+    /// The last message of the reliable snapshot that is being handled. Nothing after it is, until
+    /// that snapshot's removals are done.
+    snapshot_end: Option<u64>,
     /// Scratch space for spawns.
     builder: EntityBuilder,
 }
@@ -71,6 +76,7 @@ impl Client {
             replicas: Replicas::default(),
             writes: Writes::default(),
             events: Events::default(),
+            snapshot_end: None,
             builder: EntityBuilder::new(),
             protocol,
             settings,
@@ -82,7 +88,8 @@ impl Client {
         self.session.advance(now);
         let snapshot = self.session.link.handle(now, bytes);
         if let Some(snapshot) = snapshot.filter(|_| !self.is_disconnected()) {
-            self.decoder.queue(now, snapshot);
+            self.decoder
+                .queue(now, snapshot, &self.settings.limits.waiting_snapshots);
         }
     }
 
@@ -133,32 +140,29 @@ impl Client {
         if self.is_disconnected() {
             return Vec::new();
         }
+        if target.host.is_none() {
+            self.replicas.check_handles(target.env.world);
+        }
         self.flush_if_due(target.env.world);
         self.run_hooks(target);
         if let Err(error) = (self.inbox).collect(self.session.now(), &mut self.session.link) {
             (self.session).fail(DisconnectReason::Malformed(error.to_string()));
         }
-        let mut stopped = false;
-        while !self.session.has_failed()
-            && !stopped
-            && (self.handle_next_message(target)
-                || self.session.status() == Status::Connected && self.apply_next_snapshot(target))
-        {
-            stopped = self.reaches_whole_tick() && stop_at_tick;
-        }
+        let timeout = target.host.is_none().then_some(self.settings.timeout);
+        let remote_end = self.session.remote_end(timeout);
+        let stopped = self.handle_arrivals(target, remote_end.is_some(), stop_at_tick);
         // The link stops acknowledging while too much is waiting.
         self.session.link.held = self.inbox.backlog();
-        if !stopped {
-            self.handle_unreliable_messages(target);
-            self.end_if_over(target);
-        }
         self.flush_if_due(target.env.world);
+        if !stopped {
+            self.report_delays();
+            self.end_if_over(target, remote_end);
+        }
         self.events.take()
     }
 
-    fn end_if_over(&mut self, target: &mut ApplyTarget<'_>) {
-        let timeout = target.host.is_none().then_some(self.settings.timeout);
-        if let Some(reason) = self.session.end_if_over(timeout) {
+    fn end_if_over(&mut self, target: &mut ApplyTarget<'_>, remote: Option<DisconnectReason>) {
+        if let Some(reason) = self.session.end_if_over(remote) {
             self.apply(target).0.despawn_where(|_| true);
             (self.inbox, self.replicas) = Default::default();
             self.decoder.clear();
@@ -166,32 +170,51 @@ impl Client {
         }
     }
 
-    /// Sends the components that this client has written, then the RPCs that it has called.
+    /// Sends the components that this client has written, then its RPCs and messages.
     ///
     /// [`receive`](Self::receive) does this too; calling it at the end of a frame saves the wait.
     pub fn flush(&mut self, now: Duration, world: &World) {
         let (session, registry) = (&mut self.session, &self.protocol.0);
         session.advance(now);
-        (self.writes).send(world, registry, &self.replicas, session, &mut self.events);
+        let is_open = session.check_connected().is_ok();
+        // Nothing may overtake a write, so whatever follows one takes it along.
+        if session.is_leaving() || is_open && (session.has_held() || self.writes.has_room(session))
+        {
+            (self.writes).send(world, registry, &self.replicas, session, &mut self.events);
+        }
         session.send_held();
+        if session.is_leaving() {
+            session.finish_leaving();
+        }
     }
 
     fn flush_if_due(&mut self, world: &World) {
-        if self.session.has_held() || self.writes.is_due(&self.session) {
-            self.flush(self.session.now(), world);
+        let session = &self.session;
+        if session.has_held() || session.is_leaving() || self.writes.is_due(session) {
+            self.flush(session.now(), world);
         }
     }
 
     /// Hands over every datagram that is due.
     pub fn transmit(&mut self, now: Duration, send: impl FnMut(Datagram<'_>)) {
         self.session.advance(now);
+        if self.session.is_leave_overdue() {
+            self.session.finish_leaving();
+        }
         self.session.link.transmit(now, send);
     }
 
-    /// Leaves, after the reliable messages that are under way. The next `receive` despawns the
-    /// replicas; keep transmitting until [`is_drained`](Self::is_drained).
+    /// Leaves, after all that was sent reliably. The next `receive` sends the last writes and
+    /// despawns the replicas; keep transmitting until [`is_drained`](Self::is_drained).
     pub fn disconnect(&mut self) {
-        self.session.leave();
+        self.session.leave(!self.writes.is_empty());
+    }
+
+    /// Leaves without waiting for a world to read the last writes from.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn disconnect_without_world(&mut self) {
+        self.session.leave(false);
+        self.session.finish_leaving();
     }
 
     /// Says that the transport has lost the server.
@@ -214,14 +237,16 @@ impl Client {
         let (frame, tick, game) = (self.replicas.newest.frame + 1, Tick(tick), &mut ());
         let (time, env) = (Timestamp { frame, tick }, HandlerEnv { world, game });
         let target = &mut ApplyTarget { env, host: None };
+        self.replicas.check_handles(target.env.world);
         let (mut apply, _) = self.apply(target);
         for (block, chunk) in (0..).zip(&blocks) {
-            apply.chunk(block, chunk.as_ref(), time, FrameNumber::NONE);
+            apply.chunk(block, chunk.as_ref(), time, Departures::default());
         }
-        apply.removals(FrameNumber::NONE);
+        apply.removals();
         // Hooks act on a live game: they may need its state, or call the server.
         self.events.take_hooks();
-        self.replicas.complete(time);
+        self.replicas.reach(time);
+        self.replicas.take_whole_tick();
         self.session.schedule.tick_rate = tick_rate;
         self.events.push(ClientEvent::Tick(tick.0));
         self.events.take()

@@ -3,27 +3,21 @@
 //! Chunks of different blocks arrive in any order. They are ordered here by frame for each network
 //! id, so that no replica flickers, and none that was removed comes back.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hecs::Entity;
-use rustc_hash::FxHashMap;
+use hecs::{Entity, World};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::hierarchy::Hierarchy;
+use super::inbox::Inbox;
+use super::removals::{Removal, Removals, Tombstones};
 use crate::bits::ones;
-use crate::ids::{FrameNumber, Tick};
+use crate::ids::{FrameNumber, Tick, Timestamp};
+use crate::limits::QueueLimit;
+use crate::replicated::Replicated;
 use crate::schema::NetId;
 use crate::snapshot::{Decoded, Meta, Part, SLOTS, State};
-
-/// How many ids, and for how many frames, moves and removals are remembered.
-const MAX_HISTORY: usize = 65_536;
-const HISTORY_FRAMES: u64 = 1024;
-
-/// A frame, and the tick that it belongs to.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Timestamp {
-    pub frame: FrameNumber,
-    pub tick: Tick,
-}
 
 /// An entity's values within a chunk.
 #[derive(Debug, Clone)]
@@ -93,20 +87,13 @@ pub(super) struct Replaced {
     pub entities: [Entity; SLOTS],
 }
 
-/// The last frames at which an id changed block, and left view.
+/// What a snapshot says of the entities that its chunks no longer hold.
 #[derive(Debug, Default, Clone, Copy)]
-struct History {
-    moved_at: FrameNumber,
-    removed_at: FrameNumber,
-}
-
-/// An entity that has gone missing from its block.
-#[derive(Debug, Clone, Copy)]
-struct PendingRemoval {
-    id: NetId,
-    /// The last frame at which it was there.
-    seen: FrameNumber,
-    fence: FrameNumber,
+pub(super) struct Departures<'a> {
+    /// Those that stay. Sorted.
+    pub kept: &'a [NetId],
+    /// The others go once the message with this number is handled.
+    pub last_call: u64,
 }
 
 #[derive(Debug, Default)]
@@ -117,23 +104,49 @@ pub(super) struct Replicas {
     by_id: FxHashMap<NetId, (Entity, Location)>,
     by_entity: FxHashMap<Entity, NetId>,
     blocks: FxHashMap<u32, Box<AppliedBlock>>,
-    removals: VecDeque<PendingRemoval>,
-    history: FxHashMap<NetId, History>,
-    history_order: VecDeque<(NetId, FrameNumber)>,
-    /// Datagrams from before this frame could bring back what was forgotten, and are refused.
-    pub floor: FrameNumber,
+    pub hierarchy: Hierarchy,
+    pub removals: Removals,
+    pub tombstones: Tombstones,
+    /// The replicas that the game has despawned, whose handles mean nothing.
+    lost: FxHashSet<NetId>,
+    /// How many entities of the world have a marker, and are no replicas of this client.
+    foreign_markers: usize,
     /// Only persistent entities are left from before this frame.
     scene_frame: FrameNumber,
     /// The newest frame that anything in the world is from, and the newest that was complete.
     pub newest: Timestamp,
     complete: Option<Timestamp>,
+    /// The newest frame whose state is all applied. It is complete once its removals are too.
+    arrived: Option<Timestamp>,
     /// What every replica in a slot has reached, which a whole frame says before its messages run.
     reached: Timestamp,
 }
 
 impl Replicas {
     pub fn entity(&self, id: NetId) -> Option<Entity> {
+        self.handle(id).filter(|_| !self.lost.contains(&id))
+    }
+
+    /// The handle that its replica was given, even if the game has despawned that.
+    pub fn handle(&self, id: NetId) -> Option<Entity> {
         self.by_id.get(&id).map(|replica| replica.0)
+    }
+
+    /// Finds the replicas that the game has despawned, or cleared with its world. It costs a pass
+    /// over the archetypes, unless there are new ones.
+    pub fn check_handles(&mut self, world: &World) {
+        let marked = world.archetypes().filter(|a| a.has::<Replicated>());
+        let markers: usize = marked.map(|archetype| archetype.len() as usize).sum();
+        if markers == self.by_id.len() - self.lost.len() + self.foreign_markers {
+            return;
+        }
+        for (&id, &(entity, _)) in &self.by_id {
+            if !Replicated::holds(world, entity, id) {
+                self.lost.insert(id);
+            }
+        }
+        self.by_entity.retain(|_, id| !self.lost.contains(id));
+        self.foreign_markers = markers.saturating_sub(self.by_id.len() - self.lost.len());
     }
 
     pub fn id(&self, entity: Entity) -> Option<NetId> {
@@ -141,7 +154,12 @@ impl Replicas {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (NetId, Entity)> {
-        self.by_id.iter().map(|(&id, replica)| (id, replica.0))
+        let present = self.by_id.iter().filter(|(id, _)| !self.lost.contains(id));
+        present.map(|(&id, replica)| (id, replica.0))
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = NetId> {
+        self.by_id.keys().copied()
     }
 
     pub fn state(&self, id: NetId) -> Option<EntityState> {
@@ -171,14 +189,16 @@ impl Replicas {
         in_slots.chain(detached).filter(|&(_, slots)| slots != 0)
     }
 
-    /// Makes `new` the block's chunk, unless it has a newer one. The entities that it no longer
-    /// holds wait for their removal until the messages of `fence` are handled.
+    /// Makes `new` the block's chunk, unless it has a newer one.
     pub fn replace_chunk(
         &mut self,
         block: u32,
         new: Option<&Arc<Decoded>>,
         time: Timestamp,
-        fence: FrameNumber,
+        Departures {
+            kept: staying,
+            last_call,
+        }: Departures<'_>,
     ) -> Option<Replaced> {
         let applied = self.blocks.entry(block).or_default();
         if time.frame <= applied.time.frame {
@@ -197,10 +217,17 @@ impl Replicas {
         for state in
             ones(left).filter_map(|slot| Some(EntityState::new(chunk.as_ref()?, slot, old_time)))
         {
-            let (id, seen) = (state.id(), old_time.frame);
+            // It may have left at any frame since, and be in view again in another block.
+            let (id, frame) = (state.id(), old_time.frame);
             if let Some((_, location)) = self.by_id.get_mut(&id) {
                 *location = Location::Detached(state);
-                self.removals.push_back(PendingRemoval { id, seen, fence });
+                if staying.binary_search(&id).is_err() {
+                    self.removals.push(Removal {
+                        id,
+                        frame,
+                        last_call,
+                    });
+                }
             }
         }
         Some(Replaced {
@@ -212,7 +239,7 @@ impl Replicas {
 
     /// Whether a state of an entity without a replica is from before its removal, or its scene's.
     pub fn is_outdated(&self, state: &EntityState) -> bool {
-        self.history(state.id()).removed_at >= state.time.frame
+        self.tombstones.frame(state.id()) >= state.time.frame
             || state.time.frame < self.scene_frame && !state.meta().persistent
     }
 
@@ -225,6 +252,7 @@ impl Replicas {
         if let Some((old_entity, old_location)) = self.by_id.insert(id, (entity, location)) {
             self.vacate(&old_location);
             self.unlink(old_entity, id);
+            self.lost.remove(&id);
         }
         self.by_entity.insert(entity, id);
         if let Some((block, slot)) = slot {
@@ -238,6 +266,9 @@ impl Replicas {
         let (entity, location) = self.by_id.remove(&id)?;
         self.vacate(&location);
         self.unlink(entity, id);
+        self.lost.remove(&id);
+        self.removals.forget(id);
+        self.hierarchy.note_presence(id, false);
         self.player.take_if(|player| *player == id);
         Some(entity)
     }
@@ -257,86 +288,53 @@ impl Replicas {
         }
     }
 
-    /// The next replica that went missing from its block, and did not only move, once the messages
-    /// of its frame are among those handled up to `fence`.
-    pub fn pop_removal(&mut self, fence: FrameNumber) -> Option<NetId> {
+    /// The next replica that must go now.
+    pub fn pop_removal(&mut self, inbox: &Inbox, limit: &QueueLimit) -> Option<NetId> {
         loop {
-            let PendingRemoval { id, seen, .. } =
-                self.removals.pop_front_if(|r| r.fence <= fence)?;
-            // If it has been in another block since, that block has the last word.
-            let location = self.by_id.get(&id).map(|replica| &replica.1);
-            if !matches!(location, Some(Location::Detached(state)) if state.time.frame == seen) {
-                continue;
+            let Removal { id, frame, .. } = self.removals.pop(inbox)?;
+            match self.frame(id) {
+                Some(known) if known > frame => {}
+                known => {
+                    (self.tombstones).insert(id, frame, self.newest.frame, limit);
+                    if known.is_some() {
+                        return Some(id);
+                    }
+                }
             }
-            let moved_at = self.history(id).moved_at;
-            if moved_at <= seen {
-                // It may have left at any frame since, and be in view again in another block.
-                self.note_removal(id, seen);
-                return Some(id);
-            }
-            // It may have been out of view before the move, so no earlier tick is exact.
-            self.raise_newest(moved_at);
         }
     }
 
-    pub fn has_pending_removals(&self) -> bool {
-        !self.removals.is_empty()
-    }
-
-    /// Notes that the world no longer equals any tick before `frame`.
-    pub fn raise_newest(&mut self, frame: FrameNumber) {
-        self.newest.frame = self.newest.frame.max(frame);
+    /// Takes a record's word that an entity has left view.
+    pub fn note_removal(&mut self, removal: Removal, limit: &QueueLimit) {
+        if self.by_id.contains_key(&removal.id) {
+            self.removals.push(removal);
+        } else {
+            (self.tombstones).insert(removal.id, removal.frame, self.newest.frame, limit);
+        }
     }
 
     pub fn change_scene(&mut self, frame: FrameNumber) {
         self.scene_frame = frame;
-        self.raise_newest(frame);
+        // The world no longer equals any earlier tick.
+        self.newest.frame = self.newest.frame.max(frame);
     }
 
-    /// Notes that every replica in a slot is at `time`, or later.
-    pub fn reach(&mut self, time: Timestamp) {
+    /// Notes that all the state of a frame is applied. Returns whether nothing newer is.
+    pub fn reach(&mut self, time: Timestamp) -> bool {
         (self.reached, self.newest) = (self.reached.max(time), self.newest.max(time));
+        self.arrived = self.arrived.max(Some(time));
+        self.newest == time
     }
 
-    /// Notes that all of a frame has been applied. Returns whether nothing newer has.
-    pub fn complete(&mut self, time: Timestamp) -> bool {
+    /// The tick that the world has just become, now that its last removal is done.
+    pub fn take_whole_tick(&mut self) -> Option<Tick> {
+        let time = self.arrived.take_if(|_| self.removals.is_empty())?;
         self.complete = self.complete.max(Some(time));
-        self.newest = self.newest.max(time);
-        self.newest == time
+        (self.newest == time).then_some(time.tick)
     }
 
     /// The tick that the whole world equals, if it equals one.
     pub fn whole_tick(&self) -> Option<Tick> {
         (self.complete == Some(self.newest)).then_some(self.newest.tick)
-    }
-
-    fn history(&self, id: NetId) -> History {
-        self.history.get(&id).copied().unwrap_or_default()
-    }
-
-    pub fn note_move(&mut self, id: NetId, frame: FrameNumber) {
-        self.note(id, frame, |history| &mut history.moved_at);
-    }
-
-    pub fn note_removal(&mut self, id: NetId, frame: FrameNumber) {
-        self.note(id, frame, |history| &mut history.removed_at);
-    }
-
-    fn note(&mut self, id: NetId, frame: FrameNumber, field: fn(&mut History) -> &mut FrameNumber) {
-        let field = field(self.history.entry(id).or_default());
-        *field = frame.max(*field);
-        self.history_order.push_back((id, frame));
-        while let Some(&(id, frame)) = self.history_order.front() {
-            let is_recent = frame.0.saturating_add(HISTORY_FRAMES) > self.newest.frame.0;
-            if is_recent && self.history_order.len() <= MAX_HISTORY {
-                break;
-            }
-            self.history_order.pop_front();
-            let history = self.history(id);
-            if history.moved_at.max(history.removed_at) <= frame {
-                self.history.remove(&id);
-                self.floor = self.floor.max(frame);
-            }
-        }
     }
 }

@@ -3,17 +3,22 @@
 use std::time::Duration;
 
 use super::settings::ClientSettings;
+use crate::delivery::Delivery;
 use crate::error::{DisconnectReason, Error, Limit};
 use crate::ids::ConnectionId;
 use crate::link::{Channel, Link, LinkSettings};
 use crate::protocol::{ComponentInfo, Protocol};
+use crate::slow_load::LoadTimer;
 use crate::wire::{Bytes, ClientKind, Hello, TickSchedule, ToServer, WIRE_VERSION, WireFormat};
 
-/// The largest message from the server: a whole tick of a large world.
+/// The largest message from the server, unless it is a whole tick that may take more memory.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const MAX_APPROVAL_BYTES: usize = 32 << 10;
 /// Reliable bytes that may await acknowledgement.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
+
+/// How long a leave waits for a call that brings the world, and with it the last writes.
+const LAST_WRITES_TIMEOUT: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Status {
@@ -35,15 +40,24 @@ pub(super) struct Session {
     pub id: Option<ConnectionId>,
     pub schedule: TickSchedule,
     pub ready: bool,
+    /// Whether all that it could see when it became ready has arrived.
+    pub joined: bool,
     pub loading: Option<Loading>,
+    pub load_timer: LoadTimer,
+    /// Whether the server is gone, so that no message waits for a scene any longer.
+    pub is_ending: bool,
+    /// The largest message that the server takes.
+    pub max_message_bytes: usize,
     /// The server's count of scene changes, which Ready and AddPlayer name.
     pub scene: u32,
     status: Status,
     /// Why this end gives up, until the next `receive` acts on it.
     failure: Option<DisconnectReason>,
+    /// When the game left, while that waits for its last writes.
+    leaving: Option<Duration>,
     /// Nothing before the first call that gives a time.
     now: Option<Duration>,
-    /// RPCs wait here for the next flush, so that the writes made after them go first. Each has
+    /// Calls and messages wait here for the next flush, so that the writes go first. Each has
     /// whether it is reliable.
     held: Vec<(Vec<u8>, bool)>,
     held_bytes: usize,
@@ -56,13 +70,23 @@ impl Session {
             transport: settings.transport,
             rate_control: settings.rate_control,
             timeout: settings.timeout,
+            limits: settings.limits,
+        };
+        let max_message = match settings.delivery {
+            Delivery::Latest => MAX_MESSAGE_BYTES,
+            _ => MAX_MESSAGE_BYTES.max(settings.max_snapshot_bytes),
         };
         let mut session = Self {
-            link: Link::new(Duration::ZERO, link, MAX_MESSAGE_BYTES),
+            link: Link::new(Duration::ZERO, link, max_message),
             id: None,
             schedule: TickSchedule::running(30.0),
             ready: false,
+            joined: false,
             loading: None,
+            load_timer: LoadTimer::default(),
+            is_ending: false,
+            max_message_bytes: 0,
+            leaving: None,
             scene: 0,
             status: Status::Connecting,
             failure: None,
@@ -106,20 +130,44 @@ impl Session {
         self.failure.is_some()
     }
 
+    pub fn takes_messages(&self) -> bool {
+        !self.has_failed() && (self.loading.is_none() || self.is_ending)
+    }
+
     pub fn check_connected(&self) -> Result<(), Error> {
         let is_connected = self.status == Status::Connected && !self.has_failed();
         is_connected.then_some(()).ok_or(Error::NotListening)
     }
 
-    /// Leaves, after the reliable messages that are under way.
-    pub fn leave(&mut self) {
-        self.send_held();
+    /// Leaves, after all that was sent reliably. With `has_writes`, the link closes only at the
+    /// next flush.
+    pub fn leave(&mut self, has_writes: bool) {
+        if has_writes && self.check_connected().is_ok() {
+            self.leaving = Some(self.now());
+        }
         self.fail(DisconnectReason::Left);
+        if self.leaving.is_none() {
+            self.finish_leaving();
+        }
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.leaving.is_some()
+    }
+
+    /// Whether a leave has waited too long for its flush.
+    pub fn is_leave_overdue(&self) -> bool {
+        (self.leaving).is_some_and(|since| self.now().saturating_sub(since) >= LAST_WRITES_TIMEOUT)
+    }
+
+    pub fn finish_leaving(&mut self) {
+        self.leaving = None;
+        self.send_held();
         self.link.close(self.now(), DisconnectReason::Left, true);
     }
 
-    /// Ends the connection if either end has given up, or the server was silent for `timeout`.
-    pub fn end_if_over(&mut self, timeout: Option<Duration>) -> Option<DisconnectReason> {
+    /// Why the connection is over, if the server has ended it or was silent for `timeout`.
+    pub fn remote_end(&self, timeout: Option<Duration>) -> Option<DisconnectReason> {
         let silence = self.now().saturating_sub(self.link.last_heard);
         let timed_out = timeout
             .filter(|&t| silence >= t)
@@ -127,11 +175,17 @@ impl Session {
                 Status::Connecting => DisconnectReason::HandshakeTimedOut,
                 _ => DisconnectReason::TimedOut,
             });
-        let reason = (self.failure.take().or(self.link.ended.clone())).or(timed_out)?;
+        self.link.ended.clone().or(timed_out)
+    }
+
+    /// Ends the connection if this end has given up, or for the `remote` reason.
+    pub fn end_if_over(&mut self, remote: Option<DisconnectReason>) -> Option<DisconnectReason> {
+        let reason = self.failure.take().or(remote)?;
         tracing::debug!(%reason, "disconnected");
         let flush = reason == DisconnectReason::Left;
         self.link.close(self.now(), reason.clone(), flush);
         (self.status, self.ready, self.loading) = (Status::Disconnected, false, None);
+        self.joined = false;
         Some(reason)
     }
 

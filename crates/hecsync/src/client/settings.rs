@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::delivery::Delivery;
+use crate::limits::{DEFAULT_LIMITS, QueueLimits};
 use crate::link::TransportTraits;
+use crate::slow_load::DEFAULT_SLOW_LOAD;
 use crate::wire::{MIN_BUDGET, View};
 
 /// A client's settings.
@@ -26,6 +28,8 @@ pub struct ClientSettings {
     pub(super) auto_player: Option<bool>,
     pub(super) rate_control: bool,
     pub(crate) timeout: Duration,
+    pub(super) slow_load: Duration,
+    pub(super) limits: &'static QueueLimits,
     pub(super) max_snapshot_bytes: usize,
     pub(crate) transport: TransportTraits,
 }
@@ -43,6 +47,8 @@ impl Default for ClientSettings {
             auto_player: None,
             rate_control: true,
             timeout: Duration::from_secs(10),
+            slow_load: DEFAULT_SLOW_LOAD,
+            limits: &DEFAULT_LIMITS,
             max_snapshot_bytes: 1 << 30,
             transport: TransportTraits::default(),
         }
@@ -119,6 +125,21 @@ impl ClientSettings {
     /// How long the server may be silent: 10 s by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    /// How long a scene load may last before [`ClientEvent::SlowLoad`](crate::ClientEvent::SlowLoad)
+    /// is raised: 10 s by default. The load goes on.
+    pub fn slow_load(mut self, after: Duration) -> Self {
+        self.slow_load = after;
+        self
+    }
+
+    /// Replaces the sizes of the engine's queues, so that tests reach them.
+    #[cfg(feature = "fuzzing")]
+    #[doc(hidden)]
+    pub fn queue_limits(mut self, limits: &'static QueueLimits) -> Self {
+        self.limits = limits;
         self
     }
 

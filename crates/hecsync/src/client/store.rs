@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::replicas::EntityState;
 use super::settings::ClientSettings;
 use crate::bits::BitReader;
 use crate::error::{DisconnectReason, Limit};
-use crate::ids::{ComponentId, FrameNumber};
+use crate::ids::{ComponentId, FrameNumber, Timestamp};
 use crate::protocol::Protocol;
+use crate::schema::NetId;
 use crate::snapshot::{
-    Addressing, BitCosts, Decoded, MAX_UNACKNOWLEDGED_CHUNKS, WireComponent, decode_chunk,
-    empty_chunk_follows,
+    Addressing, BitCosts, Decoded, Item, MAX_UNACKNOWLEDGED_CHUNKS, RecordHeader, Subject,
+    WireComponent, decode_chunk, empty_chunk_follows, get_keep_list,
 };
 
 /// Chunks kept from before the newest baseline, so that a reordered datagram still decodes.
@@ -34,8 +36,30 @@ pub struct FieldBits {
     pub bits: u64,
 }
 
-/// A decoded chunk that is not stored yet.
+/// A decoded snapshot that is not applied yet.
+#[derive(Default)]
 pub(super) struct Staged {
+    pub chunks: Vec<StagedChunk>,
+    /// The entities of its keep lists. Sorted.
+    pub kept: Vec<NetId>,
+    pub records: Vec<Record>,
+}
+
+impl Staged {
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty() && self.records.is_empty()
+    }
+}
+
+/// What a snapshot says of one entity apart from its block.
+pub(super) struct Record {
+    pub id: NetId,
+    pub state: Option<EntityState>,
+    /// The frame at which it left view, and the last message to be handled before its removal.
+    pub gone: Option<(FrameNumber, u64)>,
+}
+
+pub(super) struct StagedChunk {
     pub block: u32,
     base_frame: FrameNumber,
     /// Nothing if the block has left view.
@@ -122,72 +146,132 @@ impl Store {
         (self.blocks, self.pool, self.bytes) = Default::default();
     }
 
-    /// Decodes the chunks up to bit `end` into `staged`. Nothing is stored.
+    /// Decodes the chunks and records up to bit `end` into `staged`. Nothing is stored.
     pub fn decode(
         &mut self,
         input: &mut BitReader<'_>,
         end: usize,
-        frame: FrameNumber,
-        staged: &mut Vec<Staged>,
+        time: Timestamp,
+        staged: &mut Staged,
     ) -> Result<(), Unreadable> {
         let (mut addressing, mut bytes) = (Addressing::default(), self.bytes);
-        staged.clear();
+        staged.chunks.clear();
+        staged.kept.clear();
+        staged.records.clear();
         while input.position() < end {
-            let (block, age) = addressing.read(input);
-            let base_frame = if age == 0 {
-                Some(0)
-            } else {
-                frame.0.checked_sub(age)
-            };
-            let base_frame = FrameNumber(base_frame.ok_or(Unreadable::Malformed)?);
-            let mut next = Staged {
-                block,
-                base_frame,
-                chunk: None,
-                bytes: 0,
-            };
-            if age != 0 || !empty_chunk_follows(input) {
-                let mut history = self.blocks.get_mut(&block);
-                let spare = history.as_mut().and_then(|history| history.spare.take());
-                self.bytes -= spare.as_ref().map_or(0, |spare| spare.bytes);
-                let base = (history.into_iter().flat_map(|history| &history.chunks))
-                    .rev()
-                    .find(|kept| kept.frame == base_frame)
-                    .map(|kept| &*kept.chunk);
-                if age != 0 && base.is_none() {
-                    return Err(Unreadable::NoBaseline);
+            bytes += match addressing.read(input) {
+                Item::Chunk {
+                    block,
+                    age,
+                    has_keep_list,
+                } => {
+                    let kept = has_keep_list.then_some(&mut staged.kept);
+                    let next = self.decode_chunk(input, time.frame, (block, age), kept)?;
+                    staged.chunks.push_mut(next).bytes + BYTES_PER_BLOCK
                 }
-                let unused = (spare.map(|spare| spare.chunk))
-                    .or_else(|| self.pool.pop_back())
-                    .filter(|chunk| Arc::strong_count(chunk) == 1);
-                let mut chunk = unused.unwrap_or_default();
-                decode_chunk(
-                    input,
-                    frame,
-                    base,
-                    &self.components,
-                    &mut self.costs,
-                    Arc::make_mut(&mut chunk),
-                );
-                (next.bytes, next.chunk) = (chunk.heap_bytes(), Some(chunk));
-            }
-            bytes += next.bytes + BYTES_PER_BLOCK;
+                Item::Record => {
+                    let next = staged.records.push_mut(self.decode_record(input, time)?);
+                    size_of::<Record>() + next.state.as_ref().map_or(0, |s| s.chunk.heap_bytes())
+                }
+            };
             if input.failed() {
                 return Err(Unreadable::Malformed);
-            } else if bytes > self.max_bytes {
+            } else if bytes + size_of_val(&staged.kept[..]) > self.max_bytes {
                 return Err(Unreadable::TooLarge);
             }
-            staged.push(next);
         }
-        if input.position() == end {
-            Ok(())
+        staged.kept.sort_unstable();
+        (input.position() == end)
+            .then_some(())
+            .ok_or(Unreadable::Malformed)
+    }
+
+    #[inline(always)]
+    fn decode_chunk(
+        &mut self,
+        input: &mut BitReader<'_>,
+        frame: FrameNumber,
+        (block, age): (u32, u64),
+        keep_list: Option<&mut Vec<NetId>>,
+    ) -> Result<StagedChunk, Unreadable> {
+        let base_frame = if age == 0 {
+            Some(0)
         } else {
-            Err(Unreadable::Malformed)
+            frame.0.checked_sub(age)
+        };
+        let base_frame = FrameNumber(base_frame.ok_or(Unreadable::Malformed)?);
+        let mut next = StagedChunk {
+            block,
+            base_frame,
+            chunk: None,
+            bytes: 0,
+        };
+        let (chunks, spare) = (self.blocks.get_mut(&block))
+            .map(|h| (&h.chunks, &mut h.spare))
+            .unzip();
+        let base = (chunks.into_iter().flatten().rev())
+            .find(|kept| kept.frame == base_frame)
+            .map(|kept| &*kept.chunk);
+        if age != 0 && base.is_none() {
+            return Err(Unreadable::NoBaseline);
         }
+        if let Some(ids) = keep_list {
+            get_keep_list(input, base.map(|base| (base.mask, &base.version)), ids);
+        }
+        if age != 0 || !empty_chunk_follows(input) {
+            let spare = spare.and_then(Option::take);
+            self.bytes -= spare.as_ref().map_or(0, |spare| spare.bytes);
+            let unused = (spare.map(|spare| spare.chunk))
+                .or_else(|| self.pool.pop_back())
+                .filter(|chunk| Arc::strong_count(chunk) == 1);
+            let mut chunk = unused.unwrap_or_default();
+            let out = Arc::make_mut(&mut chunk);
+            decode_chunk(input, frame, base, &self.components, &mut self.costs, out);
+            (next.bytes, next.chunk) = (chunk.heap_bytes(), Some(chunk));
+        }
+        Ok(next)
+    }
+
+    fn decode_record(
+        &mut self,
+        input: &mut BitReader<'_>,
+        now: Timestamp,
+    ) -> Result<Record, Unreadable> {
+        let RecordHeader { gone, subject } = RecordHeader::read(input, now);
+        let time = match subject {
+            Subject::Id(id) => {
+                return Ok(Record {
+                    id,
+                    state: None,
+                    gone,
+                });
+            }
+            Subject::State(_) if empty_chunk_follows(input) => return Err(Unreadable::Malformed),
+            Subject::State(time) => time,
+        };
+        let mut chunk = Decoded::default();
+        decode_chunk(
+            input,
+            time.frame,
+            None,
+            &self.components,
+            &mut self.costs,
+            &mut chunk,
+        );
+        if input.failed() || !chunk.mask.is_power_of_two() {
+            return Err(Unreadable::Malformed);
+        }
+        let slot = chunk.mask.trailing_zeros() as usize;
+        let state = EntityState::new(&Arc::new(chunk), slot, time);
+        Ok(Record {
+            id: state.id(),
+            state: Some(state),
+            gone,
+        })
     }
 
     /// Keeps a chunk of `frame`, and retires what the server can no longer refer to.
-    pub fn keep(&mut self, frame: FrameNumber, staged: &Staged, in_order: bool) {
+    pub fn keep(&mut self, frame: FrameNumber, staged: &StagedChunk, in_order: bool) {
         let history = self.blocks.entry(staged.block).or_insert_with(|| {
             self.bytes += BYTES_PER_BLOCK;
             History::default()

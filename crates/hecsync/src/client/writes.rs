@@ -13,17 +13,28 @@ use crate::protocol::Registry;
 use crate::replicated::Replicated;
 use crate::schema::NetId;
 use crate::snapshot::State;
-use crate::wire::{OwnerWrite, ToServer, WireFormat};
+use crate::token_bucket::TokenBucket;
+use crate::wire::{MAX_LIST, OwnerWrite, ToServer, WRITES_PER_TICK, WireFormat};
 
-/// Behind this much, writes wait, so that a slow link carries only the newest.
-const WRITE_BACKLOG_BYTES: usize = 16 << 10;
+/// The flushes in a row that send writes, however little time passes.
+const BURST: f64 = 32.0;
+
+#[derive(Debug)]
+struct Written {
+    /// The number of the server's last assignment. Writes under an older one lose.
+    assignment: u32,
+    /// The value that both ends last agreed on.
+    value: State,
+    /// Whether that is a write, and not the assignment.
+    follows: bool,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Writes {
-    /// By entity and component: the number of the server's last assignment, under an older one of
-    /// which writes lose, and the value that both ends last agreed on.
-    owned: BTreeMap<(NetId, usize), (u32, State)>,
+    /// By entity and component.
+    owned: BTreeMap<(NetId, usize), Written>,
     last_sent: Option<Duration>,
+    pace: TokenBucket,
 }
 
 impl Writes {
@@ -37,12 +48,17 @@ impl Writes {
 
     /// Starts to watch a component that the server has assigned.
     pub fn assign(&mut self, id: NetId, component: usize, assignment: u32, value: State) {
-        self.owned.insert((id, component), (assignment, value));
+        let written = Written {
+            assignment,
+            value,
+            follows: false,
+        };
+        self.owned.insert((id, component), written);
     }
 
     /// Stops watching a component. Returns its last value.
     pub fn remove(&mut self, id: NetId, component: usize) -> Option<State> {
-        self.owned.remove(&(id, component)).map(|(_, value)| value)
+        (self.owned.remove(&(id, component))).map(|written| written.value)
     }
 
     pub fn remove_entity(&mut self, id: NetId) {
@@ -50,11 +66,20 @@ impl Writes {
         (self.owned.extract_if(components, |_, _| true)).for_each(drop);
     }
 
-    /// Whether writes have not gone for about a tick, and the link has room for them.
+    /// Whether writes have not gone for about a tick.
     pub fn is_due(&self, session: &Session) -> bool {
         let period = Duration::try_from_secs_f64(0.9 / session.schedule.tick_rate);
         let is_old = |last| session.now().saturating_sub(last) >= period.unwrap_or_default();
-        self.last_sent.is_none_or(is_old) && session.link.backlog() < WRITE_BACKLOG_BYTES
+        self.last_sent.is_none_or(is_old)
+    }
+
+    /// Whether writes may go now. Those that wait are overwritten, so a slow link carries only the
+    /// newest.
+    pub fn has_room(&mut self, session: &Session) -> bool {
+        let (link, rate) = (&session.link, session.schedule.tick_rate * WRITES_PER_TICK);
+        !self.is_empty()
+            && !(link.limits().write_backlog_bytes).is_reached(link.backlog())
+            && self.pace.has_token(session.now(), rate, BURST)
     }
 
     /// Sends the components that differ from what the server has.
@@ -66,28 +91,65 @@ impl Writes {
         session: &mut Session,
         events: &mut Events,
     ) {
-        if session.check_connected().is_err() || session.check_backlog(0).is_err() {
-            return;
-        }
-        for (&(id, component), (assignment, value)) in &mut self.owned {
+        let mut batch = Batch::default();
+        for (&(id, component), written) in &mut self.owned {
             if let Some(entity) = replicas.entity(id)
                 && Replicated::holds(world, entity, id)
                 && let Some(ops) = registry.ops.get(component)
-                && let Some(new) = ops.column.state(world, entity).filter(|new| new != value)
+                && let Some(new) =
+                    (ops.column.state(world, entity)).filter(|new| *new != written.value)
             {
-                let write = ToServer::Write(OwnerWrite {
+                let write = OwnerWrite {
                     id,
                     component: component as u32,
-                    assignment: *assignment,
-                    state: new.clone(),
-                });
-                session.link.send(Channel::Control, &write.encode());
-                self.last_sent = Some(session.now());
-                let old = std::mem::replace(value, new.clone());
+                    assignment: written.assignment,
+                    follows: std::mem::replace(&mut written.follows, true),
+                    lanes: new.lanes.clone(),
+                    blobs: OwnerWrite::encode_blobs(&new, &written.value),
+                };
+                batch.push(write, session);
+                let old = std::mem::replace(&mut written.value, new);
                 if ops.has_hook() {
-                    events.queue_hook(entity, component, old, new);
+                    events.queue_hook((entity, id), component, old, written.value.clone());
                 }
             }
         }
+        if !batch.writes.is_empty() {
+            batch.send(session);
+            self.last_sent = Some(session.now());
+            if self.has_room(session) {
+                self.pace.spend();
+            }
+        }
+    }
+}
+
+/// The writes of one message.
+#[derive(Default)]
+struct Batch {
+    writes: Vec<OwnerWrite>,
+    /// No less than they take.
+    bytes: usize,
+}
+
+impl Batch {
+    fn push(&mut self, write: OwnerWrite, session: &mut Session) {
+        let bytes = 32 + 6 * write.lanes.len() + write.blobs.0.len();
+        // A relay passes each message on to one node.
+        if let Some(last) = self.writes.last()
+            && (last.id.node() != write.id.node()
+                || self.writes.len() == MAX_LIST
+                || self.bytes + bytes > session.max_message_bytes
+                || (session.link.limits().write_batch_bytes).is_reached(self.bytes + bytes))
+        {
+            self.send(session);
+        }
+        self.bytes += bytes;
+        self.writes.push(write);
+    }
+
+    fn send(&mut self, session: &mut Session) {
+        let message = ToServer::Writes(std::mem::take(self).writes);
+        session.link.send(Channel::Control, &message.encode());
     }
 }

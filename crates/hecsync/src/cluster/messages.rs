@@ -130,7 +130,7 @@ pub(super) struct SessionUpdate {
 }
 wire_struct!(SessionUpdate: connection, ready, budget, viewpoints, overrides);
 
-wire_struct!(Envelope: to, from_game, reliable, bytes);
+wire_struct!(Envelope: to, from_game, reliable, names, bytes);
 
 #[derive(Debug, Clone)]
 pub(super) struct Rpc {

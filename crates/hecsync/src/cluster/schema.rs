@@ -134,7 +134,7 @@ impl RegionSchema {
             lane[state.slot] = value;
         }
         let chunk = Chunk {
-            frame: state.frame,
+            frame: FrameNumber::NONE,
             shape: &self.shape(&state.layout),
             version: &version,
             changed_at: &[],

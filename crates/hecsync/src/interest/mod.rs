@@ -3,7 +3,6 @@
 mod policy;
 mod viewer;
 
-#[cfg(feature = "cluster")]
 pub(crate) use policy::Origin;
 pub use policy::{Interest, Policy, Viewer, Viewpoint, Visibility};
 pub(crate) use viewer::{ViewerState, WorldView, ZoneVisibility};

@@ -19,6 +19,8 @@ pub(crate) struct WorldView<'a> {
     pub world: &'a World,
     pub capture: &'a Capture,
     pub interest: &'a Interest,
+    /// Whether the capture is of the world as it is now, so that its handles need no check.
+    pub is_captured: bool,
 }
 
 impl<'a> WorldView<'a> {
@@ -27,6 +29,7 @@ impl<'a> WorldView<'a> {
             world,
             capture,
             interest,
+            is_captured: false,
         }
     }
 
@@ -245,12 +248,18 @@ impl ViewerState {
         !interest.policies.is_empty()
     }
 
-    /// The slots of `mask` that the game's own policies let through.
-    pub fn filter(&self, view: WorldView<'_>, block: &Block, mask: u64) -> u64 {
+    /// The slots of `mask` that the game's own policies let through. They let `before` through
+    /// in the last frame.
+    pub fn filter(&self, view: WorldView<'_>, block: &Block, mask: u64, before: u64) -> u64 {
         let allowed = |&slot: &usize| {
-            view.capture
-                .handle(block.current.id(slot))
-                .is_some_and(|entity| self.allows(view, entity))
+            let id = block.current.id(slot);
+            match view.capture.handle(id) {
+                // No policy is asked about an entity that has gone since the capture.
+                Some(entity) if !view.is_captured && !Replicated::holds(view.world, entity, id) => {
+                    before >> slot & 1 != 0
+                }
+                entity => entity.is_some_and(|entity| self.allows(view, entity)),
+            }
         };
         ones(mask)
             .filter(allowed)

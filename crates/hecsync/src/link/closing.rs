@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::error::DisconnectReason;
 
-const FAREWELL_INTERVAL: Duration = Duration::from_millis(30);
-const FAREWELLS: u32 = 16;
+const CLOSE_INTERVAL: Duration = Duration::from_millis(30);
+const CLOSE_REPEATS: u32 = 16;
 /// Nothing confirms an answer, so it goes several times at once.
 const ANSWER_COPIES: u32 = 3;
 
@@ -16,7 +16,7 @@ pub(super) enum Phase {
         reason: DisconnectReason,
         deadline: Duration,
     },
-    FinalState {
+    Closing {
         reason: DisconnectReason,
         next: Duration,
         left: u32,
@@ -53,16 +53,16 @@ impl Phase {
         if let Self::Flushing { reason, deadline } = self
             && (flushed || now >= *deadline)
         {
-            *self = Self::FinalState {
+            *self = Self::Closing {
                 reason: reason.clone(),
                 next: now,
-                left: FAREWELLS,
+                left: CLOSE_REPEATS,
             };
         }
         match self {
-            Self::FinalState { reason, next, left } if now >= *next => {
+            Self::Closing { reason, next, left } if now >= *next => {
                 let due = (reason.clone(), 2);
-                (*next, *left) = (now + FAREWELL_INTERVAL, *left - 1);
+                (*next, *left) = (now + CLOSE_INTERVAL, *left - 1);
                 if *left == 0 {
                     *self = Self::Closed;
                 }

@@ -5,6 +5,7 @@ mod datagram;
 mod ledger;
 mod outbox;
 mod pacer;
+mod queues;
 mod received;
 mod sender;
 mod stream;
@@ -15,34 +16,35 @@ use std::time::Duration;
 pub(crate) use datagram::{MAX_DATAGRAM, MAX_UNRELIABLE, is_snapshot};
 pub use outbox::{Datagram, TransportTraits};
 pub(crate) use sender::KEEP_ALIVE;
-pub(crate) use stream::Channel;
+pub(crate) use stream::{Channel, StreamPosition};
 
 use crate::error::{DisconnectReason, Limit};
 use crate::ids::PacketSeq;
+use crate::limits::QueueLimits;
 use closing::Phase;
-use datagram::{Data, MAX_SEGMENT};
+use datagram::Data;
 use ledger::Content;
+use queues::SendQueues;
 use received::Received;
 use sender::Sender;
 use stream::{RecvStream, SendStream};
 
-/// Unreliable messages that may wait for the send rate; past it the oldest is dropped.
-const MAX_QUEUED_UNRELIABLE: usize = 1024;
-/// Messages that may wait for the game; past it, datagrams are left unacknowledged.
-const MAX_INBOX_MESSAGES: usize = 65_536;
-const MAX_INBOX_BYTES: usize = 8 << 20;
+/// The bulk stream is filled for this share of a second, which outlasts a frame.
+const BULK_FILLS_PER_SECOND: u64 = 5;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LinkSettings {
     pub transport: TransportTraits,
     pub rate_control: bool,
     pub timeout: Duration,
+    pub limits: &'static QueueLimits,
 }
 
 #[derive(Debug, Default, Clone, Copy)]
 pub(crate) struct Counters {
     pub bytes_received: u64,
     pub datagrams_dropped: u64,
+    pub unreliable_dropped: u64,
 }
 
 /// A whole message from the peer.
@@ -57,14 +59,16 @@ pub(crate) struct Link {
     settings: LinkSettings,
     phase: Phase,
     pub sender: Sender,
-    sending: [SendStream; 2],
+    queues: SendQueues,
     receiving: [RecvStream; 2],
-    unreliable: VecDeque<Vec<u8>>,
     inbox: VecDeque<InboundMessage>,
     inbox_bytes: usize,
-    /// Bytes that the streams must leave for waiting snapshots.
-    reserve: Option<usize>,
-    scratch: Vec<u8>,
+    /// The time of the last call that sent.
+    now: Duration,
+    /// How much of the bulk stream must arrive before an orderly end.
+    needed_bulk: u64,
+    /// The dropped unreliable messages that the game has been told of.
+    reported_drops: u64,
     pub received: Received,
     pub bulk: VecDeque<Vec<u8>>,
     /// What became of snapshot datagrams: their number, and whether they were acknowledged.
@@ -85,13 +89,13 @@ impl Link {
             settings,
             phase: Phase::Open,
             sender: Sender::new(now, settings.transport, settings.rate_control),
-            sending: Default::default(),
+            queues: SendQueues::new(settings.limits),
             receiving: Default::default(),
-            unreliable: VecDeque::new(),
             inbox: VecDeque::new(),
             inbox_bytes: 0,
-            reserve: None,
-            scratch: Vec::new(),
+            now,
+            needed_bulk: 0,
+            reported_drops: 0,
             received: Received::default(),
             bulk: VecDeque::new(),
             outcomes: Vec::new(),
@@ -104,27 +108,64 @@ impl Link {
         }
     }
 
-    /// Queues a reliable message. Returns the position at which it ends in its stream.
-    pub fn send(&mut self, channel: Channel, message: &[u8]) -> u64 {
-        self.sending[channel as usize].push(message)
+    pub fn limits(&self) -> &'static QueueLimits {
+        self.settings.limits
+    }
+
+    fn stream(&self, channel: Channel) -> &SendStream {
+        &self.queues.streams[channel as usize]
+    }
+
+    /// Queues a reliable message.
+    pub fn send(&mut self, channel: Channel, message: &[u8]) -> StreamPosition {
+        self.queues.streams[channel as usize].push(message)
+    }
+
+    /// The place of the stream's last message.
+    pub fn last_sent(&self, channel: Channel) -> StreamPosition {
+        self.stream(channel).last()
     }
 
     pub fn send_unreliable(&mut self, message: &[u8]) {
-        debug_assert!(message.len() <= MAX_UNRELIABLE);
-        if self.unreliable.len() == MAX_QUEUED_UNRELIABLE {
-            self.unreliable.pop_front();
-        }
-        self.unreliable.push_back(message.to_vec());
+        let all_kept = (self.queues).push_unreliable(self.now, &mut self.sender, message);
+        self.counters.unreliable_dropped += u64::from(!all_kept);
     }
 
-    /// Whether the peer has everything up to `position` of the stream.
-    pub fn has_delivered(&self, channel: Channel, position: u64) -> bool {
-        self.sending[channel as usize].delivered() >= position
+    /// How many unreliable messages were dropped since the last call, if any were.
+    pub fn take_drops(&mut self) -> Option<u64> {
+        let total = self.counters.unreliable_dropped;
+        Some(total - std::mem::replace(&mut self.reported_drops, total)).filter(|&count| count > 0)
+    }
+
+    /// How many of the stream's bytes the peer has, with no gap.
+    pub fn delivered(&self, channel: Channel) -> u64 {
+        self.stream(channel).delivered()
+    }
+
+    pub fn has_delivered(&self, channel: Channel, position: StreamPosition) -> bool {
+        self.delivered(channel) >= position.end
     }
 
     /// Reliable bytes not yet acknowledged.
     pub fn backlog(&self) -> usize {
-        self.sending.iter().map(SendStream::backlog).sum()
+        self.queues.streams.iter().map(SendStream::backlog).sum()
+    }
+
+    /// Whether the bulk stream would run dry soon without another message.
+    pub fn wants_bulk(&self) -> bool {
+        let unsent = self.stream(Channel::Bulk).unsent();
+        let is_short = |rate| unsent as u64 <= rate / BULK_FILLS_PER_SECOND;
+        !self.settings.limits.bulk_bytes.is_reached(unsent)
+            && (self.sender.rate().is_none_or(is_short) || unsent < self.sender.allowance())
+    }
+
+    /// Has an orderly end wait for all that is on the bulk stream now.
+    pub fn require_bulk(&mut self) {
+        self.needed_bulk = self.last_sent(Channel::Bulk).end;
+    }
+
+    pub fn peek_message(&self) -> Option<&InboundMessage> {
+        self.inbox.front()
     }
 
     pub fn pop_message(&mut self) -> Option<InboundMessage> {
@@ -164,7 +205,7 @@ impl Link {
             return;
         }
         if let Some(ack) = data.ack {
-            let (sending, outcomes) = (&mut self.sending, &mut self.outcomes);
+            let (sending, outcomes) = (&mut self.queues.streams, &mut self.outcomes);
             let settle = |sequence, content, on_time| match content {
                 Content::Snapshot if on_time => outcomes.push((sequence, true)),
                 Content::Segment(channel, number) => sending[channel as usize].acknowledge(number),
@@ -181,11 +222,14 @@ impl Link {
         let Some(sequence) = data.sequence else {
             return;
         };
-        let full = self.inbox.len() + self.held.0 >= MAX_INBOX_MESSAGES
-            || self.inbox_bytes + self.held.1 >= MAX_INBOX_BYTES;
+        // State is never refused because of messages, as those may be waiting for it.
+        let limits = self.settings.limits;
         let pushed_back = match data.segment {
-            Some((Channel::Bulk, ..)) => self.bulk.len() >= MAX_INBOX_MESSAGES,
-            _ => full,
+            Some((Channel::Bulk, ..)) => limits.inbox_messages.is_reached(self.bulk.len()),
+            _ => {
+                (limits.inbox_messages).is_reached(self.inbox.len() + self.held.0)
+                    || (limits.inbox_bytes).is_reached(self.inbox_bytes + self.held.1)
+            }
         };
         if pushed_back || !self.received.is_new(sequence) {
             return;
@@ -225,7 +269,8 @@ impl Link {
 
     /// Declares lost what has waited too long for its acknowledgement.
     pub fn expire(&mut self, now: Duration) {
-        let (sending, outcomes) = (&mut self.sending, &mut self.outcomes);
+        self.now = now;
+        let (sending, outcomes) = (&mut self.queues.streams, &mut self.outcomes);
         self.sender.advance(now, |sequence, content| match content {
             Content::Snapshot => outcomes.push((sequence, false)),
             Content::Segment(channel, number) => sending[channel as usize].lose(number),
@@ -238,8 +283,8 @@ impl Link {
         if waiting {
             self.sender.note_limited();
         }
-        let kept = self.reserve.filter(|_| !made_progress);
-        self.reserve = waiting.then(|| kept.unwrap_or(0));
+        let kept = self.queues.reserve.filter(|_| !made_progress);
+        self.queues.reserve = waiting.then(|| kept.unwrap_or(0));
     }
 
     /// Sends the snapshot that `write` appends, under the next sequence number.
@@ -249,63 +294,7 @@ impl Link {
 
     /// Turns queued messages into datagrams, as far as the send rate allows.
     pub fn flush_messages(&mut self, now: Duration) {
-        while self.send_segment(now, Channel::Control) {}
-        while self.send_unreliable_batch(now) {}
-        while self.send_segment(now, Channel::Bulk) {}
-    }
-
-    fn has_room_for_message(&mut self, size: usize) -> bool {
-        let wanted = size + datagram::DATA_HEADER;
-        let fits = self.sender.allowance() >= wanted + self.reserve.unwrap_or(0);
-        if !fits {
-            self.sender.note_limited();
-        }
-        fits
-    }
-
-    fn send_segment(&mut self, now: Duration, channel: Channel) -> bool {
-        let Some(size) = self.sending[channel as usize].next_size(MAX_SEGMENT) else {
-            return false;
-        };
-        if !self.has_room_for_message(size) {
-            return false;
-        }
-        let mut bytes = std::mem::take(&mut self.scratch);
-        let (number, again) = self.sending[channel as usize].take(size, &mut bytes);
-        let sequence = self.sender.next_sequence();
-        let content = Content::Segment(channel, number);
-        let size = self.sender.send(now, content, !again, |out| {
-            datagram::write_segment(out, sequence, channel, number, &bytes);
-        });
-        self.scratch = bytes;
-        if let Some(reserve) = &mut self.reserve {
-            *reserve += if channel == Channel::Bulk {
-                size
-            } else {
-                size / 3
-            };
-        }
-        true
-    }
-
-    fn send_unreliable_batch(&mut self, now: Duration) -> bool {
-        let (mut count, mut size) = (0, 0);
-        for message in &self.unreliable {
-            if size + message.len() + 2 > MAX_SEGMENT {
-                break;
-            }
-            (count, size) = (count + 1, size + message.len() + 2);
-        }
-        if count == 0 || !self.has_room_for_message(size) {
-            return false;
-        }
-        let mut queue = std::mem::take(&mut self.unreliable);
-        let sequence = self.sender.next_sequence();
-        self.sender.send(now, Content::Messages, false, |out| {
-            datagram::write_messages(out, sequence, queue.drain(..count));
-        });
-        self.unreliable = queue;
-        true
+        self.queues.flush(now, &mut self.sender);
     }
 
     /// Hands over every datagram that is due.
@@ -317,7 +306,8 @@ impl Link {
             self.flush_messages(now);
             self.sender.mark_sent(now);
         }
-        let delivered = self.sending[Channel::Control as usize].backlog() == 0;
+        let delivered = self.stream(Channel::Control).backlog() == 0
+            && self.delivered(Channel::Bulk) >= self.needed_bulk;
         if let Some((reason, copies)) = self.phase.close_packet(now, delivered) {
             for _ in 0..copies {
                 self.sender
@@ -335,9 +325,9 @@ impl Link {
             Duration::ZERO
         };
         self.phase.close(reason, now + linger);
-        self.reserve = None;
+        self.queues.reserve = None;
         if !flush {
-            self.sending = Default::default();
+            self.queues = SendQueues::new(self.settings.limits);
         }
     }
 

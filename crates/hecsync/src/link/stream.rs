@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use crate::limits::QueueLimit;
 use crate::varint::{read_varint, write_varint};
 
-/// Segments that may be under way, and so the most that a receiver holds out of order.
+/// The most segments that a receiver holds out of order.
 const WINDOW: u64 = 2048;
+/// After this many losses of the oldest segment with none acknowledged, the receiver is taken to be
+/// full, and only that segment is repeated.
+const LOSSES_BEFORE_PROBING: u8 = 3;
 /// A buffer that grew for a large message shrinks back to this.
 const RESTING_CAPACITY: usize = 16 << 10;
 
@@ -14,6 +18,15 @@ const RESTING_CAPACITY: usize = 16 << 10;
 pub(crate) enum Channel {
     Control,
     Bulk,
+}
+
+/// A message's place in its stream.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct StreamPosition {
+    /// Counts from 1.
+    pub number: u64,
+    /// The byte at which it ends.
+    pub end: u64,
 }
 
 #[derive(Debug)]
@@ -32,13 +45,29 @@ pub(super) struct SendStream {
     first_segment: u64,
     segments: VecDeque<Segment>,
     lost: VecDeque<u64>,
+    messages: u64,
+    /// Losses of the oldest segment since any was acknowledged.
+    head_losses: u8,
 }
 
 impl SendStream {
-    pub fn push(&mut self, message: &[u8]) -> u64 {
+    pub fn push(&mut self, message: &[u8]) -> StreamPosition {
         write_varint(&mut self.bytes, message.len() as u64);
         self.bytes.extend(message);
-        self.delivered + self.bytes.len() as u64
+        self.messages += 1;
+        self.last()
+    }
+
+    pub fn last(&self) -> StreamPosition {
+        StreamPosition {
+            number: self.messages,
+            end: self.delivered + self.bytes.len() as u64,
+        }
+    }
+
+    /// The bytes that have not been sent once.
+    pub fn unsent(&self) -> usize {
+        self.bytes.len() - (self.segmented - self.delivered) as usize
     }
 
     pub fn delivered(&self) -> u64 {
@@ -57,15 +86,17 @@ impl SendStream {
     }
 
     /// The size of the segment that is next to go, if there is one.
-    pub fn next_size(&mut self, max: usize) -> Option<usize> {
+    pub fn next_size(&mut self, max: usize, window: &QueueLimit) -> Option<usize> {
+        let is_probing = self.head_losses >= LOSSES_BEFORE_PROBING;
         while let Some(&number) = self.lost.front() {
+            let may_go = !is_probing || number == self.first_segment;
             if let Some(segment) = self.unacknowledged(number) {
-                return Some(segment.len);
+                return may_go.then_some(segment.len);
             }
             self.lost.pop_front();
         }
-        let fresh = self.bytes.len() - (self.segmented - self.delivered) as usize;
-        (fresh > 0 && (self.segments.len() as u64) < WINDOW).then(|| fresh.min(max))
+        let may_go = self.unsent() > 0 && !is_probing && !window.is_reached(self.segments.len());
+        may_go.then(|| self.unsent().min(max))
     }
 
     /// Puts the segment that `next_size` measured into `out`. Returns its number, and whether it
@@ -92,6 +123,7 @@ impl SendStream {
             return;
         };
         segment.acknowledged = true;
+        self.head_losses = 0;
         while let Some(segment) = self.segments.pop_front_if(|segment| segment.acknowledged) {
             self.bytes.drain(..segment.len);
             self.delivered += segment.len as u64;
@@ -103,7 +135,10 @@ impl SendStream {
     }
 
     pub fn lose(&mut self, number: u64) {
-        if self.unacknowledged(number).is_some() {
+        if number == self.first_segment && !self.segments.is_empty() {
+            self.head_losses = self.head_losses.saturating_add(1);
+            self.lost.push_front(number);
+        } else if self.unacknowledged(number).is_some() {
             self.lost.push_back(number);
         }
     }

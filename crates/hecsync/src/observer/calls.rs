@@ -1,49 +1,87 @@
-//! Reliable messages about entities, and their place among the snapshots.
+//! Reliable messages and RPCs, and their place among the snapshots.
 //!
-//! An RPC names the frame that its entity must reach, and the client holds it until then. The
-//! server counts the entity as *awaited* until that state is acknowledged, and sends it reliably if
-//! the entity leaves view first. Removals wait on the client for their frame's messages.
+//! A call names the entities that it needs, and the client holds it until they are there. Their
+//! state never travels behind the call on its stream, so that wait always ends. Their removal
+//! waits on the client for the call.
 
-use super::chunk::encode_entity;
-use super::outgoing::{AwaitedEntity, Envelope, FinalState, Outgoing, RpcCall, RpcEntity};
-use super::{Frame, FrameKind, Observer};
+use super::chunk::{reliable_snapshot, write_record};
+use super::in_flight::BulkContent;
+use super::outgoing::{CalledEntity, Envelope, FinalState, Outgoing, RpcCall};
+use super::retained::RecordKey;
+use super::{Frame, Observer};
+use crate::bits::BitWriter;
 use crate::capture::PinnedEntity;
-use crate::delivery::Delivery;
-use crate::ids::FrameNumber;
-use crate::link::{Channel, Link};
+use crate::ids::{FrameNumber, Timestamp};
+use crate::link::{Channel, Link, StreamPosition};
+use crate::protocol::Registry;
 use crate::schema::NetId;
-use crate::wire::{Bytes, Call, MAX_LIST, RpcId, ToClient, WireFormat};
+use crate::snapshot::finish;
+use crate::wire::{Bytes, Call, RpcId, ToClient, WireFormat};
 
 /// A buffer that a larger message grew is not kept for the next.
 const MAX_KEPT_BUFFER: usize = 4096;
+/// Past this size, records go on in another message of the bulk stream.
+const RECORD_BATCH_BITS: usize = 8 << 14;
 
 impl Observer {
-    pub(super) fn note_visible_rpc_entities(&mut self, frame: &Frame<'_>) {
+    /// Notes what the client has of this frame's called and despawned entities, before the views
+    /// change.
+    pub(super) fn note_called_entities(&mut self, frame: &Frame<'_>) {
         self.was_visible.clear();
         for outgoing in frame.outgoing {
-            let Outgoing::Rpc(call) = outgoing else {
-                continue;
-            };
-            let hidden = call
-                .hidden_from
-                .iter()
-                .any(|from| from.is_none_or(|from| from == self.connection));
-            let saw = call
-                .entity
-                .before
-                .as_ref()
-                .is_some_and(|(place, _)| self.sees(*place));
-            self.was_visible.push(saw && !hidden);
+            match outgoing {
+                Outgoing::Rpc(call) => {
+                    let from_us = |from: &Option<_>| from.is_none_or(|id| id == self.connection);
+                    let place = (call.entity.before.as_ref().map(|&(place, _)| place))
+                        .filter(|&place| self.sees(place) && !call.hidden_from.iter().any(from_us));
+                    self.was_visible.push(place.is_some());
+                    if let Some(place) = place.filter(|_| call.reliable && self.is_target(call))
+                        && self.views.has_sent(place)
+                    {
+                        self.retained.note_sent(call.entity.id, place);
+                    }
+                }
+                Outgoing::FinalState(last) => {
+                    let view = last.place.and_then(|place| self.views.find(place.block()));
+                    if !(last.is_unchanged && view.is_some_and(|view| view.is_up_to_date())) {
+                        self.note_despawn(last);
+                    }
+                }
+                _ => {}
+            }
+            let despawned = outgoing.called().filter_map(|e| e.final_state.as_deref());
+            despawned.for_each(|last| self.note_despawn(last));
         }
     }
 
-    /// Sends a message, if it is for this observer.
+    /// Only a client that was sent the entity is owed its final state.
+    fn note_despawn(&mut self, last: &FinalState) {
+        if let Some(place) = last.place.filter(|&place| self.views.has_sent(place))
+            && self.is_in_audience(last)
+        {
+            self.retained.note_sent(last.id, place);
+        }
+    }
+
+    fn is_target(&self, call: &RpcCall) -> bool {
+        let is_included = (call.target).includes(Some(self.connection), call.sender, call.owner);
+        self.ready && !self.spectator && is_included
+    }
+
+    fn is_in_audience(&self, final_state: &FinalState) -> bool {
+        self.ready && final_state.audience.binary_search(&self.connection).is_ok()
+    }
+
+    fn is_recipient(&self, message: &Envelope) -> bool {
+        message.to.is_none_or(|to| to == self.connection) && !(message.from_game && self.spectator)
+    }
+
+    /// Sends a message that waits for no entity, if it is for this observer.
     pub fn send_message(&mut self, link: &mut Link, message: &Envelope) {
-        match message.to {
-            Some(to) if to != self.connection => {}
-            _ if message.from_game && self.spectator => {}
-            _ if message.reliable => self.send_in_order(link, &message.bytes.0),
-            _ => link.send_unreliable(&message.bytes.0),
+        match (self.is_recipient(message), message.reliable) {
+            (false, _) => {}
+            (_, true) => self.send_in_order(link, &message.bytes.0),
+            (_, false) => link.send_unreliable(&message.bytes.0),
         }
     }
 
@@ -64,128 +102,64 @@ impl Observer {
         self.deferred.push_back(bytes);
     }
 
-    /// Returns where the message ends in the stream.
-    fn send_now(&mut self, link: &mut Link, message: &ToClient) -> u64 {
+    /// Sends a message that waits for entities, and holds back their removal.
+    fn post(&mut self, link: &mut Link, message: &ToClient) {
+        if self.takes_whole_ticks() {
+            return self.defer(message.encode());
+        }
         let (bits, bytes) = &mut self.message_buffers;
         bits.clear();
         bytes.clear();
         message.write(bits);
         bits.finish_into(bytes);
-        let end = link.send(Channel::Control, bytes);
+        let position = link.send(Channel::Control, bytes);
         if bytes.len() > MAX_KEPT_BUFFER {
             self.message_buffers = Default::default();
         }
-        end
-    }
-
-    fn post(&mut self, link: &mut Link, message: &ToClient) {
-        if self.delivery == Delivery::Latest || !self.ready {
-            self.send_now(link, message);
-            self.needs_fence = true;
-        } else {
-            self.defer(message.encode());
-        }
+        (message.awaited()).for_each(|(id, _)| self.retained.note_call(id, position));
     }
 
     pub(super) fn send_calls(&mut self, frame: &Frame<'_>, link: &mut Link) {
-        self.announce_moves(frame, link);
         let mut rpcs = 0;
         for outgoing in frame.outgoing {
             match outgoing {
-                Outgoing::Message(message) => self.send_message(link, message),
+                Outgoing::Message(message, named) => self.send_naming(frame, link, message, named),
                 Outgoing::Rpc(call) => {
-                    if self.ready
-                        && !self.spectator
-                        && call
-                            .target
-                            .includes(Some(self.connection), call.sender, call.owner)
-                    {
+                    if self.is_target(call) {
                         self.send_rpc(frame, link, call, self.was_visible[rpcs]);
                     }
                     rpcs += 1;
                 }
-                Outgoing::FinalState(final_state) if self.is_in_audience(final_state) => {
-                    self.awaited.remove(&final_state.id);
-                    self.send_final_state(
-                        frame,
-                        link,
-                        final_state.id,
-                        Some(&final_state.state),
-                        true,
-                    );
-                }
-                _ => {}
-            }
-        }
-        if frame.kind == FrameKind::Flush && self.ready && self.delivery == Delivery::Latest {
-            // A scene change may follow, and the client must know by then what outlasts it.
-            frame
-                .capture
-                .persistent()
-                .for_each(|id| _ = self.await_entity(frame, id, true));
-        }
-        self.check_awaited(frame, link);
-        if std::mem::take(&mut self.needs_fence) {
-            let end = self.send_now(link, &ToClient::Fence(frame.number()));
-            self.fence = Some((frame.number(), end));
-        }
-    }
-
-    fn is_in_audience(&self, final_state: &FinalState) -> bool {
-        self.ready && final_state.audience.binary_search(&self.connection).is_ok()
-    }
-
-    /// Without notice, a client that heard of a move's first half alone would remove the replica.
-    fn announce_moves(&mut self, frame: &Frame<'_>, link: &mut Link) {
-        let mut ids = std::mem::take(&mut self.visibility.moved);
-        if self.delivery == Delivery::Latest {
-            ids.retain(|&id| self.await_entity(frame, id, false));
-            while !ids.is_empty() {
-                let rest = if ids.len() > MAX_LIST {
-                    ids.split_off(MAX_LIST)
-                } else {
-                    Vec::new()
-                };
-                let message = ToClient::Moved {
-                    frame: frame.number(),
-                    ids,
-                };
-                self.post(link, &message);
-                ids = match message {
-                    // The list's memory serves the next frame.
-                    ToClient::Moved { mut ids, .. } if rest.is_empty() => {
-                        ids.clear();
-                        ids
+                Outgoing::FinalState(last) => {
+                    if self.is_in_audience(last) && self.retained.contains(last.id) {
+                        self.send_last(frame, last.state.clone(), frame.time());
                     }
-                    _ => rest,
-                };
+                }
+                Outgoing::End(connection) if *connection == self.connection => return,
+                Outgoing::End(_) => {}
             }
         }
-        ids.clear();
-        self.visibility.moved = ids;
+    }
+
+    fn send_last(
+        &mut self,
+        frame: &Frame<'_>,
+        state: PinnedEntity,
+        time: Timestamp,
+    ) -> FrameNumber {
+        self.retained.send_last(state, time, frame.number());
+        time.frame
     }
 
     /// Has the entity sent in this frame, and awaits its acknowledgement, if it is in view.
-    fn await_entity(&mut self, frame: &Frame<'_>, id: NetId, for_rpc: bool) -> bool {
+    fn await_entity(&mut self, frame: &Frame<'_>, id: NetId) -> bool {
         let Some(place) = frame.capture.place(id).filter(|&place| self.sees(place)) else {
             return false;
         };
-        let waiting = self.awaited.entry(id).or_insert(AwaitedEntity {
-            frame: FrameNumber::NONE,
-            state: None,
-        });
-        waiting.frame = frame.number();
-        if for_rpc {
-            waiting.state = Some(frame.capture.pin(place));
-        }
-        if let Some(index) = self
-            .views
-            .index_of(place.block())
-            .filter(|_| self.delivery == Delivery::Latest)
-        {
-            self.views[index].forced = true;
-            self.views
-                .schedule(index, frame.number(), FrameNumber::NONE);
+        let (is_sent, state) = (self.views.has_sent(place), frame.capture.pin(place));
+        (self.retained).await_state(place, is_sent, state, frame.time());
+        if !self.takes_whole_ticks() {
+            self.views.force(place, frame.number());
         }
         true
     }
@@ -194,115 +168,148 @@ impl Observer {
     fn ensure_delivery(
         &mut self,
         frame: &Frame<'_>,
-        entity: &RpcEntity,
+        entity: &CalledEntity,
         was_visible: bool,
     ) -> Option<FrameNumber> {
-        if let Some(final_state) = &entity.final_state {
-            return self
-                .is_in_audience(final_state)
-                .then_some(final_state.state.frame);
+        if let Some(last) = &entity.final_state {
+            let is_seen = self.is_in_audience(last);
+            return is_seen.then(|| self.send_last(frame, last.state.clone(), frame.time()));
         }
-        if self.await_entity(frame, entity.id, true) {
+        if self.await_entity(frame, entity.id) {
             return Some(frame.number());
         }
         let (_, before) = entity.before.as_ref().filter(|_| was_visible)?;
-        let state = match frame.capture.place(entity.id) {
-            Some(place) => frame.capture.pin(place),
-            None => before.clone(),
-        };
-        let reached = state.frame;
-        self.awaited.insert(
-            entity.id,
-            AwaitedEntity {
-                frame: reached,
-                state: Some(state),
-            },
-        );
-        Some(reached)
+        Some(match frame.capture.find(entity.id) {
+            Some((_, state)) => self.send_last(frame, state, frame.time()),
+            None => self.send_last(frame, before.clone(), frame.previous_time()),
+        })
+    }
+
+    /// Those of the entities that the client will get.
+    fn deliver_named(&mut self, frame: &Frame<'_>, named: &[CalledEntity]) -> Vec<NetId> {
+        let delivered = (named.iter()).filter(|e| self.ensure_delivery(frame, e, false).is_some());
+        delivered.map(|entity| entity.id).collect()
+    }
+
+    fn send_naming(
+        &mut self,
+        frame: &Frame<'_>,
+        link: &mut Link,
+        message: &Envelope,
+        named: &[CalledEntity],
+    ) {
+        if self.ready
+            && !named.is_empty()
+            && self.is_recipient(message)
+            && let Ok(ToClient::User { index, bytes, .. }) = ToClient::decode(&message.bytes.0)
+            && let awaits = self.deliver_named(frame, named)
+            && !awaits.is_empty()
+        {
+            return self.post(
+                link,
+                &ToClient::User {
+                    index,
+                    awaits,
+                    bytes,
+                },
+            );
+        }
+        self.send_message(link, message);
     }
 
     fn send_rpc(&mut self, frame: &Frame<'_>, link: &mut Link, call: &RpcCall, was_visible: bool) {
         let id = call.entity.id;
         let message = |frame, awaits| {
-            let arguments = Bytes(call.arguments.clone());
             ToClient::Rpc(Call {
                 id,
                 rpc: RpcId(call.rpc),
                 sender: call.sender,
                 frame,
                 awaits,
-                arguments,
+                arguments: Bytes(call.arguments.clone()),
             })
         };
         if !call.reliable {
-            if frame
-                .capture
-                .place(id)
-                .is_some_and(|place| self.sees(place))
-            {
+            if (frame.capture.place(id)).is_some_and(|place| self.sees(place)) {
                 link.send_unreliable(&message(FrameNumber::NONE, Vec::new()).encode());
             }
         } else if let Some(reached) = self.ensure_delivery(frame, &call.entity, was_visible) {
-            let delivered = call
-                .references
-                .iter()
-                .filter(|other| self.ensure_delivery(frame, other, false).is_some());
-            let awaits = delivered.map(|other| other.id).collect();
+            let awaits = self.deliver_named(frame, &call.references);
             self.post(link, &message(reached, awaits));
         }
     }
 
-    fn send_final_state(
-        &mut self,
-        frame: &Frame<'_>,
-        link: &mut Link,
-        id: NetId,
-        state: Option<&PinnedEntity>,
-        gone: bool,
-    ) {
-        let state = state.map(|state| {
-            let shape = state
-                .layout
-                .shape(frame.registry, self.connection, self.subset.as_deref());
-            Bytes(encode_entity(state, &shape, frame.tick_offset()))
-        });
-        self.post(
-            link,
-            &ToClient::FinalState {
-                id,
-                state,
-                gone: gone.then_some(frame.number()),
-            },
-        );
+    /// A scene change may follow, and the client must know by then what outlasts it.
+    pub(super) fn await_persistent(&mut self, frame: &Frame<'_>) {
+        for id in frame.capture.persistent() {
+            let view = (frame.capture.place(id)).and_then(|place| self.views.find(place.block()));
+            if view.is_some_and(|view| !view.is_up_to_date()) {
+                self.await_entity(frame, id);
+            }
+        }
     }
 
-    fn check_awaited(&mut self, frame: &Frame<'_>, link: &mut Link) {
-        if self.awaited.is_empty() {
+    /// Sends a snapshot on the control stream, and then the messages that waited for it.
+    pub(super) fn send_with_deferred(
+        &mut self,
+        link: &mut Link,
+        out: &mut BitWriter,
+        is_whole: bool,
+    ) -> StreamPosition {
+        finish(out);
+        let (bytes, calls) = (Bytes(out.to_bytes()), self.deferred.len() as u64);
+        self.largest_snapshot = self.largest_snapshot.max(bytes.0.len());
+        let snapshot = match (is_whole, calls) {
+            (true, 0) => ToClient::Frame(bytes),
+            _ => ToClient::Snapshot {
+                bytes,
+                is_whole,
+                calls,
+            },
+        };
+        link.send(Channel::Control, &snapshot.encode());
+        (self.deferred.drain(..)).for_each(|message| _ = link.send(Channel::Control, &message));
+        self.deferred_bytes = 0;
+        link.last_sent(Channel::Control)
+    }
+
+    /// Snapshots are about to stop, for a scene or for good. Puts all that calls wait for, and
+    /// every final state, on a reliable stream. `now` is the time of the last frame.
+    pub fn flush(&mut self, link: &mut Link, registry: &Registry, now: Timestamp) {
+        if self.retained.is_empty() && self.deferred.is_empty() {
             return;
         }
-        // No snapshots go to an observer that is about to load a scene.
-        let release =
-            (frame.kind == FrameKind::Flush || self.loading) && self.delivery == Delivery::Latest;
-        let mut awaited = std::mem::take(&mut self.awaited);
-        awaited.retain(|&id, waiting| {
-            let Some(place) = frame.capture.place(id).filter(|&place| self.sees(place)) else {
-                self.send_final_state(frame, link, id, waiting.state.as_ref(), true);
-                return false;
-            };
-            let base = self
-                .views
-                .find(place.block())
-                .and_then(|view| view.base.as_ref());
-            let arrived = base.is_some_and(|base| {
-                base.frame >= waiting.frame
-                    && base.mask & place.bit() != 0
-                    && base.version.id(place.slot()) == id
-            });
-            if let Some(state) = waiting.state.take_if(|_| release && !arrived) {
-                self.send_final_state(frame, link, id, Some(&state), false);
+        let (connection, subset) = (self.connection, self.subset.as_deref());
+        let mut batches = vec![(reliable_snapshot(now), Vec::<RecordKey>::new())];
+        let is_split = !self.takes_whole_ticks();
+        self.retained.take_for_stream(true, |record| {
+            if is_split
+                && batches
+                    .last()
+                    .is_some_and(|(out, _)| out.len() > RECORD_BATCH_BITS)
+            {
+                batches.push((reliable_snapshot(now), Vec::new()));
             }
-            !arrived
+            if let Some((out, keys)) = batches.last_mut() {
+                write_record(out, record, now, |l| l.shape(registry, connection, subset));
+                keys.push(record.key);
+            }
         });
-        self.awaited = awaited;
+        if self.takes_whole_ticks() {
+            // These states take their replicas out of their slots, until a chunk has them again.
+            (self.retained.places()).for_each(|place| self.views.force(place, now.frame));
+            self.send_with_deferred(link, &mut batches[0].0, false);
+            return self.in_flight.await_next_frame();
+        }
+        for (mut out, keys) in batches.into_iter().filter(|(_, keys)| !keys.is_empty()) {
+            finish(&mut out);
+            self.largest_snapshot += out.len() / 8;
+            (self.in_flight).send_bulk(link, &out.to_bytes(), BulkContent::Records(keys), false);
+        }
+        if self.retained.has_any_on_stream() {
+            link.require_bulk();
+            let count = link.last_sent(Channel::Bulk).number;
+            link.send(Channel::Control, &ToClient::AwaitBulk(count).encode());
+        }
     }
 }

@@ -4,11 +4,12 @@ use std::sync::{Arc, PoisonError};
 
 use super::frame::Frame;
 use super::in_flight::SentChunk;
+use super::retained::Record;
 use super::view::{SentState, View, Views};
 use crate::bits::BitWriter;
-use crate::capture::{Block, Encoding, PinnedEntity, ShareKey, Shared};
-use crate::ids::FrameNumber;
-use crate::snapshot::{Addressing, Chunk, Encoder, Shape, Stamp, finish};
+use crate::capture::{Block, Encoding, Layout, ShareKey, Shared};
+use crate::ids::{FrameNumber, Timestamp};
+use crate::snapshot::{Addressing, Chunk, Encoder, RecordHeader, Shape, Stamp, Subject};
 
 /// Distinct chunks kept for each block and frame.
 const MAX_SHARED: usize = 32;
@@ -133,10 +134,7 @@ impl View {
 
     /// Asks for the lanes that its next chunk is made from.
     pub fn prefetch_lanes(&self, block: &Block) {
-        let since = self
-            .base
-            .as_ref()
-            .map_or(FrameNumber::NONE, |base| base.frame);
+        let since = self.acknowledged();
         self.baselines()
             .chain([&*block.current])
             .for_each(|version| block.prefetch_lanes(version, since));
@@ -152,11 +150,7 @@ impl View {
 
     /// Whether the client is certain to have what this chunk says.
     pub fn makes_redundant(&self, chunk: &Encoding) -> bool {
-        let has_last = self
-            .base
-            .as_ref()
-            .map_or(FrameNumber::NONE, |base| base.frame)
-            == self.last_sent;
+        let has_last = self.acknowledged() == self.last_sent;
         !chunk.differs && has_last && (self.mask == 0 || !self.forced && !self.reshaped)
     }
 }
@@ -187,6 +181,7 @@ impl Views {
             view.drop_baseline(frame);
         }
         (view.last_sent, view.in_flight) = (frame, view.in_flight + 1);
+        view.sent = view.mask;
         view.clear_pending();
         SentChunk {
             view: index,
@@ -222,37 +217,37 @@ impl PackStats {
     }
 }
 
-/// A stamp and one chunk, for a reliable message.
-pub(super) fn single_chunk(stamp: Stamp, block: u32, age: u64, chunk: &BitWriter) -> Vec<u8> {
-    let mut out = BitWriter::default();
-    stamp.write(&mut out);
-    Addressing::default().write(&mut out, block, age);
-    out.append(chunk);
-    finish(&mut out);
-    out.to_bytes()
+/// Writes a record of a snapshot of time `now`. `shape` gives what the observer may read.
+pub(super) fn write_record(
+    out: &mut BitWriter,
+    record: Record<'_>,
+    now: Timestamp,
+    shape: impl FnOnce(&Layout) -> Arc<Shape>,
+) {
+    let subject = match record.state {
+        Some(&(_, time)) => Subject::State(time),
+        None => Subject::Id(record.key.0),
+    };
+    let gone = record.gone;
+    Addressing::announce_record(out);
+    RecordHeader { gone, subject }.write(out, now);
+    if let Some((state, time)) = record.state {
+        let chunk = Chunk {
+            frame: time.frame,
+            shape: &shape(&state.layout),
+            version: &state.version,
+            changed_at: &[],
+            mask: 1 << state.slot,
+            baseline: None,
+        };
+        Encoder::default().encode(&chunk, out);
+    }
 }
 
-/// One entity in full. Its frame's tick is taken to be as far back as the frame is.
-pub(super) fn encode_entity(state: &PinnedEntity, shape: &Shape, tick_offset: u64) -> Vec<u8> {
-    let (version, mask) = (&*state.version, 1 << state.slot);
-    let chunk = Chunk {
-        frame: state.frame,
-        shape,
-        version,
-        changed_at: &[],
-        mask,
-        baseline: None,
-    };
-    let mut bits = BitWriter::default();
-    Encoder::default().encode(&chunk, &mut bits);
-    single_chunk(
-        Stamp {
-            frame: state.frame,
-            tick_offset: Some(tick_offset),
-            fence: None,
-        },
-        0,
-        0,
-        &bits,
-    )
+/// Starts a snapshot that goes on a reliable stream, apart from the frames before it.
+pub(super) fn reliable_snapshot(now: Timestamp) -> BitWriter {
+    let (mut out, frame) = (BitWriter::default(), now.frame);
+    let tick_offset = Some(now.tick_offset());
+    Stamp { frame, tick_offset }.write(&mut out);
+    out
 }

@@ -6,7 +6,7 @@ use hecs::World;
 
 use super::outgoing::Outgoing;
 use crate::capture::Capture;
-use crate::ids::{FrameNumber, Tick};
+use crate::ids::{FrameNumber, Tick, Timestamp};
 use crate::interest::{Interest, WorldView};
 use crate::protocol::Registry;
 
@@ -24,12 +24,16 @@ pub(crate) enum FrameKind {
 pub(crate) struct Frame<'a> {
     pub now: Duration,
     pub tick: Tick,
+    /// The tick of the frame before.
+    pub previous_tick: Tick,
     pub capture: &'a Capture,
     pub world: &'a World,
     pub interest: &'a Interest,
     pub registry: &'a Registry,
     pub outgoing: &'a [Outgoing],
     pub kind: FrameKind,
+    /// Whether the capture has read the world in this frame.
+    pub has_read: bool,
     pub paused: bool,
     /// Whether the server is loading a scene.
     pub loading: bool,
@@ -46,8 +50,18 @@ impl Frame<'_> {
         self.capture.frame
     }
 
+    pub fn time(&self) -> Timestamp {
+        let (frame, tick) = (self.number(), self.tick);
+        Timestamp { frame, tick }
+    }
+
+    pub(super) fn previous_time(&self) -> Timestamp {
+        let (frame, tick) = (FrameNumber(self.number().0 - 1), self.previous_tick);
+        Timestamp { frame, tick }
+    }
+
     pub(super) fn tick_offset(&self) -> u64 {
-        self.tick.0.wrapping_sub(self.number().0)
+        self.time().tick_offset()
     }
 
     /// Whether no tick may follow soon, so that even observers that skip ticks must get this one.
@@ -56,6 +70,9 @@ impl Frame<'_> {
     }
 
     pub(super) fn view(&self) -> WorldView<'_> {
-        WorldView::new(self.world, self.capture, self.interest)
+        WorldView {
+            is_captured: self.has_read,
+            ..WorldView::new(self.world, self.capture, self.interest)
+        }
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::retained::{RecordKey, Retained};
 use super::view::{SentState, Views};
 use crate::ids::{FrameNumber, PacketSeq, Tick};
-use crate::link::{Channel, Link};
+use crate::link::{Channel, Link, StreamPosition};
 use crate::prefetch::prefetch;
 
 /// A baseline is given up after this many losses in a row, in case the client lacks it.
@@ -32,6 +33,13 @@ pub(super) struct SentDatagram {
     pub suffices: bool,
 }
 
+/// One message of the bulk stream under way.
+#[derive(Debug)]
+pub(super) enum BulkContent {
+    Chunk(SentChunk),
+    Records(Vec<RecordKey>),
+}
+
 #[derive(Debug, Default)]
 pub(super) struct InFlight {
     /// Each with its chunks, until it is settled.
@@ -44,9 +52,14 @@ pub(super) struct InFlight {
     relied_on: PacketSeq,
     /// The newest frame with chunks, and how many it has.
     newest_chunks: (FrameNumber, usize),
-    /// Chunks on the bulk stream, and whole frames on the control stream, by where they end.
-    pub bulk: VecDeque<(u64, SentChunk)>,
-    pub frames: VecDeque<(u64, Tick)>,
+    /// The records in the datagrams, each with its datagram's number.
+    records: VecDeque<(PacketSeq, RecordKey)>,
+    /// Each with the bytes that it counts for in `paced_bytes`.
+    bulk: VecDeque<(StreamPosition, BulkContent, usize)>,
+    /// The bytes on the bulk stream that were let in only as the link had room.
+    pub paced_bytes: usize,
+    /// Whole frames on the control stream, each with its last message.
+    pub frames: VecDeque<(StreamPosition, Tick)>,
     /// The frame and tick of the newest acknowledged datagram.
     pub acknowledged_frame: Option<FrameNumber>,
     pub acknowledged_tick: Option<Tick>,
@@ -76,6 +89,40 @@ impl InFlight {
         self.filling.push(chunk);
     }
 
+    /// Notes a record in the datagram with this number, which is being filled.
+    pub fn record_entity(&mut self, sequence: PacketSeq, key: RecordKey) {
+        self.records.push_back((sequence, key));
+    }
+
+    /// Puts a snapshot on the bulk stream. One that `is_paced` waited for room there.
+    pub fn send_bulk(
+        &mut self,
+        link: &mut Link,
+        bytes: &[u8],
+        content: BulkContent,
+        is_paced: bool,
+    ) {
+        let paced = if is_paced { bytes.len() } else { 0 };
+        self.paced_bytes += paced;
+        self.bulk
+            .push_back((link.send(Channel::Bulk, bytes), content, paced));
+    }
+
+    pub fn has_bulk(&self) -> bool {
+        !self.bulk.is_empty()
+    }
+
+    /// Says that a frame's packing goes on after acknowledgements may have come.
+    pub fn resume(&mut self, frame: FrameNumber) {
+        // Its count of chunks no longer compares with the views that are busy.
+        self.newest_chunks = (frame, usize::MAX / 2);
+    }
+
+    fn records_in(&self, sequence: PacketSeq) -> std::ops::Range<usize> {
+        let before = |end| self.records.partition_point(|record| record.0 < end);
+        before(sequence)..before(sequence + 1)
+    }
+
     /// Notes that the recorded chunks have gone out in this datagram.
     pub fn record_datagram(&mut self, datagram: SentDatagram) {
         let chunks = std::mem::take(&mut self.filling);
@@ -90,7 +137,8 @@ impl InFlight {
         for (datagram, chunks) in self.datagrams.range(first..) {
             let is_newest = |chunk: &SentChunk| views[chunk.view].last_sent == chunk.frame;
             let is_outdated = is_all_renewed && datagram.frame < frame;
-            if !is_outdated && chunks.iter().flatten().any(is_newest) {
+            let has_records = chunks.is_some() && !self.records_in(datagram.sequence).is_empty();
+            if has_records || !is_outdated && chunks.iter().flatten().any(is_newest) {
                 return Some(datagram.sequence);
             }
             self.relied_on = datagram.sequence + 1;
@@ -99,7 +147,13 @@ impl InFlight {
     }
 
     /// Takes in what the link has learned.
-    pub fn process_acks(&mut self, link: &mut Link, views: &mut Views, frame: FrameNumber) {
+    pub fn process_acks(
+        &mut self,
+        link: &mut Link,
+        views: &mut Views,
+        retained: &mut Retained,
+        frame: FrameNumber,
+    ) {
         for (sequence, acknowledged) in link.outcomes.drain(..) {
             let found =
                 (self.datagrams).binary_search_by_key(&sequence, |(datagram, _)| datagram.sequence);
@@ -110,6 +164,9 @@ impl InFlight {
             chunks.iter().for_each(|chunk| prefetch(&views[chunk.view]));
             for chunk in chunks.drain(..) {
                 resolve_chunk(views, chunk, acknowledged, frame);
+            }
+            for &(_, key) in self.records.range(self.records_in(sequence)) {
+                retained.resolve(key, acknowledged);
             }
             if chunks.capacity() > 0 && self.spare.len() < MAX_SPARE_LISTS {
                 self.spare.push(chunks);
@@ -123,17 +180,23 @@ impl InFlight {
                 self.at_rest = true;
             }
         }
-        while self
-            .datagrams
-            .pop_front_if(|(_, chunks)| chunks.is_none())
-            .is_some()
-        {}
-        while let Some((_, chunk)) = self
-            .bulk
-            .pop_front_if(|(end, _)| link.has_delivered(Channel::Bulk, *end))
+        while let Some((datagram, _)) = self.datagrams.pop_front_if(|(_, chunks)| chunks.is_none())
         {
-            views[chunk.view].in_bulk = false;
-            resolve_chunk(views, chunk, true, frame);
+            self.records.drain(self.records_in(datagram.sequence));
+        }
+        while let Some((_, content, paced)) =
+            (self.bulk).pop_front_if(|(end, ..)| link.has_delivered(Channel::Bulk, *end))
+        {
+            self.paced_bytes -= paced;
+            match content {
+                BulkContent::Chunk(chunk) => {
+                    views[chunk.view].in_bulk = false;
+                    resolve_chunk(views, chunk, true, frame);
+                }
+                BulkContent::Records(keys) => {
+                    keys.into_iter().for_each(|key| retained.resolve(key, true));
+                }
+            }
         }
         self.process_frame_acks(link);
     }

@@ -6,8 +6,11 @@ mod calls;
 mod chunk;
 mod frame;
 mod in_flight;
+mod join;
 mod outgoing;
 mod pack;
+mod retained;
+mod schedule;
 mod view;
 mod visibility_cache;
 mod visible;
@@ -18,17 +21,20 @@ use hecs::Entity;
 use rustc_hash::FxHashMap;
 
 pub(crate) use frame::{Frame, FrameKind};
-pub(crate) use outgoing::{Envelope, FinalState, Outgoing, RpcCall, RpcEntity};
+pub(crate) use outgoing::{CalledEntity, Envelope, FinalState, Outgoing, RpcCall};
 
 use crate::bits::BitWriter;
 use crate::capture::{Capture, Place};
 use crate::delivery::Delivery;
 use crate::ids::{ConnectionId, FrameNumber, Tick};
 use crate::interest::{ViewerState, Viewpoint};
+use crate::link::Link;
 use crate::schema::NetId;
 use chunk::PackStats;
 use in_flight::InFlight;
-use outgoing::AwaitedEntity;
+use join::Join;
+use retained::Retained;
+use schedule::Schedule;
 use view::Views;
 use visibility_cache::VisibilityCache;
 
@@ -51,17 +57,17 @@ pub(crate) struct Observer {
     visibility: VisibilityCache,
     views: Views,
     in_flight: InFlight,
-    awaited: FxHashMap<NetId, AwaitedEntity>,
+    retained: Retained,
+    schedule: Schedule,
+    join: Join,
     /// For each RPC of this frame, whether its entity was in view before it.
     was_visible: Vec<bool>,
     /// Messages that wait for the next whole frame.
     deferred: VecDeque<Vec<u8>>,
     deferred_bytes: usize,
     message_buffers: (BitWriter, Vec<u8>),
-    /// Whether this frame has sent a message that removals must wait for.
-    needs_fence: bool,
-    /// The newest such frame, and where its messages end in the stream.
-    fence: Option<(FrameNumber, u64)>,
+    /// The most that one frame has put on a stream at once, since the server last asked.
+    largest_snapshot: usize,
     /// Whether the last frame ran out of room.
     starved: bool,
 }
@@ -88,22 +94,21 @@ impl Observer {
             visibility: VisibilityCache::default(),
             views: Views::default(),
             in_flight: InFlight::default(),
-            awaited: FxHashMap::default(),
+            retained: Retained::default(),
+            schedule: Schedule::default(),
+            join: Join::default(),
             was_visible: Vec::new(),
             deferred: VecDeque::new(),
             deferred_bytes: 0,
             message_buffers: Default::default(),
-            needs_fence: false,
-            fence: None,
+            largest_snapshot: 0,
             starved: false,
         }
     }
 
     /// Whether it saw this slot in the last frame.
     pub fn sees(&self, place: Place) -> bool {
-        self.views
-            .find(place.block())
-            .is_some_and(|view| view.mask & place.bit() != 0)
+        self.views.sees(place)
     }
 
     /// Observers that are close in this order read the same blocks, or the same versions of them.
@@ -125,18 +130,46 @@ impl Observer {
             .sum()
     }
 
-    pub fn deferred_bytes(&self) -> usize {
-        self.deferred_bytes
+    /// The entities whose move, call or removal it has yet to acknowledge.
+    pub fn retained_entities(&self) -> usize {
+        self.retained.len()
+    }
+
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    /// The reliable bytes that it is behind, without those that only go as its link has room.
+    pub fn backlog(&self, link: &Link) -> usize {
+        (link.backlog() + self.deferred_bytes).saturating_sub(self.in_flight.paced_bytes)
+    }
+
+    pub fn take_largest_snapshot(&mut self) -> usize {
+        std::mem::take(&mut self.largest_snapshot)
     }
 
     /// Whether it is known to hold the whole of `tick`.
     pub fn holds(&self, tick: Tick) -> bool {
-        self.in_flight.whole_tick == Some(tick) && self.views.pending.is_empty()
+        self.in_flight.whole_tick == Some(tick) && !self.has_pending()
     }
 
     /// Whether it is known to have every change.
     pub fn is_at_rest(&self) -> bool {
-        self.in_flight.at_rest && self.views.pending.is_empty() && self.deferred.is_empty()
+        self.in_flight.at_rest && !self.has_pending() && self.deferred.is_empty()
+    }
+
+    fn has_pending(&self) -> bool {
+        !self.views.pending.is_empty() || !self.retained.is_empty()
+    }
+
+    /// Whether the last frame left changes unsent for lack of room.
+    pub fn is_starved(&self) -> bool {
+        self.starved && self.ready && !self.loading
+    }
+
+    pub fn make_ready(&mut self) {
+        (self.ready, self.join) = (true, Join::Due);
+        self.invalidate_interest();
     }
 
     /// How many ticks its newest acknowledged snapshot is behind `tick`.
@@ -162,7 +195,7 @@ impl Observer {
 
     /// Whether a frame would do anything for it, although the world has not changed.
     pub fn has_work(&self, tick: Tick) -> bool {
-        let unsettled = !self.holds(tick) || self.visibility.stale || !self.awaited.is_empty();
+        let unsettled = !self.holds(tick) || self.visibility.stale;
         self.ready && (unsettled || !self.deferred.is_empty())
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::capture::{PinnedEntity, Place};
-use crate::ids::{ConnectionId, FrameNumber};
+use crate::ids::ConnectionId;
 use crate::rpc::Target;
 use crate::schema::NetId;
 use crate::wire::{Bytes, ToClient, WireFormat};
@@ -13,17 +13,27 @@ use crate::wire::{Bytes, ToClient, WireFormat};
 pub(crate) struct FinalState {
     pub id: NetId,
     pub state: PinnedEntity,
+    /// Where the last frame had it.
+    pub(super) place: Option<Place>,
+    /// Whether the last frame had the same values.
+    pub(super) is_unchanged: bool,
     /// Sorted.
     pub(super) audience: Vec<ConnectionId>,
 }
 
 impl FinalState {
-    pub fn new(id: NetId, state: PinnedEntity, mut audience: Vec<ConnectionId>) -> Self {
+    pub fn new(
+        state: PinnedEntity,
+        before: Option<(Place, PinnedEntity)>,
+        mut audience: Vec<ConnectionId>,
+    ) -> Self {
         if !state.fits() {
             audience.clear();
         }
         Self {
-            id,
+            id: state.id(),
+            place: before.as_ref().map(|&(place, _)| place),
+            is_unchanged: before.is_some_and(|(_, before)| before.has_values_of(&state)),
             state,
             audience,
         }
@@ -37,6 +47,8 @@ pub(crate) struct Envelope {
     /// Spectators get only the engine's own messages, and none of the game's.
     pub from_game: bool,
     pub reliable: bool,
+    /// The entities that a reliable message of the game refers to.
+    pub names: Vec<NetId>,
     pub bytes: Bytes,
 }
 
@@ -47,14 +59,15 @@ impl Envelope {
             to,
             from_game: false,
             reliable: true,
+            names: Vec::new(),
             bytes: Bytes(message.encode()),
         }
     }
 }
 
-/// An entity that an RPC is called on, or is given.
+/// An entity that an RPC is called on, or that a call or a message names.
 #[derive(Debug)]
-pub(crate) struct RpcEntity {
+pub(crate) struct CalledEntity {
     pub id: NetId,
     /// Where and how it was in the frame before.
     pub before: Option<(Place, PinnedEntity)>,
@@ -68,8 +81,8 @@ pub(crate) struct RpcCall {
     pub target: Target,
     pub sender: Option<ConnectionId>,
     pub owner: Option<ConnectionId>,
-    pub entity: RpcEntity,
-    pub references: Vec<RpcEntity>,
+    pub entity: CalledEntity,
+    pub references: Vec<CalledEntity>,
     /// Those that it was hidden from before the call; `None` stands for all.
     pub hidden_from: Vec<Option<ConnectionId>>,
     pub arguments: Vec<u8>,
@@ -78,15 +91,22 @@ pub(crate) struct RpcCall {
 /// What the game sent since the last frame, in order.
 #[derive(Debug)]
 pub(crate) enum Outgoing {
-    Message(Envelope),
+    /// With the entities that it names.
+    Message(Envelope, Vec<CalledEntity>),
     Rpc(Box<RpcCall>),
     FinalState(Arc<FinalState>),
+    /// The connection was ended here, and gets nothing that follows.
+    End(ConnectionId),
 }
 
-/// An entity that the client must be known to have at `frame` or later.
-#[derive(Debug)]
-pub(super) struct AwaitedEntity {
-    pub frame: FrameNumber,
-    /// The state that an RPC waits for.
-    pub state: Option<PinnedEntity>,
+impl Outgoing {
+    /// The entities that a reliable call or message needs.
+    pub fn called(&self) -> impl Iterator<Item = &CalledEntity> {
+        let (subject, named) = match self {
+            Self::Message(_, named) => (None, &named[..]),
+            Self::Rpc(call) if call.reliable => (Some(&call.entity), &call.references[..]),
+            _ => (None, &[][..]),
+        };
+        subject.into_iter().chain(named)
+    }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::capture::Capture;
+use crate::capture::{Capture, Place};
 use crate::ids::FrameNumber;
+use crate::schema::NetId;
 use crate::snapshot::{Baseline, Shape, Version};
 
 const NEVER: FrameNumber = FrameNumber(u64::MAX);
@@ -47,11 +48,14 @@ pub(super) struct View {
     /// Nothing while the view is unused.
     pub shape: Option<Arc<Shape>>,
     pub mask: u64,
+    /// The slots whose present entity was in a chunk.
+    pub sent: u64,
     pub evaluated_at: FrameNumber,
     /// The frame from which it wants sending; `NEVER` while it is not pending.
     pub due: FrameNumber,
     pub dirty_since: FrameNumber,
     pub priority: f32,
+    pub urgent: bool,
     /// Send it even if nothing differs: the client must see its entities reach this frame.
     pub forced: bool,
     /// Entities came or went since the last chunk, perhaps only to undo that again.
@@ -64,6 +68,8 @@ pub(super) struct View {
     pub losses: u8,
     /// A chunk too large for a datagram is under way.
     pub in_bulk: bool,
+    /// Its chunk was found too large for a datagram, and waits for room on the bulk stream.
+    pub is_large: bool,
 }
 
 impl View {
@@ -87,6 +93,17 @@ impl View {
 
     pub fn clear_pending(&mut self) {
         (self.due, self.forced, self.reshaped, self.priority) = (NEVER, false, false, 0.0);
+        (self.urgent, self.is_large) = (false, false);
+    }
+
+    /// The frame of its baseline.
+    pub fn acknowledged(&self) -> FrameNumber {
+        (self.base.as_ref()).map_or(FrameNumber::NONE, |base| base.frame)
+    }
+
+    /// Whether the client is known to have all that it shows.
+    pub fn is_up_to_date(&self) -> bool {
+        !self.is_pending() && self.acknowledged() == self.last_sent
     }
 }
 
@@ -122,6 +139,33 @@ impl Views {
 
     pub fn find(&self, block: u32) -> Option<&View> {
         self.index_of(block).map(|index| &self[index])
+    }
+
+    pub fn sees(&self, place: Place) -> bool {
+        (self.find(place.block())).is_some_and(|view| view.mask & place.bit() != 0)
+    }
+
+    /// Whether the entity in this slot was in a chunk.
+    pub fn has_sent(&self, place: Place) -> bool {
+        (self.find(place.block())).is_some_and(|view| view.sent & place.bit() != 0)
+    }
+
+    /// Whether the client is known to have had the entity in this slot at `frame`, or later.
+    pub fn has_acknowledged(&self, place: Place, id: NetId, frame: FrameNumber) -> bool {
+        let base = self.find(place.block()).and_then(|view| view.base.as_ref());
+        base.is_some_and(|base| {
+            base.frame >= frame
+                && base.mask & place.bit() != 0
+                && base.version.id(place.slot()) == id
+        })
+    }
+
+    /// Has this slot's view sent, even if nothing in it has changed.
+    pub fn force(&mut self, place: Place, frame: FrameNumber) {
+        if let Some(index) = self.index_of(place.block()) {
+            self[index].forced = true;
+            self.schedule(index, frame, FrameNumber::NONE);
+        }
     }
 
     pub fn insert(&mut self, block: u32) -> u32 {

@@ -2,9 +2,10 @@
 
 use hecs::Entity;
 
+use super::view::View;
 use super::visibility_cache::{Exceptions, VisibilityCache};
 use super::{Frame, Observer};
-use crate::capture::{Block, Capture};
+use crate::capture::{Block, Capture, Place};
 use crate::delivery::Delivery;
 use crate::ids::FrameNumber;
 use crate::interest::{ViewerState, Viewpoint, WorldView, ZoneVisibility};
@@ -49,7 +50,7 @@ impl Observer {
             self.visibility.generation = None;
             return;
         }
-        self.note_visible_rpc_entities(frame);
+        self.note_called_entities(frame);
         let Frame {
             capture, interest, ..
         } = *frame;
@@ -149,24 +150,27 @@ impl Observer {
             exceptions, moved, ..
         } = &mut self.visibility;
         moved.clear();
-        let mut note_departures = |block: u32, mask: u64| {
-            let departures = capture.blocks[block as usize].departures.iter();
-            moved.extend(
-                departures
-                    .filter(|(slot, _)| mask >> slot & 1 != 0)
-                    .map(|&(_, id)| id),
-            );
+        let by_chunk = self.delivery == Delivery::Latest;
+        let mut note_departures = |view: &View| {
+            let departures = capture.blocks[view.block as usize].departures.iter();
+            for &(slot, id) in departures.filter(|(slot, _)| view.mask >> slot & 1 != 0) {
+                moved.push(id);
+                let (is_sent, for_join) =
+                    (view.sent >> slot & 1 != 0, self.join.awaits(view.block));
+                if by_chunk && (is_sent || for_join) {
+                    let from = Place::new(view.block, slot);
+                    (self.retained).note_move(id, from, is_sent, for_join, capture.frame);
+                }
+            }
         };
         if capture.departed.len() < self.views.len() {
             let views = capture
                 .departed
                 .iter()
                 .filter_map(|&block| self.views.find(block));
-            views.for_each(|view| note_departures(view.block, view.mask));
+            views.for_each(&mut note_departures);
         } else if !capture.departed.is_empty() {
-            self.views
-                .iter()
-                .for_each(|view| note_departures(view.block, view.mask));
+            self.views.iter().for_each(&mut note_departures);
         }
 
         exceptions.clear();
@@ -237,6 +241,7 @@ impl Observer {
             view.drop_baseline(frame.number());
         }
         (view.mask, view.evaluated_at) = (mask, frame.number());
+        view.sent &= mask & !block.arrived;
         if mask != before || block.arrived & mask != 0 {
             view.reshaped = true;
             return self
@@ -282,7 +287,7 @@ impl Observer {
         };
         if ViewerState::has_own_policies(interest) && capture.zones.key(block.zone).shown.is_none()
         {
-            mask = self.viewer.filter(frame.view(), block, mask);
+            mask = self.viewer.filter(frame.view(), block, mask, before);
         }
         if let Some(exceptions) = exceptions {
             mask = mask & !exceptions.hidden | exceptions.shown;

@@ -331,7 +331,7 @@ impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
                     replicas
                         .get_mut(rows.entities[slot])
                         .is_some_and(|(marker, value)| {
-                            marker.id == rows.version.id(slot)
+                            marker.get() == rows.version.id(slot)
                                 && value.update(lanes, &blobs).is_ok()
                         });
                 failed |= u64::from(!updated) << slot;

@@ -10,6 +10,7 @@ use super::column::{Column, TypedColumn};
 use super::description::ComponentInfo;
 use crate::error::Error;
 use crate::rpc::{Invocation, RpcContext};
+use crate::schema::NetId;
 use crate::schema::{Codec, Field, Plain, Replicate, With};
 use crate::snapshot::State;
 
@@ -20,6 +21,7 @@ type Hook = Box<dyn Fn(Invocation<'_>, &dyn Any, &dyn Any) -> Result<bool, Error
 #[derive(Debug)]
 pub(crate) struct ComponentChange {
     pub entity: Entity,
+    pub id: NetId,
     pub component: usize,
     pub old: State,
     pub new: State,

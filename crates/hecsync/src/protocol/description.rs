@@ -264,10 +264,13 @@ impl Description {
             &relevant,
             |c| &c.name,
             |a, b| {
-                let permissions = (a.owner_only, a.owner_writes) != (b.owner_only, b.owner_writes);
-                a.schema
-                    .difference(&b.schema)
-                    .or(permissions.then(|| "its permissions differ".into()))
+                let flags = |c: &ComponentInfo| {
+                    [
+                        (c.owner_only, "is owner-only"),
+                        (c.owner_writes, "is written by its owner"),
+                    ]
+                };
+                (a.schema.difference(&b.schema)).or_else(|| flag_difference(flags(a), flags(b)))
             },
         );
         if components.is_some() || spectator {
@@ -279,9 +282,17 @@ impl Description {
             &server.rpcs,
             |rpc| &rpc.signature,
             |a, b| {
-                a.arguments
-                    .difference(&b.arguments)
-                    .or((a != b).then(|| "its attributes differ".into()))
+                let flags = |rpc: &RpcInfo| {
+                    [
+                        (rpc.kind == RpcKind::Server, "is a `server_rpc`"),
+                        (rpc.kind == RpcKind::Client, "is a `client_rpc`"),
+                        (rpc.kind == RpcKind::Targeted, "is `server_only`"),
+                        (!rpc.reliable, "is unreliable"),
+                        (rpc.needs_owner, "needs ownership"),
+                    ]
+                };
+                (a.arguments.difference(&b.arguments))
+                    .or_else(|| flag_difference(flags(a), flags(b)))
             },
         );
         compare(
@@ -302,6 +313,16 @@ impl Description {
             )
         })
     }
+}
+
+/// Names the first property that only one end has.
+fn flag_difference<const N: usize>(
+    client: [(bool, &str); N],
+    server: [(bool, &str); N],
+) -> Option<String> {
+    let (&(on_client, what), _) = client.iter().zip(server).find(|(a, b)| a.0 != b.0)?;
+    let side = if on_client { "client" } else { "server" };
+    Some(format!("it {what} only on the {side}"))
 }
 
 fn compare<T>(

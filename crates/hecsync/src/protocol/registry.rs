@@ -12,8 +12,9 @@ use super::message::{Message, MessageReader};
 use super::prefab::Prefab;
 use crate::error::{Error, ProtocolError};
 use crate::ids::ComponentId;
+use crate::replicated::Replicated;
 use crate::rpc::{Endpoint, HandlerEnv, Invocation, RpcHandler};
-use crate::schema::{DecodeError, Replicate, pack};
+use crate::schema::{DecodeError, NetId, Replicate, pack};
 use crate::snapshot::WireComponent;
 
 /// The components, messages, RPCs and prefabs of a game. Server and client each build it, in any
@@ -103,6 +104,9 @@ impl Registry {
         on: &mut dyn Endpoint,
         change: &ComponentChange,
     ) -> Result<(), Error> {
+        if Replicated::is_other(env.world, change.entity, change.id) {
+            return Ok(());
+        }
         let invocation = env.invocation(on, change.entity, None);
         self.ops[change.component].changed(invocation, &change.old, &change.new)
     }
@@ -113,6 +117,12 @@ impl Registry {
             *index.ok_or(Error::NotRegistered(T::NAME))? as u32,
             pack(message),
         ))
+    }
+
+    /// The entities that a packed message refers to.
+    pub fn named_by_message(&self, index: u32, bytes: &[u8]) -> Vec<NetId> {
+        let (_, schema) = &self.description.messages[index as usize];
+        (schema.has_ids().then(|| schema.packed_ids(bytes))).unwrap_or_default()
     }
 
     pub fn unpack_message(&self, index: u32, bytes: &[u8]) -> Result<Message, DecodeError> {

@@ -179,8 +179,8 @@ impl Schema {
         }
     }
 
-    /// Names the first difference, with `self` first: "`pos.x` is f32 on one side and f64 on the
-    /// other".
+    /// Names the first difference from the server's: "`pos.x` is f32 on the client and f64 on the
+    /// server".
     pub(crate) fn difference(&self, other: &Self) -> Option<String> {
         self.difference_at("", other)
     }
@@ -194,7 +194,7 @@ impl Schema {
                 format!("`{path}`")
             };
             return Some(format!(
-                "{subject} is {ours} on one side and {theirs} on the other"
+                "{subject} is {ours} on the client and {theirs} on the server"
             ));
         }
         if let (Some(ours), Some(theirs)) = (self.item(), other.item()) {
@@ -215,7 +215,7 @@ impl Schema {
             let (path, their_path) = (join(path, name), join(path, their_name));
             if name != their_name {
                 return Some(format!(
-                    "{noun} `{path}` on one side is `{their_path}` on the other"
+                    "{noun} `{path}` on the client is `{their_path}` on the server"
                 ));
             }
             if let Some(difference) = ours.difference_at(&path, theirs) {
@@ -223,8 +223,13 @@ impl Schema {
             }
         }
         let (extra, _) = ours.get(theirs.len()).or(theirs.get(ours.len()))?;
+        let side = if ours.len() > theirs.len() {
+            "client"
+        } else {
+            "server"
+        };
         Some(format!(
-            "{noun} `{}` exists on one side only",
+            "{noun} `{}` exists only on the {side}",
             join(path, extra)
         ))
     }

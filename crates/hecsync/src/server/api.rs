@@ -18,7 +18,7 @@ use crate::replicated::Replicated;
 use crate::rpc::{Endpoint, OutgoingRpc, RpcSender, check_size};
 use crate::schema::{NetId, Replicate};
 use crate::wire::{
-    Bytes, ClientKind, MIN_BUDGET, SceneOperation, TickSchedule, ToClient, WireFormat,
+    Bytes, ClientKind, MAX_LIST, MIN_BUDGET, SceneOperation, TickSchedule, ToClient, WireFormat,
 };
 
 /// Time and figures.
@@ -101,6 +101,7 @@ impl Server {
         let welcome = ToClient::Welcome {
             connection,
             schedule: self.timeline.schedule(),
+            max_message_bytes: self.settings.max_message_bytes as u32,
             description: is_tool.then(|| Bytes(self.protocol.to_bytes())),
             scene: self.scenes.counter(),
             operation,
@@ -115,7 +116,9 @@ impl Server {
     }
 
     /// Ends a connection, or refuses one that waits for approval. The client reads `reason`, of
-    /// which 1,024 bytes are sent, after the reliable messages that are under way.
+    /// which 1,024 bytes are sent, after all that was sent to it reliably.
+    ///
+    /// If calls wait for the next tick, so does that, and the despawn of what the client owns.
     pub fn kick(
         &mut self,
         connection: ConnectionId,
@@ -126,7 +129,7 @@ impl Server {
             Some(_) => DisconnectReason::Kicked(reason.into()),
             None => DisconnectReason::Refused(reason.into()),
         };
-        self.end_after_messages(connection, reason);
+        self.end(connection, reason, true);
         Ok(())
     }
 
@@ -148,14 +151,17 @@ impl Server {
     }
 
     /// Sets where a connection looks from. With none, that is its player.
+    ///
+    /// A viewpoint's entity that is not replicated is given a private marker component, by which
+    /// the server tells it from a later entity with the same handle.
     pub fn set_viewpoints(
         &mut self,
         connection: ConnectionId,
         viewpoints: impl IntoIterator<Item = Viewpoint>,
     ) -> Result<(), Error> {
-        let session = self.edit_session(connection)?;
-        session.observer.set_viewpoints(viewpoints);
-        session.has_game_viewpoints = !session.observer.viewpoints.is_empty();
+        let (_, session) = self.connections.session_mut(connection)?;
+        session.set_viewpoints(viewpoints, &self.entities.capture);
+        self.role.session_changed(connection);
         Ok(())
     }
 
@@ -167,14 +173,17 @@ impl Server {
 
     pub(crate) fn make_ready(&mut self, connection: ConnectionId) {
         if let Ok(session) = self.edit_session(connection)
-            && !std::mem::replace(&mut session.observer.ready, true)
+            && !session.observer.ready
         {
-            session.observer.invalidate_interest();
+            session.observer.make_ready();
             self.events.push(ServerEvent::Ready(connection));
         }
     }
 
     /// Sends a message reliably, in order with other reliable messages and RPCs. At most 16 MiB.
+    ///
+    /// One that holds network ids goes with the next tick. A ready client handles it once it has
+    /// those of the entities that it may see.
     pub fn send<T: Replicate>(&mut self, to: ConnectionId, message: &T) -> Result<(), Error> {
         self.send_message(Some(to), message, true)
     }
@@ -208,12 +217,25 @@ impl Server {
         to.map_or(Ok(()), |to| self.connections.check_player(to))?;
         let (index, bytes) = self.protocol.0.pack_message(message)?;
         check_size(bytes.len(), reliable)?;
-        let bytes = Bytes(bytes);
+        let mut names = Vec::new();
+        if reliable && to.is_none_or(|to| self.is_ready(to)) {
+            names = self.protocol.0.named_by_message(index, &bytes);
+            names.truncate(MAX_LIST);
+        }
+        let (awaits, bytes) = (Vec::new(), Bytes(bytes));
         self.try_post(Envelope {
             to,
             from_game: true,
             reliable,
-            bytes: Bytes(ToClient::User { index, bytes }.encode()),
+            names,
+            bytes: Bytes(
+                ToClient::User {
+                    index,
+                    awaits,
+                    bytes,
+                }
+                .encode(),
+            ),
         })
     }
 }
@@ -259,15 +281,21 @@ impl Server {
     }
 
     /// Despawns an entity so that its last writes, and the RPCs called on it, reach its observers
-    /// first. That sends each of them the entity reliably, which `World::despawn` does not.
+    /// first. That sends the entity once more to each that was sent it or has a call on it, which
+    /// `World::despawn` does not.
     ///
     /// On a host the entity stays in the world until the host's client has seen it go.
     pub fn despawn(&mut self, world: &mut World, entity: Entity) -> Result<(), Error> {
         let id = self.id(world, entity)?;
+        let before = self.entities.capture.find(id);
+        if before.is_none() {
+            // Its audience is judged from the viewpoints, and not from the last frame.
+            self.connections.check_handles(world, &mut self.events);
+        }
         let view = WorldView::new(world, &self.entities.capture, &self.settings.interest);
         let audience = (self.role).final_audience(&mut self.connections, view, entity, id);
         let state = self.entities.capture.read_final_state(world, entity, id);
-        (self.calls).queue_final_state(entity, FinalState::new(id, state, audience));
+        (self.calls).queue_final_state(entity, FinalState::new(state, before, audience));
         self.remove(world, entity, id);
         Ok(())
     }
@@ -606,7 +634,8 @@ impl Server {
 impl Endpoint for Server {
     fn queue_rpc(&mut self, call: OutgoingRpc) -> Result<(), Error> {
         self.timeline.check_running()?;
-        self.calls.queue_rpc(self.protocol.0.rpc(call.rpc)?.0, call)
+        let (info, _) = self.protocol.0.rpc(call.rpc)?;
+        self.calls.queue_rpc(info, call, &self.entities.capture)
     }
 }
 

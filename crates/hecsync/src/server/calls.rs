@@ -9,9 +9,9 @@ use super::event::Events;
 use crate::capture::Capture;
 use crate::error::Error;
 use crate::ids::ConnectionId;
-use crate::link::{Channel, Link};
-use crate::observer::{Envelope, FinalState, Outgoing, RpcCall, RpcEntity};
+use crate::observer::{CalledEntity, Envelope, FinalState, Outgoing, RpcCall};
 use crate::protocol::RpcInfo;
+use crate::replicated::Replicated;
 use crate::rpc::{OutgoingRpc, RpcKind, Target};
 use crate::schema::NetId;
 use crate::wire::MAX_LIST;
@@ -20,10 +20,19 @@ use crate::wire::MAX_LIST;
 const MAX_QUEUED: usize = 1 << 20;
 const MAX_QUEUED_BYTES: usize = 256 << 20;
 
+/// A call whose entity is still a handle.
+#[derive(Clone)]
+pub(super) struct QueuedRpc {
+    pub call: OutgoingRpc,
+    /// The id that the handle had at the time of the call, if it had one.
+    pub id: Option<NetId>,
+    sender: Option<ConnectionId>,
+}
+
 enum Queued {
     Ready(Outgoing),
-    /// A call and its sender. Its entity is still a handle.
-    Rpc(OutgoingRpc, Option<ConnectionId>),
+    Message(Envelope),
+    Rpc(QueuedRpc),
 }
 
 #[derive(Default)]
@@ -37,7 +46,7 @@ pub(crate) struct Calls {
     /// The entities hidden since the last frame: at which place in `queued`, and from whom.
     hidden: FxHashMap<NetId, Vec<(usize, Option<ConnectionId>)>>,
     /// The server's own calls whose target may include the server.
-    local: Vec<OutgoingRpc>,
+    pub(super) local: Vec<QueuedRpc>,
 }
 
 impl Calls {
@@ -56,30 +65,58 @@ impl Calls {
     }
 
     pub(super) fn queue_message(&mut self, message: Envelope) {
-        self.queued.push(Queued::Ready(Outgoing::Message(message)));
+        self.queued.push(Queued::Message(message));
+    }
+
+    /// Marks the place from which a connection gets nothing more.
+    pub(super) fn queue_end(&mut self, id: ConnectionId) {
+        self.queued.push(Queued::Ready(Outgoing::End(id)));
     }
 
     /// Queues a call that the server's own game made.
-    pub(super) fn queue_rpc(&mut self, info: &RpcInfo, call: OutgoingRpc) -> Result<(), Error> {
+    pub(super) fn queue_rpc(
+        &mut self,
+        info: &RpcInfo,
+        call: OutgoingRpc,
+        capture: &Capture,
+    ) -> Result<(), Error> {
         if info.kind == RpcKind::Server {
             return Err(Error::WrongSide(info.name().into()));
         }
         call.check_size(info.reliable)?;
         self.reserve(call.arguments.len())?;
-        if call.target.is_some() {
-            self.local.push(call.clone());
+        let rpc = self.identify(call, None, capture);
+        if rpc.call.target.is_some() {
+            self.local.push(rpc.clone());
         }
-        if call.target != Some(Target::Server) {
-            self.queued.push(Queued::Rpc(call, None));
+        if rpc.call.target != Some(Target::Server) {
+            self.queued.push(Queued::Rpc(rpc));
         }
         Ok(())
     }
 
     /// Queues a call that was made elsewhere, and is only passed on to clients.
-    pub fn forward(&mut self, call: OutgoingRpc, by: Option<ConnectionId>) -> Result<(), Error> {
+    pub fn forward(
+        &mut self,
+        call: OutgoingRpc,
+        by: Option<ConnectionId>,
+        capture: &Capture,
+    ) -> Result<(), Error> {
         self.reserve(call.arguments.len())?;
-        self.queued.push(Queued::Rpc(call, by));
+        let rpc = self.identify(call, by, capture);
+        self.queued.push(Queued::Rpc(rpc));
         Ok(())
+    }
+
+    fn identify(
+        &self,
+        call: OutgoingRpc,
+        sender: Option<ConnectionId>,
+        capture: &Capture,
+    ) -> QueuedRpc {
+        // A call cannot mean an entity that the engine has despawned already.
+        let id = (capture.last_id(call.entity)).filter(|id| !self.final_states.contains_key(id));
+        QueuedRpc { call, id, sender }
     }
 
     pub(super) fn queue_final_state(&mut self, entity: Entity, state: FinalState) {
@@ -97,21 +134,6 @@ impl Calls {
         }
     }
 
-    pub(super) fn take_local(&mut self) -> Vec<OutgoingRpc> {
-        std::mem::take(&mut self.local)
-    }
-
-    /// Sends a connection that is about to end the messages that wait for the next frame.
-    pub(super) fn flush_messages(&self, to: ConnectionId, link: &mut Link) {
-        for queued in &self.queued {
-            if let Queued::Ready(Outgoing::Message(message)) = queued
-                && message.to.is_none_or(|recipient| recipient == to)
-            {
-                link.send(Channel::Control, &message.bytes.0);
-            }
-        }
-    }
-
     /// Empties the queue, turning handles into network ids. It must come before the capture, which
     /// forgets the entities that are gone.
     pub(super) fn resolve(
@@ -124,12 +146,18 @@ impl Calls {
         for (position, queued) in std::mem::take(&mut self.queued).into_iter().enumerate() {
             match queued {
                 Queued::Ready(ready) => outgoing.push(ready),
-                Queued::Rpc(call, sender) => {
-                    match self.bind(position, world, capture, call, sender) {
-                        Ok(call) => outgoing.push(Outgoing::Rpc(Box::new(call))),
-                        Err(error) => events.report(sender, error),
-                    }
+                Queued::Message(message) => {
+                    let named = message
+                        .names
+                        .iter()
+                        .map(|&id| self.find(position, capture, id));
+                    let named = named.collect();
+                    outgoing.push(Outgoing::Message(message, named));
                 }
+                Queued::Rpc(rpc) => match self.subject(position, world, capture, &rpc) {
+                    Ok(id) => outgoing.extend(self.bind(position, capture, rpc, id)),
+                    Err(error) => events.report(rpc.sender, error),
+                },
             }
         }
         self.queued_bytes = 0;
@@ -139,49 +167,66 @@ impl Calls {
         outgoing
     }
 
-    /// Adds to the call at this place in the queue what observers need to know of its entities.
-    fn bind(
+    /// The final state of an entity that despawned after this place in the queue.
+    fn despawned_after(&self, position: usize, id: NetId) -> Option<&Arc<FinalState>> {
+        let (queued, state) = self.final_states.get(&id)?;
+        (position < *queued).then_some(state)
+    }
+
+    /// The entity that the call at this place in the queue was made on.
+    fn subject(
         &self,
         position: usize,
         world: &World,
         capture: &mut Capture,
-        call: OutgoingRpc,
-        sender: Option<ConnectionId>,
-    ) -> Result<RpcCall, Error> {
-        let despawned_later = |id| {
-            let (queued, state) = self.final_states.get(&id)?;
-            (position < *queued).then_some(state)
-        };
-        let id = match self.despawned.get(&call.entity) {
-            Some(&id) if despawned_later(id).is_some() => id,
-            Some(_) if !world.contains(call.entity) => {
-                return Err(Error::NotReplicated(call.entity));
-            }
-            _ => capture.ensure_id(world, call.entity).or_else(|error| {
-                let last = capture.last_id(call.entity);
-                (last.filter(|id| !self.final_states.contains_key(id))).ok_or(error)
-            })?,
-        };
-        let entity = |id: NetId| RpcEntity {
+        rpc: &QueuedRpc,
+    ) -> Result<NetId, Error> {
+        let entity = rpc.call.entity;
+        let known = rpc.id.or_else(|| self.despawned.get(&entity).copied());
+        match (known, rpc.id) {
+            (Some(id), _) if self.despawned_after(position, id).is_some() => Ok(id),
+            (_, None) => capture.ensure_id(world, entity),
+            (_, Some(id)) => match world.get::<&Replicated>(entity) {
+                Ok(marker) if marker.get() != id => Err(Error::StaleHandle(entity)),
+                _ => Ok(id),
+            },
+        }
+    }
+
+    fn find(&self, position: usize, capture: &Capture, id: NetId) -> CalledEntity {
+        CalledEntity {
             id,
-            before: capture.place(id).map(|place| (place, capture.pin(place))),
-            final_state: despawned_later(id).cloned(),
-        };
-        let (info, _) = capture.protocol.0.rpc(call.rpc)?;
+            before: capture.find(id),
+            final_state: self.despawned_after(position, id).cloned(),
+        }
+    }
+
+    /// Adds to the call at this place in the queue what observers need to know of its entities.
+    fn bind(
+        &self,
+        position: usize,
+        capture: &Capture,
+        rpc: QueuedRpc,
+        id: NetId,
+    ) -> Option<Outgoing> {
+        let QueuedRpc { call, sender, .. } = rpc;
+        let (info, _) = capture.protocol.0.rpc(call.rpc).ok()?;
         let ids = (info.arguments.has_ids()).then(|| info.arguments.packed_ids(&call.arguments));
         let references = ids.into_iter().flatten().take(MAX_LIST);
         let hidden = self.hidden.get(&id).into_iter().flatten();
         let hidden = hidden.filter(|(queued, _)| *queued <= position);
-        Ok(RpcCall {
+        Some(Outgoing::Rpc(Box::new(RpcCall {
             rpc: call.rpc,
             reliable: info.reliable,
             target: call.target.unwrap_or(Target::ClientsAndHost),
             sender,
             owner: capture.meta(id).owner,
-            entity: entity(id),
-            references: references.map(entity).collect(),
+            entity: self.find(position, capture, id),
+            references: references
+                .map(|id| self.find(position, capture, id))
+                .collect(),
             hidden_from: hidden.map(|&(_, from)| from).collect(),
             arguments: call.arguments,
-        })
+        })))
     }
 }

@@ -9,7 +9,10 @@ use crate::ids::{ConnectionId, PacketSeq};
 use crate::link::{Channel, InboundMessage, Link, LinkSettings, TransportTraits};
 use crate::observer::Observer;
 use crate::protocol::{ComponentInfo, Registry};
-use crate::wire::{Bytes, ClientKind, Hello, MAX_ENVELOPE, ToClient, View, WireFormat};
+use crate::token_bucket::TokenBucket;
+use crate::wire::{
+    Bytes, ClientKind, Hello, MAX_ENVELOPE, ToClient, ToServer, View, WRITES_PER_TICK, WireFormat,
+};
 
 /// The largest hello, with its approval payload.
 const MAX_HELLO_BYTES: usize = 64 << 10;
@@ -21,8 +24,20 @@ enum Status {
     /// With the components that a spectator takes, unless it takes all.
     AwaitingApproval(Hello, Option<Vec<usize>>),
     Accepted(Box<Session>),
+    /// Ended at this time, but owed the calls that wait for the next frame.
+    AwaitingFrame(Box<Session>, DisconnectReason, Duration),
     /// Ended, and perhaps still telling the peer so.
     Ending,
+}
+
+/// What a connection is still sent when it ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Abrupt,
+    /// What its link holds.
+    AfterLink,
+    /// That, and the calls that wait for the next frame.
+    AfterFrame,
 }
 
 pub(crate) struct Connection {
@@ -30,8 +45,8 @@ pub(crate) struct Connection {
     pub(super) link: Link,
     pub opened: Duration,
     status: Status,
-    /// The message rate's token bucket: its tokens, and when they were counted.
-    tokens: (f64, Duration),
+    messages: TokenBucket,
+    writes: TokenBucket,
 }
 
 impl Connection {
@@ -45,6 +60,7 @@ impl Connection {
             transport,
             rate_control: settings.rate_control && id != ConnectionId::HOST,
             timeout: settings.timeout,
+            limits: settings.limits,
         };
         let mut link = Link::new(now, link_settings, MAX_HELLO_BYTES);
         link.sender.start_at(PacketSeq(settings.first_number));
@@ -53,7 +69,8 @@ impl Connection {
             link,
             opened: now,
             status: Status::AwaitingHello,
-            tokens: (f64::INFINITY, now),
+            messages: TokenBucket::default(),
+            writes: TokenBucket::default(),
         }
     }
 
@@ -83,8 +100,26 @@ impl Connection {
         }
     }
 
+    /// Its observer, which outlasts its end while it awaits a frame.
+    pub(super) fn observer_mut(&mut self) -> Option<&mut Observer> {
+        match &mut self.status {
+            Status::Accepted(session) | Status::AwaitingFrame(session, ..) => {
+                Some(&mut session.observer)
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_ending(&self) -> bool {
-        matches!(self.status, Status::Ending)
+        matches!(self.status, Status::AwaitingFrame(..) | Status::Ending)
+    }
+
+    /// When it was ended, if it is still owed a frame.
+    pub fn awaits_frame_since(&self) -> Option<Duration> {
+        match self.status {
+            Status::AwaitingFrame(.., since) => Some(since),
+            _ => None,
+        }
     }
 
     /// Checks the client's protocol and asks the approver. On a mismatch it sends the server's
@@ -143,39 +178,58 @@ impl Connection {
         view
     }
 
-    /// The next message, or the limit if the client exceeds `rate` messages a second.
+    /// The next message, or the limit if the client exceeds `rate` messages a second. Writes are
+    /// the engine's own doing, so too many of them only wait.
     pub(super) fn next_message(
         &mut self,
         now: Duration,
         rate: u32,
+        tick_rate: f64,
     ) -> Option<Result<InboundMessage, Limit>> {
         while self.is_ending() && self.link.pop_message().is_some() {}
-        let message = self.link.pop_message()?;
-        let ((tokens, counted), rate) = (self.tokens, f64::from(rate));
-        let earned = now.saturating_sub(counted).as_secs_f64() * rate;
-        self.tokens = ((tokens + earned).min(rate * RATE_WINDOW) - 1.0, now);
-        let is_allowed = self.tokens.0 >= 0.0 || self.id == ConnectionId::HOST;
-        Some(is_allowed.then_some(message).ok_or(Limit::MessageRate))
+        let is_writes = ToServer::is_writes(&self.link.peek_message()?.bytes);
+        let (bucket, rate) = match is_writes {
+            true => (
+                &mut self.writes,
+                f64::from(rate) + 2.0 * WRITES_PER_TICK * tick_rate,
+            ),
+            false => (&mut self.messages, f64::from(rate)),
+        };
+        if bucket.has_token(now, rate, rate * RATE_WINDOW) {
+            bucket.spend();
+        } else if !is_writes && self.id != ConnectionId::HOST {
+            return Some(Err(Limit::MessageRate));
+        } else if is_writes && self.link.ended.is_none() {
+            return None;
+        }
+        self.link.pop_message().map(Ok)
+    }
+
+    /// Whether the peer has ended the connection, or has been silent for too long.
+    pub(super) fn is_over(&self, now: Duration, settings: &ServerSettings) -> bool {
+        let is_silent = now.saturating_sub(self.link.last_heard) >= settings.timeout;
+        self.link.ended.is_some() || is_silent && self.id != ConnectionId::HOST
     }
 
     /// Why the connection cannot go on, if it cannot.
     pub(super) fn failure(
-        &self,
+        &mut self,
         now: Duration,
         settings: &ServerSettings,
     ) -> Option<DisconnectReason> {
         let (link, since) = (&self.link, |then| now.saturating_sub(then));
-        let is_silent = since(link.last_heard) >= settings.timeout;
-        match &self.status {
-            Status::Ending => None,
+        let is_silent = self.is_over(now, settings) && !self.awaits_hello();
+        match &mut self.status {
+            Status::AwaitingFrame(..) | Status::Ending => None,
             _ if link.ended.is_some() || self.id == ConnectionId::HOST => link.ended.clone(),
-            _ if is_silent && !self.awaits_hello() => Some(DisconnectReason::TimedOut),
+            _ if is_silent => Some(DisconnectReason::TimedOut),
             Status::Accepted(_) if since(link.last_ack) >= settings.ack_timeout => {
                 Some(DisconnectReason::Unresponsive)
             }
             Status::Accepted(session) => {
-                let behind = link.backlog() + session.observer.deferred_bytes();
-                (behind > settings.max_backlog_bytes).then_some(DisconnectReason::TooSlow)
+                let (observer, max) = (&mut session.observer, settings.max_backlog_bytes);
+                (session.backlog.is_too_slow(now, link, observer, max))
+                    .then_some(DisconnectReason::TooSlow)
             }
             _ => (since(self.opened) >= settings.handshake_timeout)
                 .then_some(DisconnectReason::HandshakeTimedOut),
@@ -183,11 +237,33 @@ impl Connection {
     }
 
     /// Returns whether the game had heard of the connection.
-    pub(super) fn end(&mut self, now: Duration, reason: DisconnectReason, flush: bool) -> bool {
+    pub(super) fn end(&mut self, now: Duration, reason: DisconnectReason, ending: Ending) -> bool {
         tracing::debug!(connection = %self.id, %reason, "disconnected");
-        self.link.close(now, reason, flush);
-        let before = std::mem::replace(&mut self.status, Status::Ending);
-        !matches!(before, Status::AwaitingHello)
+        match std::mem::replace(&mut self.status, Status::Ending) {
+            Status::Accepted(session) if ending == Ending::AfterFrame => {
+                self.status = Status::AwaitingFrame(session, reason, now);
+                true
+            }
+            before => {
+                self.link.close(now, reason, ending != Ending::Abrupt);
+                !matches!(before, Status::AwaitingHello)
+            }
+        }
+    }
+
+    /// Closes the link of a connection that awaits a frame, once `send` has given it its calls.
+    pub(super) fn finish_ending(
+        &mut self,
+        now: Duration,
+        send: impl FnOnce(&mut Link, &mut Session),
+    ) {
+        if self.awaits_frame_since().is_some()
+            && let Status::AwaitingFrame(mut session, reason, _) =
+                std::mem::replace(&mut self.status, Status::Ending)
+        {
+            send(&mut self.link, &mut session);
+            self.link.close(now, reason, true);
+        }
     }
 }
 

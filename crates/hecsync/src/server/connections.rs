@@ -3,14 +3,16 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::connection::Connection;
+use hecs::World;
+
+use super::connection::{Connection, Ending};
+use super::event::Events;
 use super::session::Session;
 use super::settings::ServerSettings;
 use crate::error::{DisconnectReason, Error};
 use crate::ids::ConnectionId;
 use crate::link::{Datagram, Link};
-use crate::observer::Envelope;
-use crate::schema::NetId;
+use crate::observer::{Envelope, Observer};
 
 /// This id is never accepted, so that a server that has used all the others stays full.
 const LAST_ID: u32 = u32::MAX - 1;
@@ -84,13 +86,36 @@ impl Connections {
         self.list[index].session_mut()
     }
 
-    /// Leaves the connections whose player is gone without one.
-    pub(super) fn forget_players(&mut self, is_gone: impl Fn(NetId) -> bool) {
+    /// The observers that the next frame's calls go to, also those that have ended since the last.
+    pub(super) fn observers_owed_calls(&mut self) -> impl Iterator<Item = &mut Observer> {
+        self.list.iter_mut().filter_map(Connection::observer_mut)
+    }
+
+    pub(super) fn all_mut(&mut self) -> &mut [Connection] {
+        &mut self.list
+    }
+
+    /// Drops the players and viewpoints whose handles no longer name their entities.
+    pub fn check_handles(&mut self, world: &World, events: &mut Events) {
         for (_, session) in self.sessions_mut() {
-            if session.player().is_some_and(&is_gone) {
-                session.set_player(None);
-            }
+            let id = Some(session.observer.connection);
+            session.check_handles(world, |entity| {
+                events.report(id, Error::StaleHandle(entity))
+            });
         }
+    }
+
+    /// Notes which entities new viewpoints mean. Only right after [`check_handles`](Self::check_handles).
+    pub fn bind_viewpoints(&mut self, world: &mut World) {
+        (self.sessions_mut()).for_each(|(_, session)| session.bind_viewpoints(world));
+    }
+
+    /// Since when an ended connection has been waiting for a frame, if any has.
+    pub fn awaits_frame_since(&self) -> Option<Duration> {
+        self.list
+            .iter()
+            .filter_map(Connection::awaits_frame_since)
+            .min()
     }
 
     /// Adds a connection, unless its id is taken.
@@ -140,13 +165,17 @@ impl Connections {
         }
     }
 
-    /// Hands over the datagrams of the remote connections.
+    /// Hands over the datagrams of the remote connections. None awaits a frame beyond `timeout`.
     pub(super) fn transmit(
         &mut self,
         now: Duration,
+        timeout: Duration,
         mut send: impl FnMut(ConnectionId, Datagram<'_>),
     ) {
         for c in self.list.iter_mut().filter(|c| c.id != ConnectionId::HOST) {
+            if (c.awaits_frame_since()).is_some_and(|since| now.saturating_sub(since) >= timeout) {
+                c.finish_ending(now, |_, _| {});
+            }
             c.link.transmit(now, |datagram| send(c.id, datagram));
         }
     }
@@ -163,17 +192,23 @@ impl Connections {
         now: Duration,
         id: ConnectionId,
         reason: &DisconnectReason,
-        flush: bool,
+        ending: Ending,
     ) -> Option<bool> {
         let connection = self.get_mut(id).filter(|c| !c.is_ending())?;
-        let was_known = connection.end(now, reason.clone(), flush);
+        let was_known = connection.end(now, reason.clone(), ending);
         self.unreleased.extend(was_known.then_some(id));
         Some(was_known)
     }
 
     /// The next ended connection whose entities must be released.
     pub(super) fn pop_unreleased(&mut self) -> Option<ConnectionId> {
-        self.unreleased.pop_first()
+        // The calls that one is still owed may need what it owns.
+        let is_owed = |&id: &_| {
+            self.get(id)
+                .is_some_and(|c| c.awaits_frame_since().is_some())
+        };
+        let id = self.unreleased.iter().copied().find(|id| !is_owed(id))?;
+        self.unreleased.take(&id)
     }
 
     /// Removes the ended and released connections whose links are done with.

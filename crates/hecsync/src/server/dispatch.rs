@@ -6,12 +6,14 @@
 use hecs::World;
 
 use super::Server;
+use super::calls::QueuedRpc;
 use super::connection::Connection;
 use super::event::ServerEvent;
 use super::settings::Approval;
 use crate::error::{DisconnectReason, Error, Limit};
 use crate::ids::ConnectionId;
 use crate::link::InboundMessage;
+use crate::replicated::Replicated;
 use crate::rpc::{HandlerEnv, OutgoingRpc, RpcKind, Target, check_size};
 use crate::schema::DecodeError;
 use crate::wire::{ClientRpc, Hello, OwnerWrite, ToServer, View, WIRE_VERSION, WireFormat};
@@ -25,14 +27,26 @@ impl Server {
                 self.events.report(None, error);
             }
         }
-        for call in self.calls.take_local() {
+        // A stop leaves only a host's calls, and those still run.
+        let was_running = self.is_running();
+        for QueuedRpc { call, id, .. } in std::mem::take(&mut self.calls.local) {
             let owner = self.owner(env.world, call.entity);
             let runs_here = |target: &Target| target.includes(None, None, owner);
-            if self.is_running() && call.target.as_ref().is_some_and(runs_here) {
-                let invocation = env.invocation(self, call.entity, None);
-                if let Err(error) = registry.run_rpc(call.rpc, invocation, &call.arguments) {
-                    self.events.report(None, error);
-                }
+            let result = if self.is_running() != was_running
+                || !call.target.as_ref().is_some_and(runs_here)
+            {
+                Ok(())
+            } else if id.is_some_and(|id| Replicated::is_other(env.world, call.entity, id)) {
+                Err(Error::StaleHandle(call.entity))
+            } else {
+                registry.run_rpc(
+                    call.rpc,
+                    env.invocation(self, call.entity, None),
+                    &call.arguments,
+                )
+            };
+            if let Err(error) = result {
+                self.events.report(None, error);
             }
         }
     }
@@ -51,11 +65,14 @@ impl Server {
     }
 
     fn next_message(&mut self, from: ConnectionId) -> Option<Result<InboundMessage, Limit>> {
+        let (now, tick_rate) = (self.timeline.now, self.tick_rate());
         let connection = self.connections.get_mut(from)?;
-        let is_held = self.scenes.is_loading() && connection.session().is_some()
+        // What waits for the server's scene load is handled at the latest when its sender is gone.
+        let is_loading = self.scenes.is_loading() && !connection.is_over(now, &self.settings);
+        let is_held = is_loading && connection.session().is_some()
             || !connection.is_ending() && self.role.holds_messages(connection);
         let rate = self.settings.max_message_rate;
-        (!is_held).then(|| connection.next_message(self.timeline.now, rate))?
+        (!is_held).then(|| connection.next_message(now, rate, tick_rate))?
     }
 
     /// Handles one message. A malformed one ends its connection, and any other fault is reported.
@@ -99,6 +116,7 @@ impl Server {
             ToServer::Loaded => {
                 let (_, session) = self.connections.session_mut(from)?;
                 session.loads = session.loads.saturating_sub(1);
+                session.load_timer = Default::default();
             }
             ToServer::View(view) => self.handle_view(from, view),
             ToServer::Ready { scene } if scene == current || spectator => self.make_ready(from),
@@ -112,7 +130,19 @@ impl Server {
             }
             ToServer::Rpc(_) if !ready => return Err(Error::NotReady),
             ToServer::Rpc(call) => self.handle_rpc(env, from, call)?,
-            ToServer::Write(write) => self.handle_write(env, from, &write)?,
+            ToServer::Writes(writes) => {
+                for write in writes {
+                    match self.handle_write(env, from, &write) {
+                        Err(error @ Error::Decode(_)) => return Err(error),
+                        Err(error) => self.events.report(Some(from), error),
+                        Ok(()) => {}
+                    }
+                    // A validator may have ended the connection.
+                    if self.connections.session(from).is_err() {
+                        break;
+                    }
+                }
+            }
         }
         Ok(())
     }
@@ -205,7 +235,8 @@ impl Server {
                 target: Some(target),
                 arguments: arguments.clone(),
             };
-            self.calls.forward(call, Some(from))?;
+            self.calls
+                .forward(call, Some(from), &self.entities.capture)?;
         }
         if runs_here {
             registry.run_rpc(rpc, env.invocation(self, entity, Some(from)), &arguments)?;
@@ -221,19 +252,25 @@ impl Server {
     ) -> Result<(), Error> {
         let (registry, component) = (self.protocol.0.clone(), write.component as usize);
         let checked = (self.entities).check_write(env.world, &registry, from, write)?;
-        let Some((entity, old)) = checked else {
+        let Some((entity, old, new)) = checked else {
             return Ok(());
         };
-        let (ops, new) = (&registry.ops[component], &write.state);
-        if !ops.validate(env.invocation(self, entity, Some(from)), &old, new)? {
+        let ops = &registry.ops[component];
+        let is_valid = ops.validate(env.invocation(self, entity, Some(from)), &old, &new);
+        if is_valid != Ok(true) {
             self.entities.capture.mark(component, write.id);
+            is_valid?;
             return Err(Error::WriteRejected(registry.component_name(component)));
         }
         // An update in place can fail half-way, so the whole value is read first.
-        ops.column.boxed(new)?;
-        ops.column.set(env.world, entity, new)?;
-        if let Some(stored) = ops.column.state(env.world, entity) {
-            (self.entities.capture).accept_write(component, write.id, stored);
+        ops.column.boxed(&new)?;
+        if !Replicated::holds(env.world, entity, write.id) {
+            return Err(Error::UnknownEntity(write.id));
+        }
+        ops.column.set(env.world, entity, &new)?;
+        match ops.column.state(env.world, entity) {
+            Some(stored) => (self.entities.capture).accept_write(component, write.id, new, stored),
+            None => self.entities.capture.mark(component, write.id),
         }
         Ok(())
     }

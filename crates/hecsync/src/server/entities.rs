@@ -3,7 +3,7 @@
 use std::any::TypeId;
 
 use hecs::{Component, DynamicBundle, Entity, EntityBuilder, World};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::settings::ServerSettings;
 use crate::capture::{Capture, EntityAttributes};
@@ -21,6 +21,8 @@ pub(crate) struct Entities {
     globals: FxHashMap<TypeId, NetId>,
     /// Despawned entities that stay in the world until the host's client has seen them go.
     lingering: FxHashMap<NetId, Entity>,
+    /// Those that the host has calls to handle on. They linger even when its connection ends.
+    pub called_on_host: FxHashSet<NetId>,
     edited: bool,
 }
 
@@ -32,6 +34,7 @@ impl Entities {
             capture: Capture::new(protocol.clone(), positions, settings.node, frame),
             globals: FxHashMap::default(),
             lingering: FxHashMap::default(),
+            called_on_host: FxHashSet::default(),
             edited: true,
         }
     }
@@ -90,8 +93,8 @@ impl Entities {
     pub(super) fn remove(&mut self, world: &mut World, entity: Entity, id: NetId, is_host: bool) {
         self.edited = true;
         match world.query_one_mut::<&mut Replicated>(entity) {
-            Ok(marker) if is_host => {
-                marker.id = Replicated::LINGERING;
+            Ok(marker) if is_host || self.called_on_host.contains(&id) => {
+                marker.set(Replicated::LINGERING);
                 self.lingering.insert(id, entity);
             }
             _ => _ = world.despawn(entity),
@@ -113,7 +116,7 @@ impl Entities {
     }
 
     pub(super) fn release_lingering(&mut self, world: &mut World) {
-        for (_, entity) in self.lingering.drain() {
+        for (_, entity) in (self.lingering).extract_if(|id, _| !self.called_on_host.contains(id)) {
             despawn_if_lingering(world, entity);
         }
     }
@@ -170,36 +173,43 @@ impl Entities {
         Ok(entity)
     }
 
-    /// Checks an owner's write. Returns the entity and its present value, or nothing if the server
-    /// has assigned another value since, which wins.
+    /// Checks an owner's write. Returns the entity, its present value and the new one, or nothing
+    /// if the server has assigned another value since, which wins.
     pub(super) fn check_write(
         &mut self,
         world: &World,
         registry: &Registry,
         from: ConnectionId,
         write: &OwnerWrite,
-    ) -> Result<Option<(Entity, State)>, Error> {
+    ) -> Result<Option<(Entity, State, State)>, Error> {
+        const MISFIT: DecodeError = DecodeError::new("a write fits no component");
         let (id, component) = (write.id, write.component as usize);
-        let ops = registry.ops.get(component);
-        let ops = ops.filter(|_| registry.wire[component].fits(&write.state));
-        let ops = ops.ok_or(DecodeError::new("a write fits no component"))?;
-        let name = || registry.component_name(component);
+        let ops = registry.ops.get(component).ok_or(MISFIT)?;
+        let (wire, name) = (&registry.wire[component], || {
+            registry.component_name(component)
+        });
+        if !wire.fits(&write.lanes) {
+            return Err(MISFIT.into());
+        }
         let entity = (self.capture.entity(world, id)).ok_or(Error::UnknownEntity(id))?;
-        if !registry.wire[component].owner_writes || self.capture.meta(id).owner != Some(from) {
+        if !wire.owner_writes || self.capture.meta(id).owner != Some(from) {
             return Err(Error::NotOwner(name()));
         }
-        let old = ops.column.state(world, entity);
-        let old = old.ok_or_else(|| Error::MissingComponent(name()))?;
-        let variables = &self.capture.variables;
-        if !variables.is_assignment(id, component, write.assignment) {
-            return Ok(None);
-        }
-        self.edited = true;
-        if !variables.is_agreed(id, component, &old) {
-            self.capture.mark(component, id);
-            return Ok(None);
-        }
-        Ok(Some((entity, old)))
+        let (old, variables) = (ops.column.state(world, entity), &self.capture.variables);
+        let is_current = variables.is_assignment(id, component, write.assignment);
+        self.edited |= is_current;
+        let is_agreed = |old: &State| is_current && variables.is_agreed(id, component, old);
+        let Some(old) = old.clone().filter(is_agreed) else {
+            // Later writes build on this one, so the owner must start again from an assignment.
+            if is_current {
+                self.capture.mark(component, id);
+            }
+            return old
+                .map(|_| None)
+                .ok_or_else(|| Error::MissingComponent(name()));
+        };
+        let base = variables.write_base(id, component, write.follows);
+        Ok(Some((entity, old, write.state(base.ok_or(MISFIT)?)?)))
     }
 }
 

@@ -38,6 +38,9 @@ pub enum ServerEvent {
         /// How far.
         range: f64,
     },
+    /// A scene load has lasted for [`slow_load`](crate::ServerSettings::slow_load): this
+    /// connection's, or with `None` the server's own. A call to `scene_loaded` may be missing.
+    SlowLoad(Option<ConnectionId>),
     /// A connection sent a message.
     Message(ConnectionId, Message),
     /// Something was dropped or refused, because of a connection or of the game itself.

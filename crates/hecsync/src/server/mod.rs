@@ -4,12 +4,13 @@
 //! This file has the loop, `api` the game's calls, and `dispatch` what clients send.
 
 mod api;
+mod backlog;
 mod calls;
 pub(crate) mod connection;
 pub(crate) mod connections;
 mod dispatch;
 pub(crate) mod entities;
-mod event;
+pub(crate) mod event;
 mod players;
 pub(crate) mod replication;
 pub(crate) mod role;
@@ -17,7 +18,9 @@ mod scenes;
 mod session;
 pub(crate) mod settings;
 mod stats;
+mod threads;
 mod timeline;
+mod viewpoints;
 
 use std::any::Any;
 use std::fmt;
@@ -31,23 +34,48 @@ pub use settings::{Approval, ConnectionRequest, ServerSettings, StartOrder};
 pub use stats::{ConnectionStats, ServerStats};
 
 use crate::error::{DisconnectReason, Error};
-use crate::ids::{ConnectionId, FrameNumber, Tick};
+use crate::ids::{ConnectionId, FrameNumber, Tick, Timestamp};
 use crate::interest::WorldView;
 use crate::link::{Datagram, Link, TransportTraits};
-use crate::observer::{Envelope, Frame, FrameKind};
+use crate::observer::{Envelope, Frame, FrameKind, Outgoing};
 use crate::protocol::Protocol;
-use crate::rpc::{HandlerEnv, Net};
+use crate::replicated::Replicated;
+use crate::rpc::{HandlerEnv, Net, Target};
 use crate::wire::{TickSchedule, ToClient};
 use calls::Calls;
-use connection::Connection;
+use connection::{Connection, Ending};
 use connections::Connections;
 use entities::Entities;
 use event::Events;
 use players::StartPositions;
-use replication::{Replication, ThreadPlan, limit_history};
+use replication::{Replication, limit_history};
 use role::{Role, Standalone};
 use scenes::Scenes;
+use threads::{ThreadPlan, Threads};
 use timeline::Timeline;
+
+/// The frame that the capture is at. A macro, as the parts that it leaves alone stay borrowable.
+macro_rules! last_frame {
+    ($server:ident, $world:expr, $outgoing:expr, $kind:expr) => {
+        Frame {
+            now: $server.timeline.now,
+            tick: $server.timeline.tick,
+            previous_tick: $server.timeline.previous_tick(),
+            kind: $kind,
+            capture: &$server.entities.capture,
+            world: $world,
+            interest: &$server.settings.interest,
+            registry: &$server.protocol.0,
+            outgoing: $outgoing,
+            has_read: false,
+            paused: $server.timeline.schedule().paused,
+            loading: $server.scenes.is_loading(),
+            parallel: false,
+            share: $server.connections.all().len() > 1,
+            count_components: $server.settings.component_stats,
+        }
+    };
+}
 
 /// Replicates a world to its connections, over any datagram transport.
 ///
@@ -87,6 +115,7 @@ pub struct Server {
     pub(crate) events: Events,
     pub(crate) role: Box<dyn Role>,
     replication: Replication,
+    threads: Threads,
     scenes: Scenes,
     starts: StartPositions,
 }
@@ -102,6 +131,7 @@ impl Server {
             events: Events::default(),
             role: Box::new(Standalone),
             replication: Replication::new(settings.stopwatch),
+            threads: Threads::default(),
             scenes: Scenes::default(),
             starts: StartPositions::default(),
             protocol,
@@ -155,10 +185,42 @@ impl Server {
         self.run_local_handlers(env);
         self.read_messages(env);
         self.end_failed_connections(world);
-        if self.timeline.is_idle() && self.is_running() && self.has_idle_work() {
+        self.report_delays();
+        // Where ticks are far apart, an end does not wait for one for long.
+        let is_end_due = (self.connections.awaits_frame_since())
+            .is_some_and(|since| now.saturating_sub(since) >= self.settings.timeout / 2);
+        if is_end_due || self.timeline.is_idle() && self.is_running() && self.has_idle_work() {
             self.run_frame(world, FrameKind::Idle);
+        } else if self.timeline.takes_resume() {
+            let frame = last_frame!(self, world, &[], FrameKind::Idle);
+            replication::resume(&mut self.connections, &frame);
         }
+        self.check_viewpoints(world);
         self.events.take()
+    }
+
+    pub(crate) fn check_viewpoints(&mut self, world: &mut World) {
+        self.connections.check_handles(world, &mut self.events);
+        self.connections.bind_viewpoints(world);
+    }
+
+    /// Raises the events for slow scene loads, and for unreliable messages that found no room.
+    fn report_delays(&mut self) {
+        let (now, limit) = (self.timeline.now, self.settings.slow_load);
+        let is_loading = self.scenes.is_loading();
+        if self.scenes.load_timer.becomes_slow(now, is_loading, limit) {
+            self.events.push(ServerEvent::SlowLoad(None));
+        }
+        for (link, session) in self.connections.sessions_mut() {
+            let id = Some(session.observer.connection);
+            // A client's answer is not read while the server loads.
+            if (session.load_timer).becomes_slow(now, session.loads > 0 && !is_loading, limit) {
+                self.events.push(ServerEvent::SlowLoad(id));
+            }
+            if let Some(count) = link.take_drops() {
+                self.events.report(id, Error::UnreliableDropped(count));
+            }
+        }
     }
 
     /// Captures the world as the next tick, and packs each observer's changes.
@@ -173,12 +235,13 @@ impl Server {
         if self.is_running() {
             (self.timeline.now, self.timeline.tick) = (now, Tick(tick));
             self.run_frame(world, FrameKind::Tick);
+            self.connections.bind_viewpoints(world);
         }
     }
 
     /// Hands over every datagram that is due.
     pub fn transmit(&mut self, now: Duration, send: impl FnMut(ConnectionId, Datagram<'_>)) {
-        self.connections.transmit(now, send);
+        self.connections.transmit(now, self.settings.timeout, send);
         self.connections.remove_ended(Link::is_closed);
     }
 
@@ -203,6 +266,11 @@ impl Server {
         }
         self.timeline.now = now;
         self.run_frame(world, FrameKind::Flush);
+        // A host counts as the server for these, and gets them like any other client.
+        let is_host = self.connections.session(ConnectionId::HOST).is_ok();
+        (self.calls.local).retain(|rpc| is_host && rpc.call.target != Some(Target::Server));
+        let local = self.calls.local.iter().map(|rpc| rpc.call.entity);
+        (self.entities.called_on_host).extend(local.filter_map(|e| Replicated::id_of(world, e)));
         self.end_where(|_| true, &DisconnectReason::ServerStopped, true);
         self.timeline.stop();
         self.end_failed_connections(world);
@@ -239,7 +307,8 @@ impl Server {
     /// The one frame loop: resolves the queued calls, captures the world, and distributes both.
     pub(crate) fn run_frame(&mut self, world: &World, kind: FrameKind) {
         let _span = tracing::debug_span!("frame", tick = self.current_tick()).entered();
-        let plan = ThreadPlan::new(&self.settings, &self.entities.capture, &self.connections);
+        self.connections.check_handles(world, &mut self.events);
+        let plan = (self.threads).plan(&self.settings, &self.entities.capture, &self.connections);
         plan.run(|| self.run_stages(world, kind, &plan));
     }
 
@@ -251,14 +320,18 @@ impl Server {
         let (connections, role) = (&mut self.connections, &mut self.role);
         let mut outgoing = self.calls.resolve(world, capture, &mut self.events);
         let view = WorldView::new(world, capture, interest);
-        let may_read = role.begin_frame(connections, view, &mut outgoing, running);
+        let has_read = role.begin_frame(connections, view, &mut outgoing, running) && reads;
+        let host = connections.get(ConnectionId::HOST);
+        if host.is_some_and(|host| !host.is_ending() || host.awaits_frame_since().is_some()) {
+            let called = outgoing.iter().flat_map(Outgoing::called);
+            (self.entities.called_on_host).extend(called.map(|entity| entity.id));
+        }
 
         let span = tracing::debug_span!("capture").entered();
         capture.begin_frame();
-        if reads && may_read {
+        if has_read {
             let faults = self.entities.read(world, plan.task_blocks).into_iter();
             (faults.rev()).for_each(|fault| self.events.report(None, fault));
-            connections.forget_players(|id| self.entities.capture.handle(id).is_none());
         }
         let capture = &self.entities.capture;
         limit_history(capture, connections, self.settings.max_history_bytes);
@@ -266,21 +339,26 @@ impl Server {
         span.exit();
 
         let frame = Frame {
-            now: self.timeline.now,
-            tick: self.timeline.tick,
-            kind,
-            capture,
-            world,
-            interest,
-            registry: &self.protocol.0,
-            outgoing: &outgoing,
-            paused: self.timeline.schedule().paused,
-            loading: self.scenes.is_loading(),
+            has_read,
             parallel: plan.observers,
-            share: connections.all().len() > 1,
-            count_components: self.settings.component_stats,
+            ..last_frame!(self, world, &outgoing, kind)
         };
-        role.distribute(connections, &mut self.replication, &frame);
+        (self.role).distribute(&mut self.connections, &mut self.replication, &frame);
+        replication::finish_endings(&mut self.connections, &frame);
+    }
+
+    /// For a transport that is going away, and has no world to run a frame on: the connections
+    /// that await one get their calls with the state of the last.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn finish_endings_without_world(&mut self) {
+        if self.connections.awaits_frame_since().is_some() {
+            let (world, capture) = (&World::new(), &mut self.entities.capture);
+            let outgoing = self.calls.resolve(world, capture, &mut self.events);
+            capture.begin_frame();
+            self.timeline.begin_frame(FrameKind::Idle);
+            let frame = last_frame!(self, world, &outgoing, FrameKind::Idle);
+            replication::finish_endings(&mut self.connections, &frame);
+        }
     }
 
     pub(crate) fn set_schedule(&mut self, schedule: TickSchedule) {
@@ -289,9 +367,14 @@ impl Server {
         }
     }
 
-    /// Sends a message. A reliable one keeps its place behind calls that wait for the next frame.
+    /// A reliable message keeps its place behind the calls that wait for the next frame, and one
+    /// that names entities goes with their state.
+    fn must_queue(&self, message: &Envelope) -> bool {
+        message.reliable && (self.calls.has_outgoing() || !message.names.is_empty())
+    }
+
     fn post(&mut self, message: Envelope) {
-        if message.reliable && self.calls.has_outgoing() {
+        if self.must_queue(&message) {
             self.calls.queue_message(message);
         } else {
             self.role.send(&mut self.connections, message);
@@ -300,16 +383,29 @@ impl Server {
 
     /// Like [`post`](Self::post), but fails if too much is waiting.
     pub(crate) fn try_post(&mut self, message: Envelope) -> Result<(), Error> {
-        if message.reliable && self.calls.has_outgoing() {
+        if self.must_queue(&message) {
             self.calls.reserve(message.bytes.0.len())?;
         }
         self.post(message);
         Ok(())
     }
 
-    /// Ends a connection, if it is open. `flush` lets what its link holds through first.
+    /// Ends a connection, if it is open. With `flush`, all that was sent reliably goes first.
     pub(crate) fn end(&mut self, id: ConnectionId, reason: DisconnectReason, flush: bool) {
-        let Some(was_known) = self.connections.end(self.timeline.now, id, &reason, flush) else {
+        let ending = match self.connections.session_mut(id) {
+            _ if !flush => Ending::Abrupt,
+            Ok((_, session)) if self.calls.has_outgoing() && !session.observer.spectator => {
+                self.calls.queue_end(id);
+                Ending::AfterFrame
+            }
+            Ok((link, session)) => {
+                let (frame, tick) = (self.entities.capture.frame, self.timeline.tick);
+                (session.observer).flush(link, &self.protocol.0, Timestamp { frame, tick });
+                Ending::AfterLink
+            }
+            Err(_) => Ending::AfterLink,
+        };
+        let Some(was_known) = self.connections.end(self.timeline.now, id, &reason, ending) else {
             return;
         };
         self.role.connection_ended(id, &reason, flush);
@@ -318,16 +414,6 @@ impl Server {
         } else {
             self.events.report_rejection(id, reason);
         }
-    }
-
-    /// Ends a connection after all its reliable messages, also those that wait for the next frame.
-    pub(crate) fn end_after_messages(&mut self, id: ConnectionId, reason: DisconnectReason) {
-        if let Ok((link, session)) = self.connections.session_mut(id)
-            && !session.observer.spectator
-        {
-            self.calls.flush_messages(id, link);
-        }
-        self.end(id, reason, true);
     }
 
     pub(crate) fn end_where(
@@ -343,8 +429,11 @@ impl Server {
     }
 
     fn end_failed_connections(&mut self, world: &mut World) {
-        let failure = |c: &Connection| Some((c.id, c.failure(self.timeline.now, &self.settings)?));
-        for (id, reason) in Vec::from_iter(self.connections.all().iter().filter_map(failure)) {
+        let failure =
+            |c: &mut Connection| Some((c.id, c.failure(self.timeline.now, &self.settings)?));
+        for (id, reason) in
+            Vec::from_iter(self.connections.all_mut().iter_mut().filter_map(failure))
+        {
             self.end(id, reason, false);
         }
         self.release_owned(world);

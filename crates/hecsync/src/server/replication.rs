@@ -1,15 +1,12 @@
 //! Runs the observers' stages of a frame, on one thread or on several, and times the stages.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use rayon::ThreadPool;
 use rayon::prelude::*;
 use tracing::{Span, debug_span};
 
 use super::connections::Connections;
 use super::session::Session;
-use super::settings::ServerSettings;
 use super::stats::ServerStats;
 use crate::capture::Capture;
 use crate::delivery::Delivery;
@@ -19,45 +16,6 @@ use crate::observer::Frame;
 
 /// The history's size is checked once in this many frames.
 const HISTORY_INTERVAL: u64 = 16;
-
-/// Which stages of one frame run in parallel.
-#[derive(Default)]
-pub(super) struct ThreadPlan {
-    pool: Option<Arc<ThreadPool>>,
-    /// The size of the capture's tasks, if it runs in parallel.
-    pub task_blocks: Option<usize>,
-    pub observers: bool,
-}
-
-impl ThreadPlan {
-    pub fn new(settings: &ServerSettings, capture: &Capture, connections: &Connections) -> Self {
-        let (limits, pool) = (settings.parallelism, settings.thread_pool.as_deref());
-        let views = connections.sessions().map(|(_, s)| s.observer.view_count());
-        let observers = views.sum::<usize>() >= limits.min_views;
-        let task_blocks = (capture.len() >= limits.min_entities).then_some(limits.task_blocks);
-        let threads = || pool.map_or_else(rayon::current_num_threads, |p| p.current_num_threads());
-        if !observers && task_blocks.is_none() || threads() == 1 {
-            return Self::default();
-        }
-        Self {
-            pool: settings.thread_pool.clone(),
-            task_blocks,
-            observers,
-        }
-    }
-
-    /// Runs a frame's stages. Entering the pool once spares each of them the hand-over.
-    pub fn run(&self, stages: impl FnOnce() + Send) {
-        if !self.observers && self.task_blocks.is_none() {
-            return stages();
-        }
-        let span = Span::current();
-        match &self.pool {
-            Some(pool) => pool.install(|| span.in_scope(stages)),
-            None => rayon::scope(|_| span.in_scope(stages)),
-        }
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Replication {
@@ -123,6 +81,29 @@ impl Replication {
         let interest = self.elapsed(acked);
         debug_span!(parent: span, "pack").in_scope(|| observer.pack(frame, link));
         [interest, self.elapsed(start + interest)]
+    }
+}
+
+/// Sends more of the last frame to the observers that it had no room for.
+pub(super) fn resume(connections: &mut Connections, frame: &Frame<'_>) {
+    for (link, session) in connections
+        .sessions_mut()
+        .filter(|(_, s)| s.observer.is_starved())
+    {
+        link.expire(frame.now);
+        session.observer.process_acks(link, frame.number());
+        session.observer.resume(frame, link);
+    }
+}
+
+/// Gives the connections that ended before this frame their last calls, and closes their links.
+pub(super) fn finish_endings(connections: &mut Connections, frame: &Frame<'_>) {
+    for connection in connections.all_mut() {
+        connection.finish_ending(frame.now, |link, session| {
+            session.observer.process_acks(link, frame.number());
+            session.observer.update_interest(frame);
+            session.observer.pack_last_calls(frame, link);
+        });
     }
 }
 

@@ -57,7 +57,7 @@ pub(crate) trait Role: Any + Send + Sync {
         entity: Entity,
         id: NetId,
     ) -> Vec<ConnectionId> {
-        let observers = connections.sessions_mut().map(|(_, s)| &mut s.observer);
+        let observers = connections.observers_owed_calls();
         let seeing = observers.filter_map(|observer| {
             (observer.ready && observer.would_see(view, entity, id)).then_some(observer.connection)
         });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::connections::Connections;
 use crate::error::Error;
 use crate::ids::FrameNumber;
+use crate::slow_load::LoadTimer;
 use crate::wire::{MAX_LIST, SceneOperation, ToClient, WireFormat};
 
 #[derive(Debug, Default)]
@@ -13,6 +14,7 @@ pub(super) struct Scenes {
     counter: u32,
     /// Operations that the game has yet to finish on the server.
     loading: u32,
+    pub load_timer: LoadTimer,
     main: Option<String>,
     additive: Vec<Arc<str>>,
 }

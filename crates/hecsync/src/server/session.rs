@@ -1,11 +1,16 @@
 //! What the server keeps for a connection that it has accepted.
 
-use hecs::Entity;
+use hecs::{Entity, World};
 
+use super::backlog::Backlog;
+use super::viewpoints::Identities;
+use crate::capture::Capture;
 use crate::interest::Viewpoint;
 use crate::link::Link;
 use crate::observer::Observer;
+use crate::replicated::Replicated;
 use crate::schema::NetId;
+use crate::slow_load::LoadTimer;
 use crate::wire::{MIN_BUDGET, View};
 
 pub(crate) struct Session {
@@ -14,6 +19,9 @@ pub(crate) struct Session {
     pub(super) loads: u32,
     /// Whether the game has set its viewpoints, which a spectator's request does not replace.
     pub has_game_viewpoints: bool,
+    pub(super) backlog: Backlog,
+    pub(super) load_timer: LoadTimer,
+    identities: Identities,
     player: Option<NetId>,
     requested_budget: Option<u32>,
 }
@@ -24,6 +32,9 @@ impl Session {
             observer,
             loads,
             has_game_viewpoints: false,
+            backlog: Backlog::default(),
+            load_timer: LoadTimer::default(),
+            identities: Identities::default(),
             player: None,
             requested_budget: requested_budget.map(|budget| budget.max(MIN_BUDGET)),
         }
@@ -35,6 +46,31 @@ impl Session {
 
     pub fn set_player(&mut self, player: Option<(NetId, Entity)>) {
         (self.player, self.observer.player) = player.unzip();
+    }
+
+    pub(super) fn set_viewpoints(
+        &mut self,
+        viewpoints: impl IntoIterator<Item = Viewpoint>,
+        capture: &Capture,
+    ) {
+        self.observer.set_viewpoints(viewpoints);
+        self.has_game_viewpoints = !self.observer.viewpoints.is_empty();
+        self.identities.reset(&self.observer.viewpoints, capture);
+    }
+
+    /// Forgets the player and the viewpoints whose entities are gone. `stale` is given the
+    /// viewpoints' handles that name another entity now.
+    pub(super) fn check_handles(&mut self, world: &World, stale: impl FnMut(Entity)) {
+        if let Some((id, entity)) = self.player.zip(self.observer.player)
+            && !Replicated::holds(world, entity, id)
+        {
+            self.set_player(None);
+        }
+        (self.identities).check(&mut self.observer.viewpoints, world, stale);
+    }
+
+    pub(super) fn bind_viewpoints(&mut self, world: &mut World) {
+        self.identities.bind(&mut self.observer.viewpoints, world);
     }
 
     /// Limits the link to the lower of the server's budget and the one that the client asked for.

@@ -9,7 +9,9 @@ use rayon::ThreadPool;
 use crate::delivery::Delivery;
 use crate::ids::ConnectionId;
 use crate::interest::Interest;
+use crate::limits::{DEFAULT_LIMITS, QueueLimits};
 use crate::link::TransportTraits;
+use crate::slow_load::DEFAULT_SLOW_LOAD;
 use crate::wire::{MAX_PAYLOAD, MIN_BUDGET};
 
 /// A client that asks to be let in.
@@ -78,6 +80,8 @@ pub struct ServerSettings {
     pub(crate) timeout: Duration,
     pub(crate) handshake_timeout: Duration,
     pub(crate) ack_timeout: Duration,
+    pub(crate) slow_load: Duration,
+    pub(crate) limits: &'static QueueLimits,
     pub(crate) budget: Option<u32>,
     pub(crate) rate_control: bool,
     pub(crate) interest: Interest,
@@ -106,6 +110,8 @@ impl Default for ServerSettings {
             timeout: Duration::from_secs(10),
             handshake_timeout: Duration::from_secs(10),
             ack_timeout: Duration::from_secs(60),
+            slow_load: DEFAULT_SLOW_LOAD,
+            limits: &DEFAULT_LIMITS,
             budget: None,
             rate_control: true,
             interest: Interest::new(),
@@ -177,6 +183,13 @@ impl ServerSettings {
         self
     }
 
+    /// How long a scene load may last before [`ServerEvent::SlowLoad`](crate::ServerEvent::SlowLoad)
+    /// is raised: 10 s by default. The load goes on.
+    pub fn slow_load(mut self, after: Duration) -> Self {
+        self.slow_load = after;
+        self
+    }
+
     /// The most UDP payload bytes that each observer is sent in any second. No limit by default.
     ///
     /// # Panics
@@ -237,14 +250,15 @@ impl ServerSettings {
         self
     }
 
-    /// The messages, RPCs and writes that a client may send a second, averaged over ten seconds:
-    /// 2,000 by default.
+    /// The messages and RPCs that a client may send a second, averaged over ten seconds: 2,000 by
+    /// default. Owners' writes are paced, and do not count.
     pub fn max_message_rate(mut self, per_second: u32) -> Self {
         self.max_message_rate = per_second;
         self
     }
 
-    /// The reliable bytes that a client may be behind before it is dropped: 64 MiB by default.
+    /// The reliable bytes that a client may be behind: 64 MiB by default. Past it, the client is
+    /// dropped unless it is catching up, and at four times as much in any case.
     pub fn max_backlog_bytes(mut self, bytes: usize) -> Self {
         self.max_backlog_bytes = bytes;
         self
@@ -257,7 +271,8 @@ impl ServerSettings {
         self
     }
 
-    /// The pool that large ticks run on, in place of the caller's.
+    /// The pool that large ticks run on. By default the server starts one of its own, with as many
+    /// threads as the caller's, so that a tick never waits for the game's jobs.
     pub fn thread_pool(mut self, pool: Arc<ThreadPool>) -> Self {
         self.thread_pool = Some(pool);
         self
@@ -272,6 +287,14 @@ impl ServerSettings {
             min_views: 0,
             task_blocks: 1,
         };
+        self
+    }
+
+    /// Replaces the sizes of the engine's queues, so that tests reach them.
+    #[cfg(feature = "fuzzing")]
+    #[doc(hidden)]
+    pub fn queue_limits(mut self, limits: &'static QueueLimits) -> Self {
+        self.limits = limits;
         self
     }
 

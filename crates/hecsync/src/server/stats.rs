@@ -38,6 +38,8 @@ pub struct ConnectionStats {
     pub at_rest: bool,
     /// The entities that it sees.
     pub visible_entities: usize,
+    /// The entities whose change of block, reliable call or final state it has yet to acknowledge.
+    pub unacknowledged_entities: usize,
     /// The ticks for which its longest-waiting change has been held back.
     pub staleness_ticks: u64,
     /// The longest that any change waited for its last send, losses included.
@@ -58,6 +60,7 @@ impl ConnectionStats {
             settled: observer.holds(tick),
             at_rest: observer.is_at_rest(),
             visible_entities: observer.visible_entities(),
+            unacknowledged_entities: observer.retained_entities(),
             staleness_ticks,
             worst_staleness_ticks: observer.stats.worst_staleness.max(staleness_ticks),
             snapshot_bits: observer.stats.snapshot_bits,

@@ -12,6 +12,9 @@ use crate::wire::TickSchedule;
 const MIN_IDLE_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_IDLE_INTERVAL: Duration = Duration::from_millis(100);
 
+/// Between slow ticks, a frame's sending goes on at this interval.
+const RESUME_INTERVAL: Duration = Duration::from_millis(50);
+
 pub(crate) struct Timeline {
     /// The time that the caller gave last.
     pub now: Duration,
@@ -22,6 +25,9 @@ pub(crate) struct Timeline {
     /// When the last tick ran or, before the first, when `receive` was first called.
     last_tick: Option<Duration>,
     last_frame: Option<Duration>,
+    last_resumed: Duration,
+    /// The ticks of the last frame but one, and of the last.
+    frame_ticks: [Tick; 2],
 }
 
 impl Timeline {
@@ -33,6 +39,8 @@ impl Timeline {
             running: true,
             last_tick: None,
             last_frame: None,
+            last_resumed: Duration::ZERO,
+            frame_ticks: [Tick(settings.first_number); 2],
         }
     }
 
@@ -54,10 +62,28 @@ impl Timeline {
     }
 
     pub(super) fn begin_frame(&mut self, kind: FrameKind) {
-        self.last_frame = Some(self.now);
+        (self.last_frame, self.last_resumed) = (Some(self.now), self.now);
+        self.frame_ticks = [self.frame_ticks[1], self.tick];
         if kind == FrameKind::Tick {
             self.last_tick = Some(self.now);
         }
+    }
+
+    pub(super) fn previous_tick(&self) -> Tick {
+        self.frame_ticks[0]
+    }
+
+    /// Whether the last frame's sending should go on now. Just before a tick it should not, as
+    /// that would spend the tick's bytes on older state.
+    pub(super) fn takes_resume(&mut self) -> bool {
+        let period = Duration::from_secs_f64(1.0 / self.schedule.tick_rate);
+        let since = |then| self.now.saturating_sub(then);
+        let is_due = since(self.last_resumed) >= RESUME_INTERVAL
+            && (self.last_tick).is_some_and(|then| since(then) + RESUME_INTERVAL * 2 <= period);
+        if is_due {
+            self.last_resumed = self.now;
+        }
+        is_due
     }
 
     /// Whether ticks have stopped, and the last frame was long enough ago for an idle one.

@@ -12,8 +12,11 @@ const FRAME_BITS: u32 = 13;
 pub(crate) const MAX_HEADER_BYTES: usize = 48;
 /// Far beyond any real count, and low enough that sums cannot overflow.
 const MAX_COUNT: u64 = 1 << 62;
-/// Stands for a block number in full, in place of a gap.
-const JUMP: u32 = 2;
+/// In place of a gap, it says that one of the three below follows.
+const ESCAPE: u32 = 2;
+const BLOCK_NUMBER: u32 = 0;
+const KEEP_LIST: u32 = 1;
+const RECORD: u32 = 2;
 
 /// When a set of chunks was made.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -21,8 +24,6 @@ pub(crate) struct Stamp {
     pub frame: FrameNumber,
     /// The tick minus the frame, wrapping; left out once the client knows it.
     pub tick_offset: Option<u64>,
-    /// Removals wait until the reliable messages of this frame are handled.
-    pub fence: Option<FrameNumber>,
 }
 
 impl Stamp {
@@ -39,11 +40,7 @@ impl Stamp {
     fn write_options(&self, out: &mut BitWriter) {
         out.flag(self.tick_offset.is_some());
         if let Some(offset) = self.tick_offset {
-            out.number((offset << 1) ^ ((offset as i64) >> 63) as u64);
-        }
-        out.flag(self.fence.is_some());
-        if let Some(fence) = self.fence {
-            out.number(self.frame - fence);
+            put_signed(out, offset);
         }
     }
 
@@ -51,19 +48,21 @@ impl Stamp {
         if frame == 0 || frame > MAX_COUNT {
             input.fail();
         }
-        let tick_offset = input
-            .flag()
-            .then(|| input.number())
-            .map(|n| (n >> 1) ^ (n & 1).wrapping_neg());
-        let fence = input
-            .flag()
-            .then(|| FrameNumber(frame.saturating_sub(input.number())));
         Self {
             frame: FrameNumber(frame),
-            tick_offset,
-            fence,
+            tick_offset: input.flag().then(|| get_signed(input)),
         }
     }
+}
+
+/// Writes a wrapping difference, so that a small one of either sign is short.
+pub(super) fn put_signed(out: &mut BitWriter, value: u64) {
+    out.number((value << 1) ^ ((value as i64) >> 63) as u64);
+}
+
+pub(super) fn get_signed(input: &mut BitReader<'_>) -> u64 {
+    let code = input.number();
+    (code >> 1) ^ (code & 1).wrapping_neg()
 }
 
 /// The start of a snapshot datagram.
@@ -138,6 +137,17 @@ pub(crate) fn end_of_chunks(bytes: &[u8]) -> Option<usize> {
     Some((bytes.len() - 1) * 8 + last as usize)
 }
 
+/// What comes next in a snapshot.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Item {
+    Chunk {
+        block: u32,
+        age: u64,
+        has_keep_list: bool,
+    },
+    Record,
+}
+
 /// Names each chunk's block and baseline, relative to the chunk before it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Addressing {
@@ -155,7 +165,18 @@ impl Default for Addressing {
 }
 
 impl Addressing {
-    pub const MAX_BITS: usize = 3 + 44 + 1 + 77;
+    pub const MAX_BITS: usize = 6 + 3 + 1 + 44 + 1 + 77;
+
+    /// Says that the next address is followed by a keep list.
+    pub fn announce_keep_list(out: &mut BitWriter) {
+        out.small(ESCAPE);
+        out.small(KEEP_LIST);
+    }
+
+    pub fn announce_record(out: &mut BitWriter) {
+        out.small(ESCAPE);
+        out.small(RECORD);
+    }
 
     /// An `age` of zero means no baseline.
     #[inline(always)]
@@ -171,9 +192,10 @@ impl Addressing {
 
     fn write_change(&mut self, out: &mut BitWriter, block: u32, age: u64) {
         match block.checked_sub(self.next_block) {
-            Some(gap) if gap < 1 << 12 => out.small(gap + u32::from(gap >= JUMP)),
+            Some(gap) if gap < 1 << 12 => out.small(gap + u32::from(gap >= ESCAPE)),
             _ => {
-                out.small(JUMP);
+                out.small(ESCAPE);
+                out.small(BLOCK_NUMBER);
                 out.number(block.into());
             }
         }
@@ -188,10 +210,24 @@ impl Addressing {
     }
 
     #[inline]
-    pub fn read(&mut self, input: &mut BitReader<'_>) -> (u32, u64) {
-        let block = match input.small() {
-            JUMP => input.number() as u32,
-            code => self.next_block.wrapping_add(code - u32::from(code > JUMP)),
+    pub fn read(&mut self, input: &mut BitReader<'_>) -> Item {
+        let mut has_keep_list = false;
+        let block = loop {
+            let code = input.small();
+            if code != ESCAPE {
+                break self
+                    .next_block
+                    .wrapping_add(code - u32::from(code > ESCAPE));
+            }
+            match (input.small(), has_keep_list) {
+                (BLOCK_NUMBER, _) => break input.number() as u32,
+                (KEEP_LIST, false) => has_keep_list = true,
+                (RECORD, false) => return Item::Record,
+                _ => {
+                    input.fail();
+                    break 0;
+                }
+            }
         };
         let age = if input.flag() {
             input.number()
@@ -202,6 +238,10 @@ impl Addressing {
             next_block: block.wrapping_add(1),
             age,
         };
-        (block, age)
+        Item::Chunk {
+            block,
+            age,
+            has_keep_list,
+        }
     }
 }

@@ -4,13 +4,15 @@ mod decode;
 mod encode;
 mod header;
 mod residual;
+mod retention;
 mod shape;
 mod subset;
 mod version;
 
 pub(crate) use decode::{BitCosts, Decoded, decode_chunk, empty_chunk_follows};
 pub(crate) use encode::{Baseline, Chunk, Encoder};
-pub(crate) use header::{Addressing, Header, MAX_HEADER_BYTES, Stamp, end_of_chunks, finish};
+pub(crate) use header::{Addressing, Header, Item, MAX_HEADER_BYTES, Stamp, end_of_chunks, finish};
+pub(crate) use retention::{RecordHeader, Subject, get_keep_list, put_keep_list};
 pub(crate) use shape::{Meta, Part, PartKind, Shape, Storage, WireComponent};
 pub(crate) use version::{SLOTS, State, Version, differing};
 

@@ -18,10 +18,9 @@ pub(crate) struct WireComponent {
 
 impl WireComponent {
     /// Whether a state from a peer has this component's lanes and blobs, each within its width.
-    pub fn fits(&self, state: &State) -> bool {
-        (state.lanes.len(), state.blobs.len()) == (self.lanes.len(), self.blobs)
-            && state
-                .lanes
+    pub fn fits(&self, lanes: &[u32]) -> bool {
+        lanes.len() == self.lanes.len()
+            && lanes
                 .iter()
                 .zip(&self.lanes)
                 .all(|(&lane, &(bits, _))| u64::from(lane) >> bits == 0)

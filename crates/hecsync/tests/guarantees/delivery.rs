@@ -120,15 +120,14 @@ fn g9_a_tick_is_not_whole_without_an_entity_whose_end_was_heard_of_first() {
         Some(checker()),
         (Conditions::default(), 0),
     );
-    sim.peers[0].stalled = true;
     let entity = spawn_at(&mut sim, 0.0, 0.0);
-    sim.step();
+    let spawn = intercept(&mut sim);
     set(&mut sim, entity, Frozen);
-    sim.step();
+    let moved = intercept(&mut sim);
     sim.world.despawn(entity).unwrap();
-    sim.step();
-    sim.peers[0].stalled = false;
+    let end = intercept(&mut sim);
     sim.peers[0].events.clear();
+    deliver(&mut sim, &[end, spawn, moved].concat());
     let gone = sim.server.current_tick();
     let ticks = run(&mut sim, 3);
     assert!(!ticks.is_empty() && ticks[0] >= gone, "{ticks:?}");

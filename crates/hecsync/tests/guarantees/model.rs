@@ -1,9 +1,11 @@
 //! A game with every kind of component, and an account of what its handlers saw.
 
+use std::collections::BTreeMap;
+
 use hecsync::hecs::{Entity, World};
 use hecsync::{
-    ComponentSettings, ListChange, NetId, Prefab, Protocol, Replicate, Replicated, RpcContext,
-    SyncList, rpcs,
+    ComponentSettings, ConnectionId, ListChange, NetId, Prefab, Protocol, ProtocolBuilder,
+    Replicate, Replicated, RpcContext, SyncList, rpcs,
 };
 use hecsync_sim::Checker;
 
@@ -58,6 +60,8 @@ pub struct Letter(pub u32, pub Vec<u8>);
 #[derive(Debug, Default)]
 pub struct Game {
     pub rings: Vec<u32>,
+    /// On the server, the length of the last draft that each connection wrote.
+    pub drafts: BTreeMap<ConnectionId, usize>,
 }
 
 #[rpcs]
@@ -92,9 +96,13 @@ fn replay(_: &mut RpcContext<Game>, old: &Cargo, new: &Cargo) {
 }
 
 pub fn protocol() -> Protocol {
-    let steering = ComponentSettings::<Steering>::new().owner_writes();
     let player = Prefab::new("Player")
         .server(|| (Position { x: 0.0, y: 0.0 }, Steering(1), Secret(0), Bell(0)));
+    without_player().player_prefab(player).build().unwrap()
+}
+
+pub fn without_player() -> ProtocolBuilder {
+    let steering = ComponentSettings::<Steering>::new().owner_writes();
     Protocol::builder()
         .component::<Position>()
         .component::<Health>()
@@ -107,9 +115,6 @@ pub fn protocol() -> Protocol {
         .component_with(steering.validate(|_: &mut RpcContext, _, new| new.0 % 7 != 0))
         .message::<Letter>()
         .rpcs::<Bell>()
-        .player_prefab(player)
-        .build()
-        .unwrap()
 }
 
 /// Half a step plus one ulp.

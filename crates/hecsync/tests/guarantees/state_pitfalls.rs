@@ -335,7 +335,7 @@ fn f27_changes_undone_within_a_round_trip_leave_no_trace() {
 
 #[test]
 fn f28_either_half_of_a_move_may_be_lost_or_late() {
-    for (lost, despawns) in (0..8).flat_map(|lost| [(lost, false), (lost, true)]) {
+    for (lost, despawns) in (0..4).flat_map(|lost| [(lost, false), (lost, true)]) {
         on_every_link(|sim| {
             // A datagram's worth of noise between the two blocks puts the halves into two.
             let entity = sim.world.spawn((Replicated::new(), Health(1)));
@@ -345,13 +345,10 @@ fn f28_either_half_of_a_move_may_be_lost_or_late() {
             set(sim, entity, Frozen);
             jiggle(sim, 1e4);
             let datagrams = intercept(sim);
-            assert!(
-                datagrams.len() >= 3,
-                "the notice and both halves travel apart"
-            );
+            assert!(datagrams.len() >= 2, "both halves travel apart");
             let (late, prompt): (Vec<_>, Vec<_>) = (0..)
                 .zip(datagrams)
-                .partition(|(index, _)| lost >> (*index as u32).min(2) & 1 == 1);
+                .partition(|(index, _)| lost >> (*index as u32).min(1) & 1 == 1);
             deliver(
                 sim,
                 &prompt

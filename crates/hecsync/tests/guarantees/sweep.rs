@@ -1,13 +1,15 @@
-//! G1 to G9 over many seeds. `HECSYNC_SEEDS=A..B` picks others; a failure names its seed.
+//! G1 to G10 over many seeds. `HECSYNC_SEEDS=A..B` picks others; a failure names its seed.
 
-use crate::history::History;
+use crate::history::{History, pressure};
 use crate::seeds::sweep;
 use crate::support::{on_threads, payloads};
+
+const SEEDS: u64 = 60;
 
 /// Each history runs on the parallel path, and must send what it sends on one thread.
 #[test]
 fn seeded_histories_keep_the_guarantees() {
-    sweep(0..60, |seed| {
+    let seeds = sweep(0..SEEDS, |seed| {
         let threads = 2 + seed as usize % 2;
         let mut parallel = History::new(seed, on_threads(threads).always_parallel());
         parallel.check_each_step();
@@ -19,4 +21,15 @@ fn seeded_histories_keep_the_guarantees() {
             "seed {seed}: G8, {threads} threads sent other payloads than one"
         );
     });
+    let counts = pressure::counts();
+    println!("reached: {counts:?}");
+    // A few seeds, run to look into a failure, need not reach everything.
+    let missed = counts
+        .iter()
+        .filter(|(_, count)| *count == 0 && seeds >= SEEDS);
+    assert_eq!(
+        Vec::from_iter(missed),
+        [&(String::new(), 0); 0],
+        "these were never reached"
+    );
 }

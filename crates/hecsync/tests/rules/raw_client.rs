@@ -75,10 +75,11 @@ impl Bits {
 
     fn write(entity: NetId, component: usize, assignment: u64, lanes: &[u32]) -> Self {
         let head = Self::tag(7)
+            .number(1)
             .number(entity.to_bits())
             .number(component as u64)
             .number(assignment);
-        let head = head.number(lanes.len() as u64);
+        let head = head.put(0, 1).number(lanes.len() as u64);
         lanes
             .iter()
             .fold(head, |bits, &lane| bits.number(lane.into()))

@@ -149,6 +149,7 @@ impl NodeCore {
         inputs: impl IntoIterator<Item = NodeInput>,
     ) -> Vec<ServerEvent> {
         self.server.timeline.now = now;
+        self.server.check_viewpoints(world);
         self.send_changes(world);
         let env = &mut HandlerEnv { world, game };
         self.server.run_local_handlers(env);
@@ -278,6 +279,7 @@ impl NodeCore {
         if std::mem::take(&mut self.state_mut().has_ended) {
             self.server.release_owned(world);
             self.server.connections.remove_ended(|_| true);
+            self.state_mut().has_ended = self.server.connections.awaits_frame_since().is_some();
         }
     }
 }

@@ -163,7 +163,8 @@ impl NodeState {
     /// `relays` held the call's entity before this frame.
     fn send_call(&mut self, capture: &Capture, outgoing: &Outgoing, mut relays: Vec<u16>) {
         match outgoing {
-            Outgoing::Message(message) => self.relays.send_message(message.clone()),
+            Outgoing::End(_) => {}
+            Outgoing::Message(message, _) => self.relays.send_message(message.clone()),
             Outgoing::Rpc(call) => {
                 relays.extend(self.holders(capture, call.entity.id, false));
                 self.send_rpc(call, relays);
@@ -260,7 +261,7 @@ impl Role for NodeState {
             self.stopped_frames += 1;
         }
         let audience = |outgoing: &Outgoing| match outgoing {
-            Outgoing::Message(_) => Vec::new(),
+            Outgoing::Message(..) | Outgoing::End(_) => Vec::new(),
             Outgoing::Rpc(call) => self.holders(
                 view.capture,
                 call.entity.id,

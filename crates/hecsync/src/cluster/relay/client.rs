@@ -125,7 +125,7 @@ impl RelayClient {
                     None if message.reliable => {
                         let why =
                             "no simulation node is there for this client's player and messages";
-                        server.end_after_messages(self.id, DisconnectReason::Transport(why.into()));
+                        server.end(self.id, DisconnectReason::Transport(why.into()), true);
                     }
                     None => {}
                 }
@@ -215,11 +215,7 @@ impl RelayClient {
         if self.sessions.remove(&node).is_some() && matches!(reason, DisconnectReason::Kicked(_)) {
             self.accept(server);
         }
-        if flush {
-            server.end_after_messages(self.id, reason);
-        } else {
-            server.end(self.id, reason, false);
-        }
+        server.end(self.id, reason, flush);
     }
 
     /// Drops its session on a node that had handled this many messages, and says whether it had
@@ -237,7 +233,7 @@ impl RelayClient {
         self.has_new_viewpoints |= !session.viewpoints.is_empty() && !self.sessions.is_empty();
         if session.last_reliable > handled {
             let why = format!("node {node} was lost before it had handled a reliable message");
-            server.end_after_messages(self.id, DisconnectReason::Transport(why));
+            server.end(self.id, DisconnectReason::Transport(why), true);
         } else if is_lost && session.is_accepted && !self.is_spectator {
             self.lost.push(node);
         }
@@ -248,7 +244,7 @@ impl RelayClient {
     pub fn node_joined(&mut self, server: &mut Server, node: u16, is_return: bool) {
         if self.lost.extract_if(.., |lost| *lost == node).count() > 0 && is_return {
             let why = format!("the relay lost touch with node {node} for longer than the time-out");
-            server.end_after_messages(self.id, DisconnectReason::Transport(why));
+            server.end(self.id, DisconnectReason::Transport(why), true);
         }
     }
 

@@ -121,13 +121,11 @@ impl Mirror {
         rows: &Rows,
         slot: usize,
     ) -> Option<&mut Entry> {
-        let id = Replicated {
-            id: rows.chunk.version.id(slot),
-        }
-        .id()
-        .filter(|id| id.node() == node)?;
+        let id = Replicated::with_id(rows.chunk.version.id(slot))
+            .id()
+            .filter(|id| id.node() == node)?;
         Some(self.entries.entry(id).or_insert_with(|| {
-            let entity = self.world.spawn((Replicated { id },));
+            let entity = self.world.spawn((Replicated::with_id(id),));
             server.entities.capture.register_as(entity, id);
             // It may have had attributes when it was last here, since the last capture.
             let meta = server.entities.capture.meta(id);
@@ -167,7 +165,7 @@ impl Mirror {
                 state: State::default(),
                 fresh: true,
             };
-            builder.add(Replicated { id }).add(values);
+            builder.add(Replicated::with_id(id)).add(values);
             (numbers().filter(|&number| number < components))
                 .for_each(|number| add_marker(&mut builder, number));
             if zone.located {

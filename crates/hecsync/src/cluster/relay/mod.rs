@@ -130,7 +130,8 @@ impl RelayCore {
             (Ok(message), Some(node)) => (message, node),
             (Err(error), _) => return self.refuse(server, number, error.to_string()),
         };
-        let is_waiting = !node.pending.is_empty() || node.feed.has_gap();
+        let names_entities = matches!(&message, ToRelay::Message(m) if !m.names.is_empty());
+        let is_waiting = !node.pending.is_empty() || node.feed.has_gap() || names_entities;
         match message {
             ToRelay::Join(..) => {}
             ToRelay::Handled(count) => node.handled = count,
@@ -305,7 +306,11 @@ impl RelayCore {
         };
         let queued = (server.protocol.0.rpc(call.rpc))
             .and_then(|(info, _)| check_size(call.arguments.len(), info.reliable))
-            .and_then(|()| server.calls.forward(call, rpc.sender));
+            .and_then(|()| {
+                server
+                    .calls
+                    .forward(call, rpc.sender, &server.entities.capture)
+            });
         if let Err(error) = queued {
             end_players(server, format!("the relay lost an RPC: {error}"));
         }
@@ -396,7 +401,7 @@ impl RelayCore {
     fn finish_closing(&mut self, server: &mut Server) {
         if let Some((node, _)) = self.closing.take() {
             for connection in server.connections().collect::<Vec<_>>() {
-                server.end_after_messages(connection, DisconnectReason::ServerStopped);
+                server.end(connection, DisconnectReason::ServerStopped, true);
             }
             self.remote.mirror.remove_node(server, node);
         }

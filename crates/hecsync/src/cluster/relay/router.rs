@@ -62,7 +62,10 @@ impl Role for RelayRouter {
             ToServer::AddPlayer { .. } => Route::Home(true),
             ToServer::User { .. } => Route::Home(false),
             ToServer::Rpc(call) => Route::Node(call.id.node()),
-            ToServer::Write(write) => Route::Node(write.id.node()),
+            ToServer::Writes(writes) => match writes.first() {
+                Some(write) => Route::Node(write.id.node()),
+                None => return true,
+            },
         };
         self.routed.push((from, route, raw.clone()));
         !matches!(message, ToServer::View(_))

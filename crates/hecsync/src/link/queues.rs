@@ -1,0 +1,113 @@
+//! The messages that wait to be sent, and how they share the send rate.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::datagram::{self, MAX_SEGMENT, MAX_UNRELIABLE};
+use super::ledger::Content;
+use super::sender::Sender;
+use super::stream::{Channel, SendStream};
+use crate::limits::QueueLimits;
+
+/// They take turns, so that none waits for another to empty. `None` is the unreliable messages.
+const SOURCES: [Option<Channel>; 3] = [Some(Channel::Control), None, Some(Channel::Bulk)];
+
+#[derive(Debug)]
+pub(super) struct SendQueues {
+    limits: &'static QueueLimits,
+    pub streams: [SendStream; 2],
+    unreliable: VecDeque<Vec<u8>>,
+    /// The source whose turn it is.
+    turn: usize,
+    /// Bytes that messages must leave for waiting snapshots.
+    pub reserve: Option<usize>,
+    scratch: Vec<u8>,
+}
+
+impl SendQueues {
+    pub fn new(limits: &'static QueueLimits) -> Self {
+        Self {
+            limits,
+            streams: Default::default(),
+            unreliable: VecDeque::new(),
+            turn: 0,
+            reserve: None,
+            scratch: Vec::new(),
+        }
+    }
+
+    /// Returns false if an older message was dropped for it.
+    pub fn push_unreliable(&mut self, now: Duration, sender: &mut Sender, message: &[u8]) -> bool {
+        debug_assert!(message.len() <= MAX_UNRELIABLE);
+        let limit = &self.limits.queued_unreliable;
+        if self.unreliable.len() >= limit.max() {
+            self.flush(now, sender);
+        }
+        let is_full = limit.is_reached(self.unreliable.len());
+        self.unreliable.pop_front_if(|_| is_full);
+        self.unreliable.push_back(message.to_vec());
+        !is_full
+    }
+
+    /// Turns messages into datagrams, as far as the send rate allows.
+    pub fn flush(&mut self, now: Duration, sender: &mut Sender) {
+        let mut empty = 0;
+        while empty < SOURCES.len() {
+            let source = SOURCES[self.turn];
+            empty += 1;
+            if let Some(size) = self.next_size(source) {
+                if sender.allowance() < size + datagram::DATA_HEADER + self.reserve.unwrap_or(0) {
+                    return sender.note_limited();
+                }
+                let sent = match source {
+                    Some(channel) => self.send_segment(now, sender, channel, size),
+                    None => self.send_unreliable(now, sender),
+                };
+                // Against snapshots, large values get half of the rate, and messages three quarters.
+                let share = if source == Some(Channel::Bulk) { 1 } else { 3 };
+                self.reserve = self.reserve.map(|reserve| reserve + sent / share);
+                empty = 0;
+            }
+            self.turn = (self.turn + 1) % SOURCES.len();
+        }
+        self.turn = 0;
+    }
+
+    fn next_size(&mut self, source: Option<Channel>) -> Option<usize> {
+        match source {
+            Some(channel) => {
+                self.streams[channel as usize].next_size(MAX_SEGMENT, &self.limits.stream_segments)
+            }
+            None => self.unreliable_batch().last(),
+        }
+    }
+
+    /// The size of the next datagram of unreliable messages after each one that fits.
+    fn unreliable_batch(&self) -> impl Iterator<Item = usize> {
+        self.unreliable.iter().scan(0, |size, message| {
+            *size += message.len() + 2;
+            (*size <= MAX_SEGMENT).then_some(*size)
+        })
+    }
+
+    fn send_segment(
+        &mut self,
+        now: Duration,
+        sender: &mut Sender,
+        channel: Channel,
+        size: usize,
+    ) -> usize {
+        let (number, again) = self.streams[channel as usize].take(size, &mut self.scratch);
+        let sequence = sender.next_sequence();
+        sender.send(now, Content::Segment(channel, number), !again, |out| {
+            datagram::write_segment(out, sequence, channel, number, &self.scratch);
+        })
+    }
+
+    fn send_unreliable(&mut self, now: Duration, sender: &mut Sender) -> usize {
+        let (count, sequence) = (self.unreliable_batch().count(), sender.next_sequence());
+        sender.send(now, Content::Messages, false, |out| {
+            datagram::write_messages(out, sequence, self.unreliable.drain(..count));
+        })
+    }
+}
