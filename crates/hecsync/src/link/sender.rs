@@ -1,0 +1,186 @@
+//! The sending half of a link: which datagrams may leave now, and what became of those that did.
+
+use std::time::Duration;
+
+use super::datagram::{self, Ack, MAX_DATAGRAM};
+use super::ledger::{Content, Ledger};
+use super::outbox::{Datagram, Outbox, TransportTraits};
+use super::pacer::Pacer;
+use super::received::Received;
+use crate::ids::PacketSeq;
+
+pub(crate) const KEEP_ALIVE: Duration = Duration::from_millis(250);
+
+#[derive(Debug)]
+pub(crate) struct Sender {
+    transport: TransportTraits,
+    ledger: Ledger,
+    pacer: Pacer,
+    outbox: Outbox,
+    last_sent: Duration,
+    scratch: Vec<u8>,
+    bytes_sent: u64,
+    datagrams_sent: u64,
+}
+
+impl Sender {
+    pub(super) fn new(now: Duration, transport: TransportTraits, rate_control: bool) -> Self {
+        Self {
+            transport,
+            ledger: Ledger::default(),
+            pacer: Pacer::new(now, rate_control),
+            outbox: Outbox::new(transport),
+            last_sent: now,
+            scratch: Vec::new(),
+            bytes_sent: 0,
+            datagrams_sent: 0,
+        }
+    }
+
+    /// Numbers datagrams from `sequence` on. Only before the first is sent.
+    pub fn start_at(&mut self, sequence: PacketSeq) {
+        self.ledger.start_at(sequence);
+    }
+
+    pub fn set_budget(&mut self, bytes_per_second: Option<u32>) {
+        self.pacer.set_budget(bytes_per_second);
+    }
+
+    pub fn has_budget(&self) -> bool {
+        self.pacer.has_budget()
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.ledger.round_trip()
+    }
+
+    pub fn loss(&self) -> f32 {
+        self.ledger.loss()
+    }
+
+    /// Bytes a second, or nothing if the rate is unlimited.
+    pub fn rate(&self) -> Option<u64> {
+        self.pacer.rate()
+    }
+
+    pub fn bytes_sent(&self) -> u64 {
+        self.bytes_sent
+    }
+
+    pub fn datagrams_sent(&self) -> u64 {
+        self.datagrams_sent
+    }
+
+    pub fn next_sequence(&self) -> PacketSeq {
+        self.ledger.next_sequence()
+    }
+
+    /// Datagrams sent since the newest acknowledged one, if there is one.
+    pub fn unacknowledged_run(&self) -> Option<u64> {
+        self.ledger.unacknowledged_run()
+    }
+
+    /// The payload bytes that may be sent now, in any number of datagrams.
+    pub fn allowance(&self) -> usize {
+        if self.ledger.is_full() || self.outbox.is_full() {
+            return 0;
+        }
+        let room = self.pacer.room(self.ledger.bytes_in_flight());
+        room.saturating_sub(self.outbox.overhead())
+    }
+
+    /// The size of the largest datagram that may be sent now.
+    pub fn room(&self) -> usize {
+        self.allowance().min(MAX_DATAGRAM)
+    }
+
+    /// The payload after which a datagram should end, so that the next need not wait long.
+    pub fn credit(&self) -> usize {
+        self.pacer.credit().saturating_sub(self.outbox.overhead())
+    }
+
+    /// Says that there was more to send than the rate allowed.
+    pub(super) fn note_limited(&mut self) {
+        self.pacer.note_limited();
+    }
+
+    /// The payload of a received datagram, if it is intact.
+    pub(super) fn verify<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        self.outbox.verify(bytes)
+    }
+
+    /// Calls `settle` for each newly acknowledged datagram, saying whether it was still in
+    /// flight. Returns false if the peer names one that was never sent.
+    pub(super) fn acknowledge(
+        &mut self,
+        now: Duration,
+        ack: &Ack<'_>,
+        settle: impl FnMut(PacketSeq, Content, bool),
+    ) -> bool {
+        self.ledger.acknowledge(now, ack, &mut self.pacer, settle)
+    }
+
+    /// Calls `lose` for what has waited too long for its acknowledgement, and renews the allowance.
+    pub(super) fn advance(&mut self, now: Duration, lose: impl FnMut(PacketSeq, Content)) {
+        self.ledger.expire(now, &mut self.pacer, lose);
+        self.pacer.advance(now);
+    }
+
+    /// Sends the payload that `write` appends under the next number, and returns its size on the
+    /// wire. A transport that resends is left to do so if `reliable`.
+    pub(super) fn send(
+        &mut self,
+        now: Duration,
+        content: Content,
+        reliable: bool,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> usize {
+        let size = self.emit(now, reliable, write);
+        let delegated = reliable && self.transport.resends();
+        self.ledger.record(now, size, content, delegated);
+        size
+    }
+
+    /// Sends the acknowledgement that is due, if any. After a silence one is, as a keep-alive.
+    pub(super) fn send_ack(&mut self, now: Duration, received: &mut Received) {
+        let quiet = now.saturating_sub(self.last_sent) >= KEEP_ALIVE;
+        let Some(ack) = received.ack(now, quiet) else {
+            return;
+        };
+        let mut bytes = std::mem::take(&mut self.scratch);
+        bytes.clear();
+        datagram::write_ack(&mut bytes, ack);
+        if self
+            .pacer
+            .within_budget(bytes.len() + self.outbox.overhead())
+        {
+            received.ack_sent(now);
+            self.emit(now, false, |out| out.extend_from_slice(&bytes));
+        }
+        self.scratch = bytes;
+    }
+
+    /// Sends a closing datagram, which has no number and ignores the rate.
+    pub(super) fn send_close(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        self.outbox.push(false, write);
+    }
+
+    fn emit(&mut self, now: Duration, reliable: bool, write: impl FnOnce(&mut Vec<u8>)) -> usize {
+        let size = self.outbox.push(reliable, write);
+        self.pacer.spend(now, size);
+        self.bytes_sent += size as u64;
+        self.datagrams_sent += 1;
+        self.last_sent = now;
+        size
+    }
+
+    /// Dates what waits for the transport from `now`, when it really leaves.
+    pub(super) fn mark_sent(&mut self, now: Duration) {
+        self.ledger.mark_sent(now);
+    }
+
+    /// Hands every finished datagram to the transport.
+    pub(super) fn drain(&mut self, send: impl FnMut(Datagram<'_>)) {
+        self.outbox.drain(send);
+    }
+}
