@@ -1,23 +1,28 @@
 //! The transport's two ends, in memory, with the input as a script for the network between them.
 //!
 //! It can lose, alter, replay and redirect datagrams, invent its own, and seal any bytes with
-//! either end's keys, which reaches path validation and laminar's reliable mode.
+//! either end's keys, which reaches path validation and laminar's reliable mode. It can also
+//! restart the server, fill either wire, and move the client between hosts that have a cap.
 #![no_main]
 
+use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use hecsync::udp::testing::{self, Endpoint, Kind, Log, MAX_DATAGRAM, MemoryWire, PeerId};
+use hecsync::udp::UdpSettings;
+use hecsync::udp::testing::{self, End, Endpoint, Kind, Log, MAX_DATAGRAM, MemoryWire, PeerId};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 
+/// Made up, on three hosts that are not loopback, so that the cap applies.
 const fn address(port: u16) -> SocketAddr {
-    SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), port)
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, (port % 3) as u8)), port)
 }
 
 const SERVER: SocketAddr = address(1);
 /// Nothing sent here is ever delivered, so this address can never be proved.
 const SPOOFED: SocketAddr = address(2);
 const MAX_PEERS: usize = 2;
+const MAX_PER_ADDRESS: usize = 1;
 const MAX_STEPS: usize = 200;
 
 struct Side {
@@ -50,6 +55,8 @@ struct Network {
     now: Duration,
     /// Bytes from the spoofed address, less the bytes sent to it.
     credit: usize,
+    settings: UdpSettings,
+    restarts: u64,
 }
 
 impl Network {
@@ -95,13 +102,25 @@ impl Network {
         }
         let server = &self.sides[0].log;
         assert!(server.opened.len() - server.ended.len() <= MAX_PEERS);
+        let opened = server.opened.iter().map(|&(peer, info)| (peer, info.addr));
+        let mut open: HashMap<_, _> = opened.chain(server.moved.iter().copied()).collect();
+        open.retain(|peer, _| server.ended.iter().all(|(ended, _)| ended != peer));
+        for addr in open.values() {
+            let neighbours = open.values().filter(|other| other.ip() == addr.ip());
+            assert!(neighbours.count() <= MAX_PER_ADDRESS);
+        }
+        let mut ends = self.sides[1].log.ended.iter();
+        assert!(
+            self.restarts > 0 || !ends.any(|(_, end)| matches!(end, End::Restarted)),
+            "no reset without a restart"
+        );
     }
 
     fn step(&mut self, input: &mut Unstructured<'_>) -> Result<()> {
         let code: u8 = input.arbitrary()?;
         let (index, flag) = (usize::from(code & 1), code & 2 != 0);
         let side = &mut self.sides[index];
-        match ((code >> 2) % 12, side.peer()) {
+        match ((code >> 2) % 14, side.peer()) {
             (0, _) => {
                 self.now += Duration::from_millis(input.arbitrary::<u8>()?.into())
                     .mul_f32(if flag { 50.0 } else { 1.0 })
@@ -132,6 +151,14 @@ impl Network {
             (6, _) => side.log.blocked ^= true,
             (7, _) if flag => self.sides[1] = client(input.arbitrary::<u8>()?),
             (7, _) => self.client_addr = address(3 + u16::from(input.arbitrary::<u8>()?)),
+            (8, _) if flag => {
+                self.restarts += 1;
+                self.sides[0] = server(self.restarts, &self.settings);
+            }
+            (8, _) => {
+                let capacity = input.arbitrary::<Option<u8>>()?;
+                side.endpoint.wire().capacity = capacity.map(|room| usize::from(room % 4));
+            }
             _ => {
                 self.deliver(0);
                 self.deliver(1);
@@ -150,6 +177,15 @@ fn take_bytes(input: &mut Unstructured<'_>) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+fn server(run: u64, settings: &UdpSettings) -> Side {
+    let wire = MemoryWire {
+        local: Some(SERVER),
+        ..MemoryWire::default()
+    };
+    // Apart from the clients' seeds.
+    Side::new(testing::server_with(wire, run << 16, MAX_PEERS, settings))
+}
+
 fn client(seed: u8) -> Side {
     let pinned = (seed >= 128).then(|| testing::server_key((seed & 1).into()).public_key());
     Side::new(testing::client(
@@ -164,12 +200,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((&mode, script)) = bytes.split_first() else {
         return;
     };
-    let server = testing::server(MemoryWire::default(), 0, MAX_PEERS, mode & 1 == 1);
+    let settings = UdpSettings::default()
+        .key(testing::server_key(0))
+        .laminar_reliable(mode & 1 == 1)
+        .max_connections_per_address(MAX_PER_ADDRESS);
     let mut network = Network {
-        sides: [Side::new(server), client(0)],
+        sides: [server(0, &settings), client(0)],
         client_addr: address(3),
         now: Duration::ZERO,
         credit: 0,
+        settings,
+        restarts: 0,
     };
     // The input chooses how far the handshake has come when the script takes over.
     for _ in 0..mode >> 5 {

@@ -27,8 +27,8 @@ const REFUSAL_PAUSE: Duration = Duration::from_millis(50);
 /// A [`Client`] on UDP, with a thread that encrypts, sends and keeps the connection alive.
 ///
 /// It dereferences to the client, and supplies the time to the calls that need it. Once
-/// connected, any failure comes as [`ClientEvent::Disconnected`]. Dropping it tells the server
-/// and ends the thread; [`shutdown`](Self::shutdown) first gets its reliable data through.
+/// connected, any failure comes as [`ClientEvent::Disconnected`]. Dropping it is a
+/// [`shutdown`](Self::shutdown) within the [linger](UdpSettings::linger), and ends the thread.
 ///
 /// ```no_run
 /// use hecsync::{Protocol, UdpClient, hecs::World};
@@ -49,6 +49,7 @@ pub struct UdpClient {
     driver: Driver,
     server: PeerInfo,
     released: bool,
+    linger: Duration,
 }
 
 impl UdpClient {
@@ -89,6 +90,7 @@ impl UdpClient {
             driver,
             server,
             released: false,
+            linger: udp.linger,
         };
         connected.send_due();
         Ok(connected)
@@ -142,20 +144,11 @@ impl UdpClient {
 
     /// [Disconnects](Client::disconnect), and blocks until the server has had the reliable data
     /// and been told, or for `deadline` at most. Returns whether the connection had ended by then.
-    /// The next `receive` despawns the replicas.
+    /// The next `receive` despawns the replicas. Dropping it afterwards waits no more.
     pub fn shutdown(&mut self, world: &World, deadline: Duration) -> bool {
-        let start = self.now();
         self.flush(world);
-        self.client.disconnect();
-        loop {
-            self.feed();
-            self.send_due();
-            let left = deadline.saturating_sub(self.now() - start);
-            if self.client.is_drained() || left.is_zero() {
-                return self.client.is_drained();
-            }
-            self.driver.wait(left.min(SHUTDOWN_POLL));
-        }
+        self.linger = Duration::ZERO;
+        self.leave(deadline, Client::is_drained)
     }
 
     /// Moves to a new socket and keeps the connection. Call it when the system reports a change of
@@ -196,6 +189,23 @@ impl UdpClient {
     pub fn inject_fault(&mut self, fault: super::testing::Fault) {
         self.driver.push(Outgoing::Fault(fault));
         self.driver.flush();
+    }
+
+    /// Disconnects, and keeps the link going until it is `done` or `limit` has passed.
+    fn leave(&mut self, limit: Duration, done: fn(&Client) -> bool) -> bool {
+        let start = self.now();
+        // The link's own deadline counts from the last time that the client was given.
+        self.feed();
+        self.client.disconnect();
+        loop {
+            self.send_due();
+            let left = limit.saturating_sub(self.now() - start);
+            if done(&self.client) || left.is_zero() {
+                return done(&self.client);
+            }
+            self.driver.wait(left.min(SHUTDOWN_POLL));
+            self.feed();
+        }
     }
 
     /// Gives the client all that has arrived, so that a blocked game thread does not time out.
@@ -260,25 +270,16 @@ fn dial(
     let dialer = Dialer::new(addr, udp.pinned, connect_timeout, Entropy::System)
         .map_err(UdpError::crypto)?;
     let mut driver = Driver::spawn(wire, dialer, timeout.max(MIN_TIMEOUT))?;
-    let mut outcome = None;
-    loop {
-        driver.wait(MIN_TIMEOUT);
-        // Only a refusal can come before the client's greeting, and the server repeats that.
-        let drained = driver.drain(|_, event| match event {
-            Event::Opened(info) => outcome = Some(Ok(info)),
-            Event::Ended(End::Failed(error)) => outcome = Some(Err(*error)),
-            Event::Ended(_) => {
-                let cause = std::io::ErrorKind::ConnectionAborted.into();
-                outcome = Some(Err(UdpError::Unreachable { addr, cause }));
-            }
-            Event::Datagram(..) => {}
-        });
-        match (outcome.take(), drained) {
-            (Some(Err(error)), _) | (_, Err(error)) => return Err(error),
-            (Some(Ok(info)), Ok(())) => return Ok((driver, info)),
-            (None, Ok(())) => {}
-        }
-    }
+    // The first batch holds the outcome, which the dialer's timeout bounds. The server sends
+    // nothing until the client has answered its welcome, so its datagrams come in later batches.
+    let cause = std::io::ErrorKind::ConnectionAborted.into();
+    let mut outcome = Err(UdpError::Unreachable { addr, cause });
+    driver.read_next(|_, event| match event {
+        Event::Opened(info) => outcome = Ok(info),
+        Event::Ended(End::Failed(error)) => outcome = Err(*error),
+        Event::Ended(_) | Event::Datagram(..) => {}
+    })?;
+    Ok((driver, outcome?))
 }
 
 impl Deref for UdpClient {
@@ -297,10 +298,10 @@ impl DerefMut for UdpClient {
 
 impl Drop for UdpClient {
     fn drop(&mut self) {
-        // Queued messages get one chance before the driver closes the session.
         if !thread::panicking() {
-            self.client.disconnect();
-            self.send_due();
+            // Before it is accepted, a client has sent nothing of the game's.
+            let linger = (self.client.connection()).map_or(Duration::ZERO, |_| self.linger);
+            self.leave(linger, Client::is_drained);
         }
     }
 }

@@ -42,15 +42,22 @@ impl Cookies {
     }
 
     fn mac(&self, period: u64, addr: SocketAddr, ephemeral: &Ephemeral) -> Blake2sMac<U16> {
-        let ip = match addr.ip() {
-            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-            IpAddr::V6(ip) => ip,
-        };
         self.0
             .clone()
             .chain_update(period.to_be_bytes())
-            .chain_update(ip.octets())
-            .chain_update(addr.port().to_be_bytes())
+            .chain_update(address_bytes(addr))
             .chain_update(ephemeral)
     }
+}
+
+/// An address as input to a MAC. An IPv4 address and its IPv4-mapped form give the same bytes.
+pub(super) fn address_bytes(addr: SocketAddr) -> [u8; 18] {
+    let ip = match addr.ip() {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+        IpAddr::V6(ip) => ip,
+    };
+    let mut bytes = [0; 18];
+    bytes[..16].copy_from_slice(&ip.octets());
+    bytes[16..].copy_from_slice(&addr.port().to_be_bytes());
+    bytes
 }

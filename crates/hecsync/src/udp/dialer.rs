@@ -8,16 +8,23 @@ use snow::HandshakeState;
 
 use super::cipher::Cipher;
 use super::format::{
-    self, Control, Cookie, Ephemeral, Handshake, Kind, SessionParams, TAG, VERSION,
+    self, Control, Cookie, Ephemeral, Handshake, Kind, PARAMS_LEN, ResetToken, SessionParams, TAG,
+    Ticket, VERSION,
 };
 use super::noise::Entropy;
-use super::session::{Accepted, AnyPort, End, PeerId, PeerInfo, SessionEvent, Sessions};
+use super::port::AnyPort;
+use super::reset::tokens_match;
+use super::session::{Accepted, End, PeerId, PeerInfo, SessionEvent, Sessions};
+use super::wire::Path;
 use super::{PublicKey, UdpError};
 
 /// A client's only peer.
 pub const SERVER: PeerId = PeerId(0);
 
 const HELLO_INTERVAL: Duration = Duration::from_millis(100);
+/// A live server is heard every 250 ms.
+const PROBE_AFTER: Duration = Duration::from_millis(350);
+const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Dialer {
     server: SocketAddr,
@@ -28,7 +35,7 @@ pub(super) struct Dialer {
 
 enum State {
     PendingHello(Box<PendingHello>),
-    Open(Box<Cipher>),
+    Open(Box<Session>),
     Ended,
 }
 
@@ -38,6 +45,13 @@ struct PendingHello {
     cookie: Cookie,
     started: Option<Duration>,
     next_hello: Duration,
+}
+
+struct Session {
+    cipher: Cipher,
+    ticket: Ticket,
+    reset_token: ResetToken,
+    next_probe: Duration,
 }
 
 impl Dialer {
@@ -69,9 +83,16 @@ impl Dialer {
     fn handle_handshake(&mut self, now: Duration, datagram: &[u8], port: &mut AnyPort<'_>) {
         let message = Handshake::parse(datagram);
         let State::PendingHello(pending) = &mut self.state else {
-            match message {
-                Some(_) => port.stats.dropped.replayed += 1,
-                None => port.stats.dropped.foreign += 1,
+            match (message, &self.state) {
+                (Some(Handshake::Reset(token)), State::Open(session)) => {
+                    if tokens_match(token, session.reset_token) {
+                        self.end(End::Restarted, port);
+                    } else {
+                        port.stats.dropped.unauthentic += 1;
+                    }
+                }
+                (Some(_), _) => port.stats.dropped.replayed += 1,
+                (None, _) => port.stats.dropped.foreign += 1,
             }
             return;
         };
@@ -84,6 +105,9 @@ impl Dialer {
                 }
             }
             Some(Handshake::Full { echo }) if echo == ours => self.fail(UdpError::ServerFull, port),
+            Some(Handshake::AddressFull { echo }) if echo == ours => {
+                self.fail(UdpError::TooManyConnections, port);
+            }
             Some(Handshake::OtherVersion { version, echo }) if echo == ours => {
                 self.fail(
                     UdpError::WireVersion {
@@ -94,10 +118,10 @@ impl Dialer {
                 );
             }
             Some(Handshake::Welcome(body)) => {
-                let mut params = [0; 4];
+                let mut params = [0; PARAMS_LEN];
                 if pending.noise.read_message(&body, &mut params).is_err() {
                     port.stats.dropped.unauthentic += 1;
-                } else if let Err(error) = self.open(SessionParams::from_bytes(params), port) {
+                } else if let Err(error) = self.open(now, SessionParams::from_bytes(params), port) {
                     self.fail(error, port);
                 }
             }
@@ -105,7 +129,12 @@ impl Dialer {
         }
     }
 
-    fn open(&mut self, params: SessionParams, port: &mut AnyPort<'_>) -> Result<(), UdpError> {
+    fn open(
+        &mut self,
+        now: Duration,
+        params: SessionParams,
+        port: &mut AnyPort<'_>,
+    ) -> Result<(), UdpError> {
         let State::PendingHello(pending) = mem::replace(&mut self.state, State::Ended) else {
             return Ok(());
         };
@@ -122,7 +151,12 @@ impl Dialer {
         if let Some(pinned) = self.pinned.filter(|&pinned| pinned != presented) {
             return Err(UdpError::KeyMismatch { pinned, presented });
         }
-        self.state = State::Open(Box::new(Cipher::new(noise, Some(params.session))));
+        self.state = State::Open(Box::new(Session {
+            cipher: Cipher::new(noise, Some(params.session)),
+            ticket: params.ticket,
+            reset_token: params.reset_token,
+            next_probe: now + PROBE_AFTER,
+        }));
         let info = PeerInfo {
             addr: self.server,
             server_key: presented,
@@ -146,7 +180,7 @@ impl Sessions for Dialer {
     fn handle_datagram(
         &mut self,
         now: Duration,
-        _: SocketAddr,
+        _: Path,
         datagram: &[u8],
         plain: &mut [u8],
         port: &mut AnyPort<'_>,
@@ -155,11 +189,13 @@ impl Sessions for Dialer {
             self.handle_handshake(now, datagram, port);
             return None;
         };
-        let State::Open(cipher) = &mut self.state else {
+        let State::Open(session) = &mut self.state else {
             port.stats.dropped.unknown_connection += 1;
             return None;
         };
+        let cipher = &mut session.cipher;
         let len = cipher.open(datagram, plain, &mut port.stats.dropped)?.len;
+        session.next_probe = now + PROBE_AFTER;
         if kind != Kind::Control {
             return Some(Accepted {
                 peer: SERVER,
@@ -170,48 +206,52 @@ impl Sessions for Dialer {
         match Control::parse(&plain[..len]) {
             Some(Control::Close(reason)) => self.end(End::from_peer(reason), port),
             Some(Control::Challenge(token)) => {
-                port.send_sealed(
-                    cipher,
-                    self.server,
-                    kind,
-                    &Control::Response(token).to_bytes(),
-                );
+                let response = Control::Response(token).to_bytes();
+                port.send_sealed(SERVER, cipher, self.server.into(), kind, &response);
             }
             Some(Control::Response(_)) | None => port.stats.dropped.malformed += 1,
         }
         None
     }
 
-    fn handle_time(&mut self, now: Duration, _: usize, port: &mut AnyPort<'_>) {
-        let State::PendingHello(pending) = &mut self.state else {
-            return;
-        };
-        if now.saturating_sub(*pending.started.get_or_insert(now)) >= self.timeout {
-            self.fail(
-                UdpError::NoAnswer {
-                    addr: self.server,
-                    waited: self.timeout,
-                },
-                port,
-            );
-        } else if now >= pending.next_hello {
-            pending.next_hello = now + HELLO_INTERVAL;
-            port.send(
-                self.server,
-                &format::hello(&pending.ephemeral, &pending.cookie),
-            );
+    fn handle_time(&mut self, now: Duration, _: usize, port: &mut AnyPort<'_>) -> Option<Duration> {
+        match &mut self.state {
+            State::PendingHello(pending) => {
+                if now.saturating_sub(*pending.started.get_or_insert(now)) >= self.timeout {
+                    let (addr, waited) = (self.server, self.timeout);
+                    self.fail(UdpError::NoAnswer { addr, waited }, port);
+                } else if now >= pending.next_hello {
+                    pending.next_hello = now + HELLO_INTERVAL;
+                    let hello = format::hello(&pending.ephemeral, &pending.cookie);
+                    port.send_handshake(self.server.into(), &hello);
+                }
+                None
+            }
+            State::Open(session) => {
+                if now >= session.next_probe {
+                    session.next_probe = now + PROBE_INTERVAL;
+                    port.send_handshake(self.server.into(), &format::probe(&session.ticket));
+                }
+                Some(session.next_probe)
+            }
+            State::Ended => None,
         }
     }
 
     fn send(&mut self, _: PeerId, kind: Kind, plain: &[u8], port: &mut AnyPort<'_>) {
-        if let State::Open(cipher) = &mut self.state {
-            port.send_sealed(cipher, self.server, kind, plain);
+        if let State::Open(session) = &mut self.state {
+            port.send_sealed(SERVER, &mut session.cipher, self.server.into(), kind, plain);
         }
     }
 
     fn close(&mut self, _: PeerId, end: End, port: &mut AnyPort<'_>) {
-        if let State::Open(cipher) = &mut self.state {
-            port.send_close(cipher, self.server, end.close_reason());
+        if let State::Open(session) = &mut self.state {
+            port.send_close(
+                SERVER,
+                &mut session.cipher,
+                self.server.into(),
+                end.close_reason(),
+            );
             self.end(end, port);
         }
     }

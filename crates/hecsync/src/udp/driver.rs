@@ -76,11 +76,11 @@ impl Driver {
         timeout: Duration,
     ) -> io::Result<Self> {
         let poll = Poll::new()?;
-        wire.register(poll.registry())?;
+        wire.prepare_to_wait(poll.registry())?;
         let waker = Waker::new(poll.registry(), WAKER_TOKEN)?;
         let status = Arc::new(Mutex::new(Status {
             stats: UdpStats::default(),
-            local_addr: wire.local_addr()?,
+            local_addr: wire.local_addr(),
         }));
         // Many small batches come in, one for each wake. One large batch goes out each tick.
         let (to_game, incoming) = queue::batches(INCOMING_BATCHES, 256, 8 << 10);
@@ -213,6 +213,17 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    /// Blocks for the next batch and passes it on, or returns the network thread's failure.
+    pub fn read_next(&mut self, mut handle: impl FnMut(PeerId, Event<'_>)) -> Result<(), UdpError> {
+        match self.incoming.filled.recv() {
+            Ok(batch) => {
+                self.read_batch(batch, &mut handle);
+                Ok(())
+            }
+            Err(_) => self.join(),
+        }
     }
 
     fn read_batch(

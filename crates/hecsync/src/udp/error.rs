@@ -77,6 +77,10 @@ pub enum UdpError {
     /// The transport failed earlier, in this way, and carries nothing any more.
     #[error("the transport is down: {0}")]
     Down(String),
+    /// The server holds as many connections from the client's address as it
+    /// [will](super::UdpSettings::max_connections_per_address).
+    #[error("the server has too many connections from the client's address")]
+    TooManyConnections,
 }
 
 impl UdpError {

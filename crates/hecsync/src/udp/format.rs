@@ -5,7 +5,7 @@ pub const MAX_DATAGRAM: usize = 1200;
 /// The most that one datagram carries for the layer above.
 pub const MAX_PAYLOAD: usize = 1168;
 
-pub(super) const VERSION: u8 = 1;
+pub(super) const VERSION: u8 = 2;
 pub(super) const TAG: usize = 16;
 /// Two bits of [`Kind`], then the low bits of the nonce.
 pub(super) const SERVER_HEADER: usize = 3;
@@ -18,15 +18,22 @@ pub(super) const LAMINAR_PLAIN: [u8; 5] = [0x54, 0x09, 0, 0, 0];
 const MAGIC: [u8; 4] = *b"\0hsy";
 const PREFIX: usize = 6;
 /// Padded to outweigh every answer, so that the server amplifies nothing.
-const HELLO_LEN: usize = 128;
+const HELLO_LEN: usize = 144;
+/// Padded to outweigh a reset.
+const PROBE_LEN: usize = 32;
+pub(super) const PARAMS_LEN: usize = 4 + size_of::<Ticket>() + size_of::<ResetToken>();
 /// The second Noise message: an ephemeral key, the sealed static key, and the sealed params.
-pub(super) const WELCOME_BODY: usize = 32 + (32 + TAG) + (4 + TAG);
+pub(super) const WELCOME_BODY: usize = 32 + (32 + TAG) + (PARAMS_LEN + TAG);
 const _: () = assert!(PREFIX + WELCOME_BODY <= HELLO_LEN);
+const _: () = assert!(PREFIX + size_of::<ResetToken>() < PROBE_LEN);
 
 const HELLO: u8 = 0;
 const RETRY: u8 = 1;
 const WELCOME: u8 = 2;
 const FULL: u8 = 3;
+const ADDRESS_FULL: u8 = 4;
+const PROBE: u8 = 5;
+const RESET: u8 = 6;
 const OTHER_VERSION: u8 = 0xff;
 
 /// Finds a client's keys whatever its address. It is no secret and proves nothing.
@@ -37,6 +44,10 @@ pub(super) type Cookie = [u8; 16];
 pub(super) type Echo = [u8; 16];
 /// Seven bytes keep a challenge no longer than the keep-alive that may prompt it.
 pub(super) type PathToken = [u8; 7];
+/// Names a session, and the run of the server that opened it.
+pub(super) type Ticket = [u8; 16];
+/// Proves that the server of a [`Ticket`] has restarted.
+pub(super) type ResetToken = [u8; 16];
 
 /// What a sealed datagram holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +90,12 @@ pub(super) enum Handshake {
     Full {
         echo: Echo,
     },
+    AddressFull {
+        echo: Echo,
+    },
+    /// A client that hears nothing asks whether the server has restarted.
+    Probe(Ticket),
+    Reset(ResetToken),
     OtherVersion {
         version: u8,
         echo: Echo,
@@ -104,6 +121,9 @@ impl Handshake {
             },
             (VERSION, WELCOME) => Self::Welcome(body.try_into().ok()?),
             (VERSION, FULL) => Self::Full { echo },
+            (VERSION, ADDRESS_FULL) => Self::AddressFull { echo },
+            (VERSION, PROBE) if datagram.len() == PROBE_LEN => Self::Probe(*body.first_chunk()?),
+            (VERSION, RESET) => Self::Reset(body.try_into().ok()?),
             (_, HELLO) if version != VERSION => Self::AlienHello { echo },
             _ => return None,
         })
@@ -132,6 +152,20 @@ pub(super) fn full(echo: &Echo) -> Vec<u8> {
     handshake(FULL, echo, &[])
 }
 
+pub(super) fn address_full(echo: &Echo) -> Vec<u8> {
+    handshake(ADDRESS_FULL, echo, &[])
+}
+
+pub(super) fn probe(ticket: &Ticket) -> Vec<u8> {
+    let mut datagram = handshake(PROBE, ticket, &[]);
+    datagram.resize(PROBE_LEN, 0);
+    datagram
+}
+
+pub(super) fn reset(token: &ResetToken) -> Vec<u8> {
+    handshake(RESET, token, &[])
+}
+
 pub(super) fn other_version(echo: &Echo) -> Vec<u8> {
     handshake(OTHER_VERSION, echo, &[])
 }
@@ -147,18 +181,22 @@ pub(super) const PROLOGUE: [u8; 5] = [MAGIC[0], MAGIC[1], MAGIC[2], MAGIC[3], VE
 pub(super) struct SessionParams {
     pub session: SessionId,
     pub ordered: bool,
+    pub ticket: Ticket,
+    pub reset_token: ResetToken,
 }
 
 impl SessionParams {
-    pub fn to_bytes(&self) -> [u8; 4] {
-        let [a, b, c] = self.session;
-        [a, b, c, u8::from(self.ordered)]
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let flags = [u8::from(self.ordered)];
+        [&self.session[..], &flags, &self.ticket, &self.reset_token].concat()
     }
 
-    pub fn from_bytes([a, b, c, flags]: [u8; 4]) -> Self {
+    pub fn from_bytes([a, b, c, flags, rest @ ..]: [u8; PARAMS_LEN]) -> Self {
         Self {
             session: [a, b, c],
             ordered: flags & 1 != 0,
+            ticket: std::array::from_fn(|i| rest[i]),
+            reset_token: std::array::from_fn(|i| rest[size_of::<Ticket>() + i]),
         }
     }
 }
@@ -170,6 +208,7 @@ pub(super) enum CloseReason {
     TimedOut,
     Backlog,
     Full,
+    AddressFull,
 }
 
 pub(super) enum Control {
@@ -185,7 +224,7 @@ impl Control {
             [0, 1] => Some(Self::Close(CloseReason::TimedOut)),
             [0, 2] => Some(Self::Close(CloseReason::Backlog)),
             [0, 3] => Some(Self::Close(CloseReason::Full)),
-
+            [0, 4] => Some(Self::Close(CloseReason::AddressFull)),
             [1, token @ ..] => token.try_into().ok().map(Self::Challenge),
             [2, token @ ..] => token.try_into().ok().map(Self::Response),
             _ => None,

@@ -1,6 +1,8 @@
 //! The server and client over encrypted UDP: the only module with a socket, a thread or a clock.
 
 mod acceptor;
+mod backlog;
+mod batch;
 mod cipher;
 mod client;
 mod cookie;
@@ -8,11 +10,14 @@ mod dialer;
 mod driver;
 mod error;
 mod format;
+mod hosts;
 mod key;
 mod laminar;
 mod noise;
+mod port;
 mod public_key;
 mod queue;
+mod reset;
 mod server;
 mod session;
 mod settings;
@@ -22,6 +27,7 @@ mod stats;
 #[doc(hidden)]
 pub mod testing;
 mod thread;
+mod wire;
 
 pub use client::UdpClient;
 pub use error::UdpError;

@@ -160,6 +160,7 @@ pub(super) struct Inbox {
     gauge: Arc<QueueGauge>,
     peers: FxHashMap<PeerId, Arc<PeerGauge>>,
     max_peer_bytes: usize,
+    has_opened: bool,
 }
 
 impl Inbox {
@@ -174,11 +175,13 @@ impl Inbox {
             gauge,
             peers: FxHashMap::default(),
             max_peer_bytes,
+            has_opened: false,
         }
     }
 
-    pub fn has_peers(&self) -> bool {
-        !self.peers.is_empty()
+    /// Whether any session has ever opened.
+    pub fn has_opened(&self) -> bool {
+        self.has_opened
     }
 
     pub fn publish(&mut self) {
@@ -196,6 +199,7 @@ impl Sink for Inbox {
             queued_bytes: AtomicUsize::new(0),
             addr: info.addr.into(),
         });
+        self.has_opened = true;
         self.peers.insert(peer, Arc::clone(&gauge));
         self.producer
             .batch

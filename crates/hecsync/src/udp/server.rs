@@ -30,8 +30,9 @@ const SPARE_PEERS: usize = 64;
 /// A [`Server`] on a UDP port, with a thread that encrypts, sends and keeps connections alive.
 ///
 /// It dereferences to the server, and supplies the time to the calls that need it. Dropping it
-/// tells the clients, ends the thread and frees the port; [`shutdown`](Self::shutdown) first gets
-/// their reliable data through.
+/// gets the clients' reliable data through within the [linger](UdpSettings::linger), tells them,
+/// ends the thread and frees the port. [`shutdown`](Self::shutdown) also sends the calls that wait
+/// for a tick, and clears the world.
 ///
 /// ```
 /// use hecsync::{Protocol, Replicated, UdpClient, UdpServer, hecs::World};
@@ -61,6 +62,7 @@ pub struct UdpServer {
     /// Whether the server has been given datagrams since the last `receive`.
     unread: bool,
     health: Health,
+    linger: Duration,
 }
 
 enum Health {
@@ -98,11 +100,11 @@ impl UdpServer {
                 wire = UdpWire::bind(addr, udp.socket_buffer_bytes);
             }
         }
-        let key = udp.key.map_or_else(ServerKey::generate, Ok)?;
+        let key = udp.key.clone().map_or_else(ServerKey::generate, Ok)?;
         let public_key = key.public_key();
         let max_peers = settings.max_connections.saturating_add(SPARE_PEERS);
-        let acceptor = Acceptor::new(key, max_peers, udp.laminar_reliable, Entropy::System)
-            .map_err(UdpError::crypto)?;
+        let acceptor =
+            Acceptor::new(key, max_peers, &udp, Entropy::System).map_err(UdpError::crypto)?;
         let driver = Driver::spawn(wire?, acceptor, settings.timeout.max(MIN_TIMEOUT))?;
 
         settings.stopwatch.get_or_insert(stopwatch);
@@ -118,6 +120,7 @@ impl UdpServer {
             peers: FxHashMap::default(),
             unread: false,
             health: Health::Working,
+            linger: udp.linger,
         })
     }
 
@@ -195,20 +198,12 @@ impl UdpServer {
 
     /// [Stops](Server::stop) the server, and blocks until every client has had its reliable data
     /// and been told, or for `deadline` at most. Returns whether no connection was left by then.
+    /// Dropping it afterwards waits no more.
     pub fn shutdown(&mut self, world: &mut World, deadline: Duration) -> Result<bool, UdpError> {
-        let start = self.now();
+        let end = self.now().saturating_add(deadline);
+        self.linger = Duration::ZERO;
         self.stop(world);
-        loop {
-            self.take_failure()?;
-            let drained = self.server.is_drained();
-            let left = deadline.saturating_sub(self.now() - start);
-            if drained || left.is_zero() {
-                return Ok(drained);
-            }
-            self.driver.wait(left.min(SHUTDOWN_POLL));
-            self.feed();
-            self.flush();
-        }
+        self.run_links(end, Server::is_drained)
     }
 
     /// The time since it was bound: the `now` that the server is given.
@@ -242,6 +237,24 @@ impl UdpServer {
     pub fn inject_fault(&mut self, fault: super::testing::Fault) {
         self.driver.push(Outgoing::Fault(fault));
         self.driver.flush();
+    }
+
+    /// Keeps the links going until they are `done`, or until the time `end`.
+    fn run_links(
+        &mut self,
+        end: Duration,
+        done: impl Fn(&Server) -> bool,
+    ) -> Result<bool, UdpError> {
+        loop {
+            self.take_failure()?;
+            let left = end.saturating_sub(self.now());
+            if done(&self.server) || left.is_zero() {
+                return Ok(done(&self.server));
+            }
+            self.driver.wait(left.min(SHUTDOWN_POLL));
+            self.feed();
+            self.flush();
+        }
     }
 
     /// Gives the server all that has arrived, so that a blocked game thread times nobody out.
@@ -312,9 +325,19 @@ impl DerefMut for UdpServer {
 
 impl Drop for UdpServer {
     fn drop(&mut self) {
-        // A kick's reason gets its chance before the driver closes every session.
-        if !std::thread::panicking() {
-            self.flush();
+        if std::thread::panicking() {
+            return;
+        }
+        self.feed();
+        // The links' own deadlines count from this time.
+        self.server.timeline.now = self.now();
+        for &connection in self.peers.keys() {
+            (self.server).end_after_messages(connection, DisconnectReason::ServerStopped);
+        }
+        self.flush();
+        let end = self.now().saturating_add(self.linger);
+        if let Err(error) = self.run_links(end, Server::is_drained) {
+            tracing::warn!(%error, "the transport had failed");
         }
     }
 }

@@ -1,25 +1,13 @@
 //! What the two ends of the session layer share. The layer reads no clock and owns no socket.
 
-use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::cipher::Cipher;
-use super::format::{CloseReason, Control, Kind, MAX_DATAGRAM};
-use super::{PublicKey, UdpError, UdpStats};
+use super::format::{CloseReason, Kind};
+use super::port::AnyPort;
+use super::wire::Path;
+use super::{PublicKey, UdpError};
 use crate::DisconnectReason;
-
-/// Nothing acknowledges a close, so it goes this many times.
-const CLOSE_COPIES: usize = 3;
-
-/// Carries datagrams: a UDP socket, or queues in memory.
-pub trait Wire {
-    /// Sends without blocking. An error loses this datagram only.
-    fn send(&mut self, to: SocketAddr, datagram: &[u8]) -> io::Result<()>;
-
-    /// Takes a waiting datagram, cut to fit `buffer`. An error ends the transport.
-    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<(usize, SocketAddr)>>;
-}
 
 /// Names a session. An endpoint never reuses one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -47,7 +35,9 @@ pub enum End {
     TimedOut,
     /// One end left too much of laminar's reliable stream unacknowledged.
     Backlog,
-    /// A client's handshake failed.
+    /// The server has restarted, and has lost the session.
+    Restarted,
+    /// A client's handshake failed, or the server has no place for it.
     Failed(Box<UdpError>),
 }
 
@@ -56,7 +46,10 @@ impl End {
         match self {
             Self::TimedOut => CloseReason::TimedOut,
             Self::Backlog => CloseReason::Backlog,
-            Self::Local | Self::Remote | Self::Failed(_) => CloseReason::Done,
+            Self::Failed(error) if matches!(**error, UdpError::TooManyConnections) => {
+                CloseReason::AddressFull
+            }
+            Self::Local | Self::Remote | Self::Restarted | Self::Failed(_) => CloseReason::Done,
         }
     }
 
@@ -66,6 +59,7 @@ impl End {
             CloseReason::TimedOut => Self::TimedOut,
             CloseReason::Backlog => Self::Backlog,
             CloseReason::Full => Self::Failed(Box::new(UdpError::ServerFull)),
+            CloseReason::AddressFull => Self::Failed(Box::new(UdpError::TooManyConnections)),
         }
     }
 
@@ -75,6 +69,7 @@ impl End {
             Self::Local | Self::Remote => closed,
             Self::TimedOut => DisconnectReason::TimedOut,
             Self::Backlog => DisconnectReason::TooSlow,
+            Self::Restarted => DisconnectReason::Transport("the server has restarted".into()),
             Self::Failed(error) if matches!(*error, UdpError::ServerFull) => {
                 DisconnectReason::ServerFull
             }
@@ -89,44 +84,6 @@ pub(super) enum SessionEvent {
     Ended(PeerId, End),
 }
 
-/// Everything that the session layer acts on.
-pub(super) struct Port<W: ?Sized> {
-    pub stats: UdpStats,
-    pub notices: Vec<SessionEvent>,
-    pub wire: W,
-}
-
-pub(super) type AnyPort<'a> = Port<dyn Wire + 'a>;
-
-impl AnyPort<'_> {
-    pub fn send(&mut self, to: SocketAddr, datagram: &[u8]) {
-        if self.wire.send(to, datagram).is_ok() {
-            self.stats.datagrams_sent += 1;
-            self.stats.bytes_sent += datagram.len() as u64;
-        } else {
-            self.stats.send_failures += 1;
-        }
-    }
-
-    pub fn send_sealed(&mut self, cipher: &mut Cipher, to: SocketAddr, kind: Kind, plain: &[u8]) {
-        match cipher.seal(kind, plain, &mut [0; MAX_DATAGRAM]) {
-            Some(datagram) => self.send(to, datagram),
-            None => self.stats.send_failures += 1,
-        }
-    }
-
-    pub fn send_close(&mut self, cipher: &mut Cipher, to: SocketAddr, reason: CloseReason) {
-        for _ in 0..CLOSE_COPIES {
-            self.send_sealed(
-                cipher,
-                to,
-                Kind::Control,
-                &Control::Close(reason).to_bytes(),
-            );
-        }
-    }
-}
-
 /// An authentic datagram for the layer above, decrypted into the caller's buffer.
 pub(super) struct Accepted {
     pub peer: PeerId,
@@ -139,14 +96,20 @@ pub(super) trait Sessions: Send {
     fn handle_datagram(
         &mut self,
         now: Duration,
-        from: SocketAddr,
+        from: Path,
         datagram: &[u8],
         plain: &mut [u8],
         port: &mut AnyPort<'_>,
     ) -> Option<Accepted>;
 
-    /// `unread_ends` counts ended sessions that the game has yet to hear of.
-    fn handle_time(&mut self, now: Duration, unread_ends: usize, port: &mut AnyPort<'_>);
+    /// `unread_ends` counts ended sessions that the game has yet to hear of. Returns the
+    /// time of the next call, if the endpoint's own timers may come too late.
+    fn handle_time(
+        &mut self,
+        now: Duration,
+        unread_ends: usize,
+        port: &mut AnyPort<'_>,
+    ) -> Option<Duration>;
 
     /// Does nothing for a session that has ended.
     fn send(&mut self, peer: PeerId, kind: Kind, plain: &[u8], port: &mut AnyPort<'_>);

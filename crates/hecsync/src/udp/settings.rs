@@ -27,6 +27,8 @@ pub struct UdpSettings {
     pub(super) pinned: Option<PublicKey>,
     pub(super) laminar_reliable: bool,
     pub(super) socket_buffer_bytes: usize,
+    pub(super) max_connections_per_address: usize,
+    pub(super) linger: Duration,
 }
 
 impl Default for UdpSettings {
@@ -36,6 +38,8 @@ impl Default for UdpSettings {
             pinned: None,
             laminar_reliable: false,
             socket_buffer_bytes: 4 << 20,
+            max_connections_per_address: 256,
+            linger: Duration::from_secs(2),
         }
     }
 }
@@ -66,6 +70,21 @@ impl UdpSettings {
     /// give less.
     pub fn socket_buffer_bytes(mut self, bytes: usize) -> Self {
         self.socket_buffer_bytes = bytes;
+        self
+    }
+
+    /// On a server, the most connections from one IPv4 address or IPv6 /64: 256 by default.
+    /// Loopback addresses have no cap. A client past it gets [`UdpError::TooManyConnections`], and
+    /// one that moves to an address at its cap is disconnected with that error's text.
+    pub fn max_connections_per_address(mut self, connections: usize) -> Self {
+        self.max_connections_per_address = connections;
+        self
+    }
+
+    /// How long dropping a server or a client may block to get its reliable data through: 2 s by
+    /// default. With zero, what is due is sent once.
+    pub fn linger(mut self, limit: Duration) -> Self {
+        self.linger = limit;
         self
     }
 }

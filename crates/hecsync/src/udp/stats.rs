@@ -12,14 +12,26 @@ pub struct UdpStats {
     pub datagrams_received: u64,
     /// The bytes of those datagrams.
     pub bytes_received: u64,
-    /// Datagrams that the socket refused, for a full buffer or a missing route. They count as loss.
+    /// Datagrams that the socket refused, as for a missing route, or that found no room in it in
+    /// time. They count as loss.
     pub send_failures: u64,
+    /// Datagrams that had to wait for room in the socket.
+    pub send_waits: u64,
+    /// Errors from the socket that ended nothing, such as ICMP messages and a firewall's refusals.
+    pub path_errors: u64,
     /// Key exchanges computed.
     pub handshakes: u64,
     /// Times that a client proved a new address.
     pub migrations: u64,
     /// Datagrams received and thrown away.
     pub dropped: Dropped,
+}
+
+impl UdpStats {
+    pub(super) fn count_sent(&mut self, datagrams: usize, bytes: usize) {
+        self.datagrams_sent += datagrams as u64;
+        self.bytes_sent += bytes as u64;
+    }
 }
 
 /// Received datagrams that were thrown away, by cause.
@@ -32,7 +44,8 @@ pub struct Dropped {
     pub wire_version: u64,
     /// Hellos with a wrong or expired cookie. Their senders get a new one.
     pub bad_cookie: u64,
-    /// Hellos turned away by a limit on connections, pending handshakes or handshake rate.
+    /// Hellos turned away by a limit on connections, in all or from one address, on pending
+    /// handshakes or on their rate.
     pub over_limit: u64,
     /// Naming a connection that does not exist.
     pub unknown_connection: u64,

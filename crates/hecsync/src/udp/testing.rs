@@ -11,12 +11,13 @@ use super::acceptor::Acceptor;
 use super::dialer::Dialer;
 use super::noise::Entropy;
 use super::socket::UdpWire;
-use super::{PublicKey, ServerKey};
+use super::{PublicKey, ServerKey, UdpSettings};
 
 pub use super::dialer::SERVER;
 pub use super::format::{Kind, MAX_DATAGRAM, MAX_PAYLOAD};
 pub use super::laminar::{Endpoint, Sink};
-pub use super::session::{End, PeerId, PeerInfo, Wire};
+pub use super::session::{End, PeerId, PeerInfo};
+pub use super::wire::{Path, Sent, Wire};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -31,7 +32,19 @@ pub fn server_key(seed: u64) -> ServerKey {
 
 /// A server's endpoint. `ordered` turns laminar's reliable mode on.
 pub fn server<W: Wire>(wire: W, seed: u64, max_peers: usize, ordered: bool) -> Endpoint<W> {
-    let acceptor = Acceptor::new(server_key(seed), max_peers, ordered, Entropy::Seeded(seed));
+    let settings = UdpSettings::default().laminar_reliable(ordered);
+    server_with(wire, seed, max_peers, &settings)
+}
+
+/// Like [`server`], with settings. Their key takes the place of the seed's.
+pub fn server_with<W: Wire>(
+    wire: W,
+    seed: u64,
+    max_peers: usize,
+    settings: &UdpSettings,
+) -> Endpoint<W> {
+    let key = settings.key.clone().unwrap_or_else(|| server_key(seed));
+    let acceptor = Acceptor::new(key, max_peers, settings, Entropy::Seeded(seed));
     Endpoint::new(
         wire,
         acceptor.expect("a seed never runs dry"),
@@ -63,19 +76,35 @@ pub struct MemoryWire {
     pub arriving: VecDeque<(SocketAddr, Vec<u8>)>,
     /// Sent, with their destinations.
     pub leaving: Vec<(SocketAddr, Vec<u8>)>,
+    /// The address at which datagrams arrive.
+    pub local: Option<SocketAddr>,
+    /// It is full while `leaving` holds this many.
+    pub capacity: Option<usize>,
+    /// Sends to these addresses fail.
+    pub unreachable: Vec<SocketAddr>,
 }
 
 impl Wire for MemoryWire {
-    fn send(&mut self, to: SocketAddr, datagram: &[u8]) -> io::Result<()> {
-        self.leaving.push((to, datagram.to_vec()));
-        Ok(())
+    fn max_segments(&self) -> usize {
+        if self.capacity.is_some() { 1 } else { 64 }
     }
 
-    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<(usize, SocketAddr)>> {
-        Ok(self.arriving.pop_front().map(|(from, datagram)| {
-            let len = datagram.len().min(buffer.len());
+    fn send(&mut self, path: Path, bytes: &[u8], segment: usize) -> Sent {
+        if self.unreachable.contains(&path.remote) {
+            return Sent::Failed;
+        } else if self.capacity.is_some_and(|most| self.leaving.len() >= most) {
+            return Sent::Full;
+        }
+        let datagrams = bytes.chunks(segment);
+        (self.leaving).extend(datagrams.map(|datagram| (path.remote, datagram.to_vec())));
+        Sent::Taken
+    }
+
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<(usize, Path)>> {
+        Ok(self.arriving.pop_front().map(|(remote, datagram)| {
+            let (len, local) = (datagram.len().min(buffer.len()), self.local);
             buffer[..len].copy_from_slice(&datagram[..len]);
-            (len, from)
+            (len, Path { remote, local })
         }))
     }
 }
@@ -132,6 +161,10 @@ impl Sink for Log {
 pub enum Fault {
     /// The next read of the socket fails.
     SocketError,
+    /// The next reads fail with this code of the system's, this many times.
+    Receive(i32, u64),
+    /// The next sends do.
+    Send(i32, u64),
     /// The thread panics.
     Panic,
 }
@@ -139,8 +172,52 @@ pub enum Fault {
 impl Fault {
     pub(super) fn inject(self, wire: &mut UdpWire) {
         match self {
-            Self::SocketError => wire.injected_error = Some(io::Error::other("injected fault")),
+            Self::SocketError => {
+                wire.injected.receive = Failures {
+                    code: None,
+                    left: 1,
+                }
+            }
+            Self::Receive(code, left) => {
+                wire.injected.receive = Failures {
+                    code: Some(code),
+                    left,
+                }
+            }
+            Self::Send(code, left) => {
+                wire.injected.send = Failures {
+                    code: Some(code),
+                    left,
+                }
+            }
             Self::Panic => panic!("injected fault"),
         }
+        wire.assume_readable();
+    }
+}
+
+/// Errors that take the place of a socket's system calls.
+#[derive(Default)]
+pub(super) struct Injected {
+    pub receive: Failures,
+    pub send: Failures,
+}
+
+#[derive(Default)]
+pub(super) struct Failures {
+    code: Option<i32>,
+    left: u64,
+}
+
+impl Failures {
+    pub fn next_result(&mut self) -> io::Result<()> {
+        let Some(left) = self.left.checked_sub(1) else {
+            return Ok(());
+        };
+        self.left = left;
+        Err(match self.code {
+            Some(code) => io::Error::from_raw_os_error(code),
+            None => io::Error::other("injected fault"),
+        })
     }
 }

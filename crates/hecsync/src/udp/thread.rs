@@ -10,12 +10,14 @@ use mio::{Events, Poll};
 
 use super::laminar::Endpoint;
 use super::queue::{Batch, Consumer, Inbox, Outgoing, lock};
-use super::socket::{SOCKET_TOKEN, UdpWire};
+use super::socket::{SOCKET_TOKEN, UdpWire, is_address_lost};
 use super::{UdpError, UdpStats};
 
 /// Datagrams sent between two looks at the socket, so that a large tick does not starve it.
 const SEND_SLICE: usize = 256;
 const REBIND_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the last datagrams are tried again, if the socket gives no event.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// What the game thread can read at any time.
 pub(super) struct Status {
@@ -36,13 +38,24 @@ pub(super) struct NetworkThread {
 impl NetworkThread {
     /// Runs until the game thread drops its end of the queues, or the socket fails.
     pub fn run(mut self) -> Result<(), UdpError> {
-        let result = self.serve();
-        self.endpoint.abort();
-        result
+        let mut events = Events::with_capacity(4);
+        let served = self.serve(&mut events);
+        self.endpoint.close_all();
+        served.and(self.flush(&mut events))
     }
 
-    fn serve(&mut self) -> Result<(), UdpError> {
-        let mut events = Events::with_capacity(4);
+    /// Waits for the socket to take the last datagrams. It ends, as they expire.
+    fn flush(&mut self, events: &mut Events) -> Result<(), UdpError> {
+        loop {
+            let now = self.advance();
+            if self.endpoint.flush(now) {
+                return Ok(());
+            }
+            self.wait(events, FLUSH_INTERVAL)?;
+        }
+    }
+
+    fn serve(&mut self, events: &mut Events) -> Result<(), UdpError> {
         let mut next = None;
         loop {
             if let Some(batch) = next.or_else(|| self.outgoing.filled.try_recv().ok()) {
@@ -57,15 +70,28 @@ impl NetworkThread {
             if next.is_some() {
                 timeout = Duration::ZERO;
             }
-            match self.poll.poll(&mut events, Some(timeout)) {
-                Err(error) if error.kind() != ErrorKind::Interrupted => {
-                    return Err(UdpError::Socket(error));
-                }
-                _ => {}
-            }
-            self.endpoint.wire().readable |=
-                events.iter().any(|event| event.token() == SOCKET_TOKEN);
+            self.wait(events, timeout)?;
         }
+    }
+
+    fn wait(&mut self, events: &mut Events, timeout: Duration) -> Result<(), UdpError> {
+        let wire = self.endpoint.wire();
+        let limit = (wire.prepare_to_wait(self.poll.registry())).map_err(UdpError::Socket)?;
+        match self.poll.poll(events, Some(timeout.min(limit))) {
+            Err(error) if error.kind() != ErrorKind::Interrupted => Err(UdpError::Socket(error)),
+            _ => {
+                let ours = events.iter().filter(|event| event.token() == SOCKET_TOKEN);
+                ours.for_each(|event| wire.handle_event(event));
+                Ok(())
+            }
+        }
+    }
+
+    fn advance(&mut self) -> Duration {
+        let now = self.origin.elapsed();
+        self.inbox.now = now;
+        self.endpoint.wire().set_time(now);
+        now
     }
 
     fn queue_batch(&mut self, batch: Batch<Outgoing>) -> Result<(), UdpError> {
@@ -87,7 +113,7 @@ impl NetworkThread {
                 Outgoing::Fault(fault) => fault.inject(self.endpoint.wire()),
             }
             if (index + 1) % SEND_SLICE == 0 {
-                self.endpoint.wire().readable = true;
+                self.endpoint.wire().assume_readable();
                 self.step()?;
             }
         }
@@ -96,26 +122,21 @@ impl NetworkThread {
     }
 
     fn step(&mut self) -> Result<Duration, UdpError> {
-        let now = self.origin.elapsed();
-        self.inbox.now = now;
+        let now = self.advance();
         let polled = self.endpoint.poll(now, &mut self.inbox);
-        lock(&self.status).stats = self.endpoint.stats();
+        lock(&self.status).stats = UdpStats {
+            path_errors: self.endpoint.wire().path_errors(),
+            ..self.endpoint.stats()
+        };
         self.inbox.publish();
 
         let wire = self.endpoint.wire();
-        if let (Some(cause), Some(addr)) = (wire.path_error.take(), wire.server()) {
-            if !self.inbox.has_peers() {
+        if let (Some(cause), Some(addr)) = (wire.take_path_error(), wire.server()) {
+            // This fails one attempt at a handshake, and `connect` makes another.
+            if !self.inbox.has_opened() {
                 return Err(UdpError::Unreachable { addr, cause });
             }
-            // These are how a socket says that its own address has gone.
-            let stranded = matches!(
-                cause.kind(),
-                ErrorKind::NetworkUnreachable
-                    | ErrorKind::NetworkDown
-                    | ErrorKind::AddrNotAvailable
-                    | ErrorKind::InvalidInput
-            );
-            if stranded && now >= self.next_rebind {
+            if is_address_lost(&cause) && now >= self.next_rebind {
                 self.next_rebind = now + REBIND_INTERVAL;
                 self.rebind();
             }
@@ -126,11 +147,8 @@ impl NetworkThread {
     /// On failure the old socket stays, and the session lives until it times out.
     fn rebind(&mut self) {
         let wire = self.endpoint.wire();
-        match wire
-            .reconnect(self.poll.registry())
-            .and_then(|()| wire.local_addr().map_err(UdpError::Socket))
-        {
-            Ok(addr) => lock(&self.status).local_addr = addr,
+        match wire.reconnect(self.poll.registry()) {
+            Ok(()) => lock(&self.status).local_addr = wire.local_addr(),
             Err(error) => tracing::warn!(%error, "cannot move to a new socket"),
         }
     }

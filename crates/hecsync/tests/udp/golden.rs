@@ -1,5 +1,7 @@
 //! The bytes of a session with fixed keys are the ones in `docs/protocol-transport.md`.
 
+use hecsync::udp::{UdpSettings, testing};
+
 use super::virtual_net::{Node, address, converse, ms};
 
 const SPECIFICATION: &str = include_str!("../../../../docs/protocol-transport.md");
@@ -14,6 +16,12 @@ fn a_session_matches_the_specification_byte_for_byte() {
     datagrams.push(client.poll(ms(0)).remove(0).1);
     server.endpoint.close(server.peer());
     datagrams.push(server.poll(ms(0)).remove(0).1);
+
+    // The close is lost, and the server restarts.
+    let probe = client.poll(ms(350)).pop().unwrap().1;
+    let mut server = Node::server_with(7, &UdpSettings::default().key(testing::server_key(0)));
+    let reset = server.answer(ms(0), client.addr, &probe).remove(0).1;
+    datagrams.extend([probe, reset]);
 
     let actual: Vec<String> = datagrams
         .iter()

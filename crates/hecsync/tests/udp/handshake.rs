@@ -40,7 +40,7 @@ fn no_answer_to_any_cut_or_altered_hello_is_longer_than_it() {
     let mut answers = 0;
     for hello in [&hellos[0], &hellos[2]] {
         for len in 0..=hello.len() {
-            for version in [0, 1, 2] {
+            for version in [0, 1, 2, 3] {
                 let mut datagram = hello.clone();
                 datagram[4] = version;
                 let sent = server.answer(ms(0), client.addr, &datagram[..len]);
@@ -120,14 +120,30 @@ fn another_wire_version_is_told_so() {
     let mut hello = client.poll(ms(0)).remove(0).1;
     hello[4] = 9;
     let mut answer = server.answer(ms(0), client.addr, &hello).remove(0).1;
-    assert_eq!(answer[4..6], [1, 0xff]);
+    assert_eq!(answer[4..6], [2, 0xff]);
     assert_eq!(server.endpoint.stats().dropped.wire_version, 1);
 
     answer[4] = 9;
     client.answer(ms(0), server.addr, &answer);
     assert_eq!(
         failure(&client).to_string(),
-        "the server speaks wire version 9, and this client version 1"
+        "the server speaks wire version 9, and this client version 2"
+    );
+}
+
+#[test]
+fn version_1_is_told_so_and_is_understood_when_it_says_so() {
+    let (mut server, mut client) = (Node::server(8, false), Node::client(1, address(2, 2)));
+    let old_hello = [&b"\0hsy\x01\0"[..], &[7; 32], &[0; 90]].concat();
+    let answer = server.answer(ms(0), client.addr, &old_hello).remove(0).1;
+    assert_eq!(answer, [&b"\0hsy\x02\xff"[..], &[7; 16]].concat());
+
+    let hello = client.poll(ms(0)).remove(0).1;
+    let old_answer = [&b"\0hsy\x01\xff"[..], &hello[6..22]].concat();
+    client.answer(ms(0), server.addr, &old_answer);
+    assert_eq!(
+        failure(&client).to_string(),
+        "the server speaks wire version 1, and this client version 2"
     );
 }
 
@@ -136,11 +152,11 @@ fn forged_answers_do_not_derail_a_client() {
     let (mut server, mut client) = (Node::server(8, false), Node::client(1, address(2, 2)));
     let hello = converse(&mut server, &mut client, ms(0), 3).remove(2);
     let welcome = server.answer(ms(0), client.addr, &hello).remove(0).1;
-    for message in [3, 0xff] {
+    for message in [3, 4, 6, 0xff] {
         client.answer(
             ms(0),
             server.addr,
-            &[&b"\0hsy\x01"[..], &[message], &[0; 16]].concat(),
+            &[&b"\0hsy\x02"[..], &[message], &[0; 16]].concat(),
         );
     }
     for index in 0..welcome.len() {

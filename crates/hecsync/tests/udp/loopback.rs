@@ -74,6 +74,11 @@ impl Game {
     ) -> Self {
         let server = UdpServer::bind_with(addr, protocol(), server, udp.clone()).unwrap();
         let client = UdpClient::connect_with(server.local_addr(), protocol(), client, udp).unwrap();
+        Self::join(server, client)
+    }
+
+    /// Runs both until the client has the world.
+    pub fn join(server: UdpServer, client: UdpClient) -> Self {
         let mut world = World::new();
         world.spawn_batch((0..200).map(|number| (Replicated::new(), Counter(number))));
         let mut game = Self {

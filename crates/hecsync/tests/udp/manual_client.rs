@@ -5,7 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::Instant;
 
 use hecsync::hecs::World;
-use hecsync::udp::testing::{self, Endpoint, Log, SERVER, Wire};
+use hecsync::udp::testing::{self, Endpoint, Log, Path, SERVER, Sent, Wire};
 use hecsync::{Client, ClientEvent, ClientSettings, ConnectionId, TransportTraits};
 
 use super::loopback::{Game, protocol};
@@ -17,15 +17,17 @@ pub struct TappedSocket {
 }
 
 impl Wire for TappedSocket {
-    fn send(&mut self, to: SocketAddr, datagram: &[u8]) -> io::Result<()> {
+    fn send(&mut self, path: Path, datagram: &[u8], _: usize) -> Sent {
         if self.sent.len() < 100 {
             self.sent.push(datagram.to_vec());
         }
-        self.socket.send_to(datagram, to).map(drop)
+        let sent = self.socket.send_to(datagram, path.remote);
+        sent.map_or(Sent::Failed, |_| Sent::Taken)
     }
 
-    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<(usize, SocketAddr)>> {
-        Ok(self.socket.recv_from(buffer).ok())
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<(usize, Path)>> {
+        let received = self.socket.recv_from(buffer).ok();
+        Ok(received.map(|(len, from)| (len, from.into())))
     }
 }
 

@@ -160,7 +160,9 @@ fn a_hundred_thousand_stray_replayed_and_altered_datagrams_change_nothing() {
         game.server_events.clear();
         // A hello with a blank cookie is no replay: anyone may ask for a cookie.
         let mut recorded = manual.endpoint.wire().sent.clone();
-        recorded.retain(|datagram| datagram.len() != 128 || datagram[38..54] != [0; 16]);
+        recorded.retain(|datagram| datagram.len() != 144 || datagram[38..54] != [0; 16]);
+        // Nor is a probe, which a pause of the server's thread may have drawn.
+        recorded.retain(|datagram| !datagram.starts_with(b"\0hsy\x02\x05"));
 
         let stranger = UdpSocket::bind("127.0.0.1:0").unwrap();
         let (before, heap_before) = (game.server.transport_stats(), heap_bytes());

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use hecsync::udp::UdpSettings;
 use hecsync::udp::testing::{self, Endpoint, Log, MemoryWire, PeerId};
 use hecsync_sim::{Conditions, Pipe};
 
@@ -27,9 +28,28 @@ pub struct Node {
 
 impl Node {
     pub fn server(max_peers: usize, ordered: bool) -> Self {
-        let endpoint = testing::server(MemoryWire::default(), 0, max_peers, ordered);
+        Self::serving(testing::server(
+            MemoryWire::default(),
+            0,
+            max_peers,
+            ordered,
+        ))
+    }
+
+    pub fn server_with(seed: u64, settings: &UdpSettings) -> Self {
+        Self::serving(testing::server_with(
+            MemoryWire::default(),
+            seed,
+            1024,
+            settings,
+        ))
+    }
+
+    fn serving(mut endpoint: Endpoint<MemoryWire>) -> Self {
+        let addr = address(1, 1);
+        endpoint.wire().local = Some(addr);
         Self {
-            addr: address(1, 1),
+            addr,
             endpoint,
             log: Log::default(),
         }
@@ -143,9 +163,15 @@ pub struct Net {
 
 impl Net {
     pub fn connected(seed: u64, ordered: bool, link: Link) -> Self {
+        let client = Node::client(seed + 1, address(2, 2));
+        Self::between(Node::server(8, ordered), client, seed, link)
+    }
+
+    /// Runs until the server has opened the client's session.
+    pub fn between(server: Node, client: Node, seed: u64, link: Link) -> Self {
         let mut net = Self {
-            server: Node::server(8, ordered),
-            client: Node::client(seed + 1, address(2, 2)),
+            server,
+            client,
             link,
             now: Duration::ZERO,
             wire_bytes: 0,

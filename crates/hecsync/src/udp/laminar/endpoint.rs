@@ -14,7 +14,9 @@ use super::framing::{
 use super::ordered::{OrderedStream, UPDATE_INTERVAL};
 use crate::udp::UdpStats;
 use crate::udp::format::{Kind, MAX_DATAGRAM, MAX_PAYLOAD};
-use crate::udp::session::{End, PeerId, PeerInfo, Port, SessionEvent, Sessions, Wire};
+use crate::udp::port::Port;
+use crate::udp::session::{End, PeerId, PeerInfo, SessionEvent, Sessions};
+use crate::udp::wire::Wire;
 
 /// Datagrams read in one poll, so that a flood cannot hold up sending.
 const READ_BUDGET: usize = 256;
@@ -59,12 +61,7 @@ impl<W: Wire> Endpoint<W> {
     ) -> Self {
         let socket = SecureSocket {
             sessions: Box::new(sessions),
-            port: Port {
-                stats: UdpStats::default(),
-                notices: Vec::new(),
-                wire,
-            },
-            now: Duration::ZERO,
+            port: Port::new(wire),
             last_sent: Duration::ZERO,
             budget: 0,
             ordered_frames: Vec::new(),
@@ -103,7 +100,7 @@ impl<W: Wire> Endpoint<W> {
         if !(1..=MAX_PAYLOAD).contains(&bytes.len()) {
             self.manager.socket_mut().port.stats.send_failures += 1;
         } else if reliable && info.ordered {
-            let time = self.origin + self.manager.socket().now;
+            let time = self.origin + self.manager.socket().port.now;
             self.streams
                 .entry(peer)
                 .or_insert_with(|| OrderedStream::new(time))
@@ -117,24 +114,32 @@ impl<W: Wire> Endpoint<W> {
     pub fn close(&mut self, peer: PeerId) {
         if self.peers.contains_key(&peer) {
             self.closing
-                .push((peer, self.manager.socket().now + LINGER));
+                .push((peer, self.manager.socket().port.now + LINGER));
         }
     }
 
     /// Tells every peer at once that its session is over.
-    pub(in crate::udp) fn abort(mut self) {
+    pub(in crate::udp) fn close_all(&mut self) {
         let socket = self.manager.socket_mut();
         for &peer in self.peers.keys() {
             socket.sessions.close(peer, End::Local, &mut socket.port);
         }
     }
 
+    /// Sends what waits for the wire, and nothing new. Returns whether nothing is left.
+    pub(in crate::udp) fn flush(&mut self, now: Duration) -> bool {
+        let port = &mut self.manager.socket_mut().port;
+        port.now = now;
+        port.flush();
+        !port.has_backlog()
+    }
+
     /// Reads, writes and runs the timers. Returns how long the next call can wait if nothing
-    /// arrives and nothing is queued. Linear in the peers and the datagrams.
+    /// arrives, nothing is queued and a full wire stays full. Linear in the peers and the datagrams.
     pub fn poll(&mut self, now: Duration, sink: &mut impl Sink) -> io::Result<Duration> {
         let time = self.origin + now;
         let socket = self.manager.socket_mut();
-        (socket.now, socket.budget) = (now, READ_BUDGET);
+        (socket.port.now, socket.budget) = (now, READ_BUDGET);
         self.manager.manual_poll(time);
 
         let opened = self.report_openings(sink);
@@ -145,21 +150,21 @@ impl<W: Wire> Endpoint<W> {
         self.report_ends(sink);
 
         let socket = self.manager.socket_mut();
-        socket
-            .sessions
-            .handle_time(now, sink.unread_ends(), &mut socket.port);
-        match socket.failure.take() {
-            Some(error) => Err(error),
+        let due = (socket.sessions).handle_time(now, sink.unread_ends(), &mut socket.port);
+        socket.port.flush();
+        let wait = match socket.failure.take() {
+            Some(error) => return Err(error),
             None if opened || socket.budget == 0 || !socket.port.notices.is_empty() => {
-                Ok(Duration::ZERO)
+                Duration::ZERO
             }
-            None if !self.streams.is_empty() => Ok(UPDATE_INTERVAL),
+            None if !self.streams.is_empty() => UPDATE_INTERVAL,
             // With one peer, as on a client, it is known when the next keep-alive is due.
-            None if self.peers.len() == 1 => Ok((socket.last_sent + KEEP_ALIVE_AFTER)
+            None if self.peers.len() == 1 => (socket.last_sent + KEEP_ALIVE_AFTER)
                 .saturating_sub(now)
-                .max(TIMER_INTERVAL)),
-            None => Ok(TIMER_INTERVAL),
-        }
+                .max(TIMER_INTERVAL),
+            None => TIMER_INTERVAL,
+        };
+        Ok(due.map_or(wait, |due| wait.min(due.saturating_sub(now))))
     }
 
     fn queue(&self, packet: Packet) {

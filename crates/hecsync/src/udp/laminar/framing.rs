@@ -13,7 +13,9 @@ use laminar::{
 };
 
 use crate::udp::format::{Kind, LAMINAR_PLAIN, MAX_DATAGRAM, MAX_PAYLOAD};
-use crate::udp::session::{Accepted, PeerId, Port, Sessions, Wire};
+use crate::udp::port::Port;
+use crate::udp::session::{Accepted, PeerId, Sessions};
+use crate::udp::wire::Wire;
 
 /// How often an endpoint with several peers runs its timers.
 pub(super) const TIMER_INTERVAL: Duration = Duration::from_millis(50);
@@ -40,7 +42,6 @@ pub(super) fn forget(peer: PeerId) -> Packet {
 pub(super) struct SecureSocket<W> {
     pub sessions: Box<dyn Sessions>,
     pub port: Port<W>,
-    pub now: Duration,
     /// When laminar last sent to any peer.
     pub last_sent: Duration,
     /// Datagrams that this poll may still read. laminar would read until the socket is dry.
@@ -65,12 +66,13 @@ impl<W: Wire> SecureSocket<W> {
             self.budget -= 1;
             self.port.stats.datagrams_received += 1;
             self.port.stats.bytes_received += len as u64;
-            if len > MAX_DATAGRAM {
+            // Nothing can be sent to port 0, and the attempt would turn segmentation offload off.
+            if len > MAX_DATAGRAM || from.remote.port() == 0 {
                 self.port.stats.dropped.foreign += 1;
                 continue;
             }
             let accepted = self.sessions.handle_datagram(
-                self.now,
+                self.port.now,
                 from,
                 &buffer[..len],
                 plain,
@@ -96,7 +98,7 @@ impl<W: Wire> SecureSocket<W> {
 
 impl<W: Wire> DatagramSocket for SecureSocket<W> {
     fn send_packet(&mut self, address: &SocketAddr, packet: &[u8]) -> io::Result<usize> {
-        self.last_sent = self.now;
+        self.last_sent = self.port.now;
         self.send(peer_at(*address), Kind::Plain, packet);
         Ok(packet.len())
     }

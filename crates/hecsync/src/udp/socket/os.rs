@@ -1,0 +1,136 @@
+//! The system calls on one socket.
+
+use std::io::{self, IoSliceMut};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use mio::net::UdpSocket;
+use mio::{Interest, Registry, Token};
+use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
+use socket2::{Domain, Protocol, Type};
+
+use crate::udp::UdpError;
+use crate::udp::wire::Path;
+
+pub(in crate::udp) const SOCKET_TOKEN: Token = Token(0);
+const MIN_BUFFER_BYTES: usize = 64 << 10;
+
+pub(super) struct Socket {
+    io: UdpSocket,
+    state: UdpSocketState,
+    local: SocketAddr,
+    /// Set on a client, whose socket is connected so that it hears of a closed port.
+    server: Option<SocketAddr>,
+    /// `None` until it is registered.
+    interest: Option<Interest>,
+}
+
+impl Socket {
+    pub fn bind(addr: SocketAddr, buffer_bytes: usize) -> Result<Self, UdpError> {
+        Self::open(addr, buffer_bytes).map_err(|cause| UdpError::Bind { addr, cause })
+    }
+
+    pub fn connect(addr: SocketAddr, buffer_bytes: usize) -> Result<Self, UdpError> {
+        let any = match addr {
+            SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
+            SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
+        };
+        let socket = Self::bind(any, buffer_bytes)?;
+        let local = (socket.io.connect(addr))
+            .and_then(|()| socket.io.local_addr())
+            .map_err(|cause| UdpError::Unreachable { addr, cause })?;
+        Ok(Self {
+            local,
+            server: Some(addr),
+            ..socket
+        })
+    }
+
+    fn open(addr: SocketAddr, buffer_bytes: usize) -> io::Result<Self> {
+        let domain = Domain::for_address(addr);
+        let socket = socket2::Socket::new(domain, Type::DGRAM, Some(Protocol::UDP))?;
+        if addr.is_ipv6() {
+            // Some systems have no dual-stack sockets; IPv6 alone still works there.
+            socket.set_only_v6(false).ok();
+        }
+        // Linux caps a size that is too large, where other systems refuse it.
+        let mut bytes = buffer_bytes.min(i32::MAX as usize);
+        while socket
+            .set_recv_buffer_size(bytes)
+            .and(socket.set_send_buffer_size(bytes))
+            .is_err()
+            && bytes > MIN_BUFFER_BYTES
+        {
+            bytes /= 2;
+        }
+        socket.bind(&addr.into())?;
+        // This also makes the socket non-blocking.
+        let state = UdpSocketState::new((&socket).into())?;
+        let io = UdpSocket::from_std(socket.into());
+        Ok(Self {
+            local: io.local_addr()?,
+            io,
+            state,
+            server: None,
+            interest: None,
+        })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.local
+    }
+
+    pub fn server(&self) -> Option<SocketAddr> {
+        self.server
+    }
+
+    pub fn max_segments(&self) -> usize {
+        self.state.max_gso_segments()
+    }
+
+    pub fn set_interest(&mut self, registry: &Registry, interest: Interest) -> io::Result<()> {
+        match self.interest.replace(interest) {
+            None => registry.register(&mut self.io, SOCKET_TOKEN, interest),
+            Some(old) if old == interest => Ok(()),
+            Some(_) => registry.reregister(&mut self.io, SOCKET_TOKEN, interest),
+        }
+    }
+
+    pub fn send(&self, path: Path, bytes: &[u8], segment: usize) -> io::Result<()> {
+        // On a wildcard address the system would choose the source by its routes.
+        let src_ip = (path.local.map(|local| local.ip()))
+            .filter(|ip| self.local.ip().is_unspecified() && !ip.is_unspecified());
+        let segment_size = (bytes.len() > segment).then_some(segment);
+        match (src_ip, segment_size, self.server) {
+            // macOS and the BSDs refuse a destination on a connected socket. They have no batches.
+            (None, None, Some(_)) => self.io.send(bytes).map(drop),
+            (None, None, None) => self.io.send_to(bytes, path.remote).map(drop),
+            _ => {
+                let transmit = Transmit {
+                    destination: path.remote,
+                    ecn: None,
+                    contents: bytes,
+                    segment_size,
+                    src_ip,
+                };
+                (self.io).try_io(|| self.state.try_send((&self.io).into(), &transmit))
+            }
+        }
+    }
+
+    pub fn receive(
+        &self,
+        buffers: &mut [IoSliceMut<'_>],
+        meta: &mut [RecvMeta],
+    ) -> io::Result<usize> {
+        (self.io).try_io(|| self.state.recv((&self.io).into(), buffers, meta))
+    }
+
+    /// The path that a received datagram came by.
+    pub fn path_of(&self, meta: &RecvMeta) -> Path {
+        let ip = meta.dst_ip.unwrap_or(self.local.ip());
+        Path {
+            remote: meta.addr,
+            local: (self.server.is_none()).then(|| SocketAddr::new(ip, self.local.port())),
+        }
+    }
+}
