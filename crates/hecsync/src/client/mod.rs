@@ -227,6 +227,12 @@ impl Client {
         self.session.link.is_closed()
     }
 
+    /// Like [`is_drained`](Self::is_drained), but the server need not have answered the close.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.session.link.is_flushed()
+    }
+
     /// Makes a recording's `blocks` the whole world at `tick`, which may be before the last.
     pub(crate) fn replay(
         &mut self,

@@ -337,6 +337,12 @@ impl Link {
         self.ended.get_or_insert(reason);
     }
 
+    /// Whether it has ended, and has no reliable data left to send.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn is_flushed(&self) -> bool {
+        !self.phase.is_sending()
+    }
+
     /// Whether nothing more will be sent.
     pub fn is_closed(&self) -> bool {
         matches!(self.phase, Phase::Closed)

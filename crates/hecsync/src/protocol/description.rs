@@ -266,8 +266,8 @@ impl Description {
             |a, b| {
                 let flags = |c: &ComponentInfo| {
                     [
-                        (c.owner_only, "is owner-only"),
-                        (c.owner_writes, "is written by its owner"),
+                        (c.owner_only, "owner-only"),
+                        (c.owner_writes, "written by its owner"),
                     ]
                 };
                 (a.schema.difference(&b.schema)).or_else(|| flag_difference(flags(a), flags(b)))
@@ -284,11 +284,11 @@ impl Description {
             |a, b| {
                 let flags = |rpc: &RpcInfo| {
                     [
-                        (rpc.kind == RpcKind::Server, "is a `server_rpc`"),
-                        (rpc.kind == RpcKind::Client, "is a `client_rpc`"),
-                        (rpc.kind == RpcKind::Targeted, "is `server_only`"),
-                        (!rpc.reliable, "is unreliable"),
-                        (rpc.needs_owner, "needs ownership"),
+                        (rpc.kind == RpcKind::Server, "a `server_rpc`"),
+                        (rpc.kind == RpcKind::Client, "a `client_rpc`"),
+                        (rpc.kind == RpcKind::Targeted, "`server_only`"),
+                        (!rpc.reliable, "unreliable"),
+                        (rpc.needs_owner, "for owners only"),
                     ]
                 };
                 (a.arguments.difference(&b.arguments))
@@ -322,7 +322,7 @@ fn flag_difference<const N: usize>(
 ) -> Option<String> {
     let (&(on_client, what), _) = client.iter().zip(server).find(|(a, b)| a.0 != b.0)?;
     let side = if on_client { "client" } else { "server" };
-    Some(format!("it {what} only on the {side}"))
+    Some(format!("only on the {side} is it {what}"))
 }
 
 fn compare<T>(

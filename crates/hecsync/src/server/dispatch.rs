@@ -51,6 +51,21 @@ impl Server {
         }
     }
 
+    /// At a stop, drops the server's calls to itself, but for those that a host gets as a client.
+    pub(super) fn keep_local_calls_for_host(&mut self, world: &World) {
+        let mut local = std::mem::take(&mut self.calls.local);
+        local.retain_mut(|QueuedRpc { call, .. }| {
+            let owner = self.owner(world, call.entity);
+            // The stop takes the owner away, so the target is settled now.
+            let target = call.target.replace(Target::Everyone);
+            target.is_some_and(|t| t != Target::Server && t.includes(None, None, owner))
+                && self.connections.session(ConnectionId::HOST).is_ok()
+        });
+        let ids = (local.iter()).filter_map(|rpc| Replicated::id_of(world, rpc.call.entity));
+        self.entities.called_on_host.extend(ids);
+        self.calls.local = local;
+    }
+
     pub(super) fn read_messages(&mut self, env: &mut HandlerEnv<'_>) {
         // Handlers can end connections but not remove them, so indices hold.
         for index in 0..self.connections.all().len() {

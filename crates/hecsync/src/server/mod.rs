@@ -39,8 +39,7 @@ use crate::interest::WorldView;
 use crate::link::{Datagram, Link, TransportTraits};
 use crate::observer::{Envelope, Frame, FrameKind, Outgoing};
 use crate::protocol::Protocol;
-use crate::replicated::Replicated;
-use crate::rpc::{HandlerEnv, Net, Target};
+use crate::rpc::{HandlerEnv, Net};
 use crate::wire::{TickSchedule, ToClient};
 use calls::Calls;
 use connection::{Connection, Ending};
@@ -266,11 +265,7 @@ impl Server {
         }
         self.timeline.now = now;
         self.run_frame(world, FrameKind::Flush);
-        // A host counts as the server for these, and gets them like any other client.
-        let is_host = self.connections.session(ConnectionId::HOST).is_ok();
-        (self.calls.local).retain(|rpc| is_host && rpc.call.target != Some(Target::Server));
-        let local = self.calls.local.iter().map(|rpc| rpc.call.entity);
-        (self.entities.called_on_host).extend(local.filter_map(|e| Replicated::id_of(world, e)));
+        self.keep_local_calls_for_host(world);
         self.end_where(|_| true, &DisconnectReason::ServerStopped, true);
         self.timeline.stop();
         self.end_failed_connections(world);
@@ -288,6 +283,13 @@ impl Server {
     pub fn is_drained(&self) -> bool {
         let mut connections = self.connections.all().iter();
         connections.all(|c| c.id == ConnectionId::HOST || c.link.is_closed())
+    }
+
+    /// Like [`is_drained`](Self::is_drained), but the clients need not have answered the close.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn is_flushed(&self) -> bool {
+        let mut connections = self.connections.all().iter();
+        connections.all(|c| c.id == ConnectionId::HOST || c.link.is_flushed())
     }
 
     /// Whether the world may have changed although no tick ran.

@@ -196,7 +196,7 @@ impl UdpClient {
         let start = self.now();
         // The link's own deadline counts from the last time that the client was given.
         self.feed();
-        self.client.disconnect();
+        self.client.disconnect_without_world();
         loop {
             self.send_due();
             let left = limit.saturating_sub(self.now() - start);
@@ -301,7 +301,7 @@ impl Drop for UdpClient {
         if !thread::panicking() {
             // Before it is accepted, a client has sent nothing of the game's.
             let linger = (self.client.connection()).map_or(Duration::ZERO, |_| self.linger);
-            self.leave(linger, Client::is_drained);
+            self.leave(linger, Client::is_flushed);
         }
     }
 }

@@ -329,14 +329,20 @@ impl Drop for UdpServer {
             return;
         }
         self.feed();
+        // The transport's close says that the server stopped. Only a link's can give another reason.
+        let done = match self.server.connections.all().iter().any(|c| c.is_ending()) {
+            true => Server::is_drained,
+            false => Server::is_flushed,
+        };
         // The links' own deadlines count from this time.
         self.server.timeline.now = self.now();
         for &connection in self.peers.keys() {
-            (self.server).end_after_messages(connection, DisconnectReason::ServerStopped);
+            (self.server).end(connection, DisconnectReason::ServerStopped, true);
         }
+        self.server.finish_endings_without_world();
         self.flush();
         let end = self.now().saturating_add(self.linger);
-        if let Err(error) = self.run_links(end, Server::is_drained) {
+        if let Err(error) = self.run_links(end, done) {
             tracing::warn!(%error, "the transport had failed");
         }
     }

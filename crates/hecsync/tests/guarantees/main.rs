@@ -14,6 +14,7 @@ mod interest;
 mod messages;
 mod model;
 mod privacy;
+mod progress;
 mod returning;
 mod seeds;
 mod state_pitfalls;

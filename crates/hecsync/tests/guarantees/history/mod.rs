@@ -48,6 +48,8 @@ pub struct History {
     /// One for each peer.
     accounts: Vec<Account>,
     pending: Vec<Pending>,
+    /// The entities whose bell was written for a call of this tick.
+    rung: Vec<Entity>,
     /// The most entities, and the most bytes in strings and lists, that the world has had.
     peak: (usize, usize),
     /// The scene operations so far.
@@ -86,6 +88,7 @@ impl History {
             counter: 0,
             accounts: Vec::new(),
             pending: Vec::new(),
+            rung: Vec::new(),
             peak: (0, 0),
             scene_operations: 0,
         };
@@ -172,6 +175,7 @@ impl History {
         // Odd calls come with no write, and so with no snapshot of their own.
         if number.is_multiple_of(2) {
             self.sim.world.get::<&mut Bell>(entity).unwrap().0 = number;
+            self.rung.push(entity);
         }
         Bell::ring(&mut self.sim.server, entity, number).unwrap();
         self.accounts.iter_mut().for_each(|a| a.note_sent(0));
@@ -245,6 +249,8 @@ impl History {
 
     /// An observer is owed the calls made before an entity's despawn, whichever way that goes.
     fn despawn(&mut self, entity: Entity, plainly: bool) {
+        // A plain despawn skips the last writes, which the handler checks for.
+        let plainly = plainly && !self.rung.contains(&entity);
         let calls = Vec::from_iter(self.pending.extract_if(.., |call| call.entity == entity));
         for call in calls.iter().filter(|call| call.is_ring && !plainly) {
             (call.peers.iter()).for_each(|&i| _ = self.accounts[i].owed_rings.insert(call.number));
@@ -512,6 +518,7 @@ impl History {
         }
         self.measure_world();
         self.sim.step();
+        self.rung.clear();
         self.read_server_events();
         let (entities, values) = self.peak;
         let removals = (self.pressure.churn + 2) * TICKS_IN_FLIGHT;

@@ -1,0 +1,183 @@
+//! What the game is told when something is dropped, missing or different.
+
+use std::time::Duration;
+
+use hecsync::hecs::World;
+use hecsync::{
+    Client, ClientEvent, ClientSettings, ComponentSettings, DisconnectReason, Error, Protocol,
+    Replicate, Server, ServerEvent, ServerSettings, TransportTraits,
+};
+
+use super::game::{self, Chat, Gun, Health};
+use super::table::{SECOND, each_link};
+
+fn dropped(reports: Vec<Error>) -> u64 {
+    let count = |error| match error {
+        Error::UnreliableDropped(count) => count,
+        other => panic!("{other}"),
+    };
+    reports.into_iter().map(count).sum()
+}
+
+#[test]
+fn f43_unreliable_calls_and_messages_that_find_no_room_are_counted_and_reported() {
+    each_link(|case| {
+        let mut t = case.table_with(game::protocol(), ServerSettings::default().budget(30_000));
+        let machine = t.join();
+        let gun = t.spawn((Gun,));
+        t.rest();
+        for n in 0..10_000 {
+            Gun::spark(&mut t.server, gun, n).unwrap();
+        }
+        for n in 0..50_000 {
+            t.client(machine).send_unreliable(&Chat(n)).unwrap();
+        }
+        let stats = t.client_ref(machine).stats();
+        t.step();
+        assert!(stats.unreliable_dropped > 0);
+        assert_eq!(dropped(t.reports(machine)), stats.unreliable_dropped);
+        t.run(SECOND);
+        let stats = t
+            .server
+            .connection_stats(t.connection(machine))
+            .unwrap()
+            .link;
+        let ran = t.runs(machine, "spark").len() as u64;
+        assert_eq!(dropped(t.server_reports()), stats.unreliable_dropped);
+        assert!(ran > 0 && stats.unreliable_dropped > 0);
+        assert!(case.rough || ran + stats.unreliable_dropped == 10_000);
+    });
+}
+
+#[test]
+fn f43_none_is_dropped_while_the_link_has_room() {
+    each_link(|case| {
+        let mut t = case.table_with(
+            game::protocol(),
+            ServerSettings::default().rate_control(false),
+        );
+        let machine = t.join();
+        let gun = t.spawn((Gun,));
+        t.rest();
+        (0..10_000).for_each(|n| Gun::spark(&mut t.server, gun, n).unwrap());
+        t.rest();
+        assert_eq!(t.server_reports(), []);
+        assert!(t.runs(machine, "spark").len() >= if case.rough { 5000 } else { 10_000 });
+    });
+}
+
+#[test]
+fn f60_a_difference_says_which_end_has_what() {
+    macro_rules! version {
+        ($module:ident { $($field:ident: $type:ty),* }) => {
+            mod $module {
+                #[derive(hecsync::Replicate)]
+                pub struct Body { $($field: $type),* }
+            }
+        };
+    }
+    version!(narrow { _x: f32 });
+    version!(wide { _x: f64 });
+    version!(longer { _x: f32, _y: f32 });
+    fn body<T: Replicate>(settings: ComponentSettings<T>) -> Protocol {
+        Protocol::builder()
+            .component_with(settings)
+            .build()
+            .unwrap()
+    }
+    let narrow = body(ComponentSettings::<narrow::Body>::new());
+    let others = [
+        (
+            body(ComponentSettings::<wide::Body>::new()),
+            "`_x` is f32 on the client and f64 on the server",
+        ),
+        (
+            body(ComponentSettings::<longer::Body>::new()),
+            "field `_y` exists only on the server",
+        ),
+        (
+            body(ComponentSettings::<narrow::Body>::new().owner_only()),
+            "only on the server is it owner-only",
+        ),
+    ];
+    for (server, expected) in others {
+        each_link(|case| {
+            let mut t = case.table_with(server.clone(), ServerSettings::default());
+            let machine = t.dial_with(narrow.clone(), ClientSettings::default());
+            t.until(|t| !t.endings(machine).is_empty());
+            let text = format!("component `Body`: {expected}");
+            assert_eq!(
+                t.endings(machine),
+                [DisconnectReason::ProtocolMismatch(text)]
+            );
+        });
+    }
+}
+
+#[test]
+fn f60_a_call_of_an_unregistered_rpc_names_it() {
+    let protocol = Protocol::builder().component::<Health>().build().unwrap();
+    let mut server = Server::new(protocol, ServerSettings::default());
+    let error = Gun::fired(&mut server, World::new().spawn(()), 1).unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "`Gun::fired(i32)` is not registered in the protocol"
+    );
+}
+
+#[test]
+fn f60_a_load_that_takes_long_raises_one_event_on_each_end() {
+    each_link(|case| {
+        let mut t = case.table();
+        let (slow, quick) = (t.join(), t.join());
+        let connection = t.connection(slow);
+        let events = |t: &super::table::Table| {
+            let on_server = t.events.iter().filter_map(|event| match event {
+                ServerEvent::SlowLoad(who) => Some(*who),
+                _ => None,
+            });
+            let on_clients = [slow, quick].map(|m| count!(t.events_of(m), ClientEvent::SlowLoad));
+            (Vec::from_iter(on_server), on_clients)
+        };
+        t.slow.push(slow);
+        server!(t.change_scene("next")).unwrap();
+        t.run(9 * SECOND);
+        assert_eq!(events(&t), (vec![], [0, 0]));
+        t.run(20 * SECOND);
+        assert_eq!(events(&t), (vec![None], [1, 0]));
+        t.server.scene_loaded().unwrap();
+        t.run(30 * SECOND);
+        assert_eq!(events(&t), (vec![None, Some(connection)], [1, 0]));
+    });
+}
+
+#[test]
+fn a_peer_of_wire_version_1_is_told_why_it_is_refused() {
+    // The first datagram of a version 1 client, and a version 1 server's answer to ours.
+    const HELLO: &[u8] = b"\x04\x00\x00\x0d\x21\xb6\x00\x06\x5d\x85\x78\x4b\x72\x11\xe1\x30\x20";
+    const CLOSE: &[u8] = b"\x0a\x05the client has wire version 2, the server 1";
+    let (transport, now) = (
+        TransportTraits::default().authenticated(true),
+        Duration::ZERO,
+    );
+    let mut server = Server::new(
+        game::protocol(),
+        ServerSettings::default().transport(transport),
+    );
+    let (connection, mut answers) = (server.accept(now), Vec::new());
+    server.handle_datagram(now, connection, HELLO);
+    server.receive(now, &mut World::new());
+    server.transmit(now, |_, datagram| answers.push(datagram.bytes.to_vec()));
+    assert!(answers.contains(&b"\x0a\x05the client has wire version 1, the server 2".to_vec()));
+
+    let mut client = Client::new(
+        game::protocol(),
+        ClientSettings::default().transport(transport),
+    );
+    client.handle_datagram(now, CLOSE);
+    let events = client.receive(now, &mut World::new());
+    let [ClientEvent::Disconnected(reason)] = &events[..] else {
+        panic!("{events:?}");
+    };
+    assert!(reason.to_string().ends_with("wire version 2, the server 1"));
+}
