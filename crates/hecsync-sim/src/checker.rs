@@ -62,6 +62,17 @@ impl Entry {
     }
 }
 
+/// The entries of a timeline that held during `tick`.
+fn during(timeline: &[Entry], tick: u64) -> &[Entry] {
+    // Clients are mostly near the end.
+    let end = timeline
+        .iter()
+        .rposition(|entry| entry.tick <= tick)
+        .map_or(0, |last| last + 1);
+    let before = timeline[..end].iter().rposition(|entry| entry.tick < tick);
+    &timeline[before.map_or(0, |last| last + 1).min(end.saturating_sub(1))..end]
+}
+
 /// Records the server's world at each tick, and holds clients to the guarantees.
 ///
 /// It keeps every change, so it suits tests and not long runs. A [`Simulation`](crate::Simulation)
@@ -202,11 +213,7 @@ impl Checker {
 
     /// The entries that an entity had during `tick`.
     fn during(&self, id: NetId, tick: u64) -> &[Entry] {
-        let timeline = self.timelines.get(&id).map_or(&[][..], Vec::as_slice);
-        let end = timeline.partition_point(|entry| entry.tick <= tick);
-        &timeline[timeline
-            .partition_point(|entry| entry.tick < tick)
-            .min(end.saturating_sub(1))..end]
+        during(self.timelines.get(&id).map_or(&[], Vec::as_slice), tick)
     }
 
     fn is_visible(&self, id: NetId, connection: ConnectionId, tick: u64) -> bool {
@@ -346,10 +353,10 @@ impl Checker {
     }
 
     fn visible_at(&self, connection: ConnectionId, tick: u64) -> impl Iterator<Item = NetId> {
-        self.timelines
-            .keys()
-            .copied()
-            .filter(move |&id| self.is_visible(id, connection, tick))
+        self.timelines.iter().filter_map(move |(&id, timeline)| {
+            let entry = during(timeline, tick).last()?;
+            entry.seen_by.contains(&connection).then_some(id)
+        })
     }
 
     /// Checks that a client holds exactly what it may see of the last recorded tick (G1).
