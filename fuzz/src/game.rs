@@ -6,8 +6,8 @@ use std::time::Duration;
 use hecsync::hecs::{Entity, World};
 use hecsync::{
     Client, ClientEvent, ClientSettings, ComponentSettings, ConnectionId, Delivery, Interest,
-    Prefab, Protocol, Replicate, Replicated, RpcContext, Server, ServerSettings, SyncList, SyncMap,
-    Target, TransportTraits, rpcs,
+    NetId, Prefab, Protocol, Replicate, Replicated, RpcContext, Server, ServerSettings, SyncList,
+    SyncMap, Target, TransportTraits, rpcs,
 };
 
 #[derive(Replicate, Clone, Default)]
@@ -54,6 +54,7 @@ struct Secret(i64);
 struct Letter {
     lines: Vec<String>,
     mood: Mood,
+    about: Option<NetId>,
 }
 
 #[rpcs]
@@ -217,7 +218,13 @@ impl Game {
                 usize::from(value % 4)
             })
         };
+        let about = self
+            .server
+            .id(&self.world, other)
+            .ok()
+            .filter(|_| value & 2 == 0);
         let letter = || Letter {
+            about,
             lines: vec![text(), text()],
             mood: Mood::Saying(text()),
         };

@@ -111,13 +111,13 @@ fn a_difference_names_the_field() {
     assert_eq!(ours.difference(&ours), None);
     assert_eq!(
         difference(schema!(#[replicate(step = 0.2)] x: f32)),
-        "`x` is f32 with step 0.1 on one side and f32 with step 0.2 on the other"
+        "`x` is f32 with step 0.1 on the client and f32 with step 0.2 on the server"
     );
     assert_eq!(
         difference(schema!(y: f32)),
-        "field `x` on one side is `y` on the other"
+        "field `x` on the client is `y` on the server"
     );
-    assert_eq!(difference(schema!()), "field `x` exists on one side only");
+    assert_eq!(difference(schema!()), "field `x` exists only on the client");
 }
 
 #[test]

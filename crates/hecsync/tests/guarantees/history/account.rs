@@ -129,7 +129,12 @@ impl Account {
                 .owed_rings
                 .iter()
                 .filter(|ring| rings.binary_search(ring).is_err());
-            assert_eq!(Vec::from_iter(missed), [&0; 0], "G6: it missed RPCs");
+            assert_eq!(
+                Vec::from_iter(missed),
+                [&0; 0],
+                "G6: it missed RPCs, and ended as {:?}",
+                self.end
+            );
         }
         // The server reads nothing from a connection that it has ended itself.
         if matches!(self.server_ending, None | Some(Left | TimedOut)) {

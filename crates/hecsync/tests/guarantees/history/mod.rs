@@ -481,7 +481,11 @@ impl History {
                 let is_served = stats.at_rest && is_sent && peer.client.has_joined();
                 !is_served || peer.client.stats().backlog_bytes > 0
             });
-            assert!(self.sim.now < deadline, "G10: peer {waits:?} still waits");
+            if let Some(index) = waits.filter(|_| self.sim.now >= deadline) {
+                let stats = server.connection_stats(self.sim.peers[index].connection);
+                let backlog = stats.map(|stats| stats.link.backlog_bytes);
+                panic!("G10: peer {index} still waits, with {backlog:?} bytes behind");
+            }
             calm_ticks = if waits.is_some() { 0 } else { calm_ticks + 1 };
         }
     }
