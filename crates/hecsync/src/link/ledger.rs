@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::datagram::Ack;
-use super::pacer::Pacer;
+use super::pacer::{Arrival, Pacer, SendState};
 use super::stream::Channel;
 use crate::bits::BitReader;
 use crate::ids::PacketSeq;
@@ -12,10 +12,13 @@ use crate::ids::PacketSeq;
 const MAX_IN_FLIGHT: usize = 16_000;
 /// Lost datagrams are remembered, as a late acknowledgement corrects the round trip.
 const MAX_REMEMBERED_LOST: usize = 1024;
+const LOST_MEMORY: Duration = Duration::from_secs(6);
 const FIRST_ROUND_TRIP: Duration = Duration::from_millis(250);
 /// Covers a peer that acknowledges once a frame.
 const ACK_SLACK: Duration = Duration::from_millis(40);
-const MAX_LOSS_TIMEOUT: Duration = Duration::from_secs(3);
+/// A longer round trip is believed only step by step, as the peer may have been blocked.
+const LONG_ROUND_TRIP: Duration = Duration::from_secs(3);
+const MAX_ROUND_TRIP: Duration = Duration::from_secs(30);
 /// How long a transport that resends is trusted to do so.
 const DELEGATED_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -39,6 +42,7 @@ struct Sent {
     size: u32,
     content: Content,
     status: Status,
+    state: SendState,
 }
 
 #[derive(Debug, Default)]
@@ -102,18 +106,19 @@ impl Ledger {
             size: size as u32,
             content,
             status: Status::InFlight,
+            state: SendState::default(),
         });
     }
 
-    /// Dates what was recorded since the last call from `now`, when it really leaves. A long tick
+    /// Dates what waits, but for the newest `held`, from `now`, when it really leaves. A long tick
     /// would otherwise pass for a queue in the network.
-    pub fn mark_sent(&mut self, now: Duration) {
-        let waiting = std::mem::take(&mut self.waiting);
-        self.sent
-            .iter_mut()
-            .rev()
-            .take(waiting)
-            .for_each(|sent| sent.at = sent.at.max(now));
+    pub fn mark_sent(&mut self, now: Duration, held: usize, pacer: &mut Pacer) {
+        let len = self.sent.len();
+        for sent in self.sent.range_mut(len - self.waiting..len - held) {
+            sent.at = sent.at.max(now);
+            sent.state = pacer.observe_send(sent.size as usize);
+        }
+        self.waiting = held;
     }
 
     /// Calls `settle` for each newly acknowledged datagram, saying whether it was still in
@@ -132,12 +137,20 @@ impl Ledger {
             return false;
         }
         let passed = self.acknowledged_end.unwrap_or(0);
+        let mut newest = None;
         if self.acknowledged_end < Some(ack.end) {
             self.acknowledged_end = Some(ack.end);
             if let Some(index) = (ack.end - 1).checked_sub(self.first) {
-                let elapsed = now.saturating_sub(self.sent[index as usize].at);
+                let Sent { at, state, .. } = self.sent[index as usize];
+                let elapsed = now.saturating_sub(at);
                 self.observe(elapsed);
-                pacer.observe_delay(now, elapsed.saturating_sub(ack.delay));
+                let has_left = (index as usize) < self.sent.len() - self.waiting;
+                newest = has_left.then(|| Arrival {
+                    sequence: ack.end - 1,
+                    sent_at: at.as_secs_f64(),
+                    round_trip: elapsed.saturating_sub(ack.delay).as_secs_f64(),
+                    state,
+                });
             }
         }
         let mut runs = BitReader::new(ack.runs);
@@ -156,10 +169,7 @@ impl Ledger {
                     self.loss -= self.loss / 64.0;
                 }
                 if status != Status::Acknowledged {
-                    if sequence < passed {
-                        pacer.observe_reordering(now);
-                    }
-                    pacer.observe_delivery(sent.size as usize);
+                    pacer.observe_delivery(sent.size as usize, sent.state, sequence < passed);
                     settle(
                         PacketSeq(sequence),
                         sent.content,
@@ -169,12 +179,14 @@ impl Ledger {
             }
             (top, arrived) = (bottom, !arrived);
         }
+        if let Some(arrival) = newest {
+            pacer.observe_arrival(now, &arrival);
+        }
         true
     }
 
     fn observe(&mut self, sample: Duration) {
-        // A peer that was blocked says nothing about the path.
-        let sample = sample.min(MAX_LOSS_TIMEOUT);
+        let sample = sample.min((self.round_trip() * 2).clamp(LONG_ROUND_TRIP, MAX_ROUND_TRIP));
         self.estimate = Some(match self.estimate {
             None => (sample, sample / 4),
             Some((smoothed, deviation)) => (
@@ -184,15 +196,11 @@ impl Ledger {
         });
     }
 
-    pub fn expire(
-        &mut self,
-        now: Duration,
-        pacer: &mut Pacer,
-        mut lose: impl FnMut(PacketSeq, Content),
-    ) {
+    pub fn expire(&mut self, now: Duration, mut lose: impl FnMut(PacketSeq, Content)) {
         let (smoothed, deviation) = self.estimate.unwrap_or((FIRST_ROUND_TRIP, Duration::ZERO));
         let timeout = smoothed + (smoothed / 4).max(deviation * 2) + ACK_SLACK;
-        while let Some(sent) = self.sent.get_mut(self.settled) {
+        while self.settled < self.sent.len() - self.waiting {
+            let sent = &mut self.sent[self.settled];
             if sent.status == Status::InFlight {
                 if now.saturating_sub(sent.at) < timeout {
                     break;
@@ -200,7 +208,6 @@ impl Ledger {
                 sent.status = Status::Lost;
                 self.bytes_in_flight -= sent.size as usize;
                 self.loss += (1.0 - self.loss) / 64.0;
-                pacer.observe_loss(sent.size as usize);
                 let sequence = self.first + self.settled as u64;
                 if self
                     .delegated
@@ -225,8 +232,13 @@ impl Ledger {
             self.delegated.pop_front();
         }
         while let Some(front) = self.sent.front().filter(|_| self.settled > 0) {
-            let recent = now.saturating_sub(front.at) < MAX_LOSS_TIMEOUT * 2;
-            if front.status == Status::Lost && recent && self.settled <= MAX_REMEMBERED_LOST {
+            // Until a later one is acknowledged, the round trip may be longer than the timeout.
+            let (memory, limit) = match self.acknowledged_end {
+                Some(end) if end > self.first => (LOST_MEMORY, MAX_REMEMBERED_LOST),
+                _ => (MAX_ROUND_TRIP, MAX_IN_FLIGHT),
+            };
+            let recent = now.saturating_sub(front.at) < memory;
+            if front.status == Status::Lost && recent && self.settled <= limit {
                 break;
             }
             self.sent.pop_front();

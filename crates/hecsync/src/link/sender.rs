@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::datagram::{self, Ack, MAX_DATAGRAM};
 use super::ledger::{Content, Ledger};
 use super::outbox::{Datagram, Outbox, TransportTraits};
-use super::pacer::Pacer;
+use super::pacer::{Pacer, PacingQueue};
 use super::received::Received;
 use crate::ids::PacketSeq;
 
@@ -16,7 +16,10 @@ pub(crate) struct Sender {
     transport: TransportTraits,
     ledger: Ledger,
     pacer: Pacer,
+    queue: PacingQueue,
     outbox: Outbox,
+    /// Whether a poll is under way: from its first `mark_sent` to its `drain`.
+    polling: bool,
     last_sent: Duration,
     scratch: Vec<u8>,
     bytes_sent: u64,
@@ -29,7 +32,9 @@ impl Sender {
             transport,
             ledger: Ledger::default(),
             pacer: Pacer::new(now, rate_control),
+            queue: PacingQueue::default(),
             outbox: Outbox::new(transport),
+            polling: false,
             last_sent: now,
             scratch: Vec::new(),
             bytes_sent: 0,
@@ -101,7 +106,7 @@ impl Sender {
 
     /// Says that there was more to send than the rate allowed.
     pub(super) fn note_limited(&mut self) {
-        self.pacer.note_limited();
+        self.pacer.note_limited(self.ledger.bytes_in_flight());
     }
 
     /// The payload of a received datagram, if it is intact.
@@ -121,9 +126,12 @@ impl Sender {
     }
 
     /// Calls `lose` for what has waited too long for its acknowledgement, and renews the allowance.
+    /// Each call outside a poll counts as a frame, whose allowance lasts until the next.
     pub(super) fn advance(&mut self, now: Duration, lose: impl FnMut(PacketSeq, Content)) {
-        self.ledger.expire(now, &mut self.pacer, lose);
-        self.pacer.advance(now);
+        self.ledger.expire(now, lose);
+        if !self.polling {
+            self.pacer.begin_frame(now);
+        }
     }
 
     /// Sends the payload that `write` appends under the next number, and returns its size on the
@@ -135,7 +143,20 @@ impl Sender {
         reliable: bool,
         write: impl FnOnce(&mut Vec<u8>),
     ) -> usize {
-        let size = self.emit(now, reliable, write);
+        let overhead = self.outbox.overhead();
+        let size = if self.queue.len() == 0 && self.pacer.may_release(MAX_DATAGRAM + overhead) {
+            let size = self.outbox.push(reliable, write);
+            self.pacer.admit(size);
+            self.pacer.release(size);
+            self.count(now, size);
+            size
+        } else {
+            self.scratch.clear();
+            write(&mut self.scratch);
+            self.queue.push(&self.scratch, reliable);
+            self.pacer.admit(self.scratch.len() + overhead);
+            self.scratch.len() + overhead
+        };
         let delegated = reliable && self.transport.resends();
         self.ledger.record(now, size, content, delegated);
         size
@@ -155,32 +176,60 @@ impl Sender {
             .within_budget(bytes.len() + self.outbox.overhead())
         {
             received.ack_sent(now);
-            self.emit(now, false, |out| out.extend_from_slice(&bytes));
+            let size = self.outbox.push(false, |out| out.extend_from_slice(&bytes));
+            self.pacer.spend_on_ack(size);
+            self.count(now, size);
         }
         self.scratch = bytes;
     }
 
     /// Sends a closing datagram, which has no number and ignores the rate.
     pub(super) fn send_close(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        // The last snapshots must not be left behind it.
+        self.release(self.last_sent, Pacer::within_budget);
         self.outbox.push(false, write);
     }
 
-    fn emit(&mut self, now: Duration, reliable: bool, write: impl FnOnce(&mut Vec<u8>)) -> usize {
-        let size = self.outbox.push(reliable, write);
-        self.pacer.spend(now, size);
+    /// Moves datagrams from the queue to the outbox, for as long as `may_leave` accepts their size.
+    fn release(&mut self, now: Duration, may_leave: fn(&Pacer, usize) -> bool) {
+        while let Some((len, reliable)) = self.queue.peek() {
+            let size = len + self.outbox.overhead();
+            if may_leave(&self.pacer, size) {
+                self.outbox.push(reliable, |out| self.queue.pop_into(out));
+                self.pacer.release(size);
+                self.count(now, size);
+            } else if self.pacer.exceeds_budget(size) {
+                // The budget was lowered after it was packed. It will count as lost.
+                self.scratch.clear();
+                self.queue.pop_into(&mut self.scratch);
+                self.pacer.discard(size);
+            } else {
+                break;
+            }
+        }
+    }
+
+    fn count(&mut self, now: Duration, size: usize) {
         self.bytes_sent += size as u64;
         self.datagrams_sent += 1;
         self.last_sent = now;
-        size
     }
 
-    /// Dates what waits for the transport from `now`, when it really leaves.
+    /// Releases the datagrams whose turn it is, and dates all that waits for the transport from
+    /// `now`, when it really leaves.
     pub(super) fn mark_sent(&mut self, now: Duration) {
-        self.ledger.mark_sent(now);
+        if !std::mem::replace(&mut self.polling, true) {
+            self.pacer.begin_poll(now);
+        }
+        self.release(now, Pacer::may_release);
+        self.pacer.mark_sent(now);
+        self.ledger
+            .mark_sent(now, self.queue.len(), &mut self.pacer);
     }
 
     /// Hands every finished datagram to the transport.
     pub(super) fn drain(&mut self, send: impl FnMut(Datagram<'_>)) {
+        self.polling = false;
         self.outbox.drain(send);
     }
 }

@@ -1,5 +1,7 @@
 //! Byte budgets, priority and update rates.
 
+use std::time::Duration;
+
 use hecsync::hecs::Entity;
 use hecsync::{ClientEvent, Interest, Replicated, Scope, ServerSettings, Viewpoint};
 use hecsync_sim::Conditions;
@@ -97,6 +99,68 @@ fn a_tenth_of_the_bytes_is_kept_to_favours_the_near_and_starves_nothing() {
             (budget * 9 / 10..=budget).contains(&busiest),
             "{busiest} of {budget}"
         );
+    }
+}
+
+/// Ticks every `period` and polls every `poll` for `length`, and returns what the server sent.
+fn run_slowly(sim: &mut Sim, [period, poll, length]: [Duration; 3]) -> Vec<(Duration, Vec<u8>)> {
+    let (end, mut due) = (sim.now + length, sim.now);
+    sim.peers[0].down.start_log();
+    while sim.now < end {
+        if sim.now >= due {
+            jiggle(sim, 8.0);
+            sim.server.tick(sim.now, &mut sim.world);
+            due += period;
+        }
+        let (peer, now) = (&mut sim.peers[0], sim.now);
+        sim.server
+            .transmit(now, |_, datagram| peer.down.send(now, datagram.bytes));
+        for _ in 0..poll.as_millis() / 10 {
+            sim.now += ms(10);
+            while let Some((arrived, bytes)) = peer.down.receive(sim.now) {
+                peer.client.handle_datagram(arrived, &bytes);
+            }
+            peer.client.receive(sim.now, &mut peer.world);
+            peer.client
+                .transmit(sim.now, |datagram| peer.up.send(sim.now, datagram.bytes));
+        }
+        while let Some((arrived, bytes)) = peer.up.receive(sim.now) {
+            sim.server.handle_datagram(arrived, peer.connection, &bytes);
+        }
+    }
+    sim.peers[0].down.take_log()
+}
+
+#[test]
+fn f39_slow_ticks_use_nearly_all_of_a_budget_and_never_more() {
+    for link in links().take(2) {
+        for (period, poll, budget) in [
+            (1000, 10, 100_000),
+            (1000, 1000, 100_000),
+            (1000, 10, 8000),
+            (500, 250, 30_000),
+            (500, 10, 400_000),
+            (200, 200, 100_000),
+            (200, 10, 100_000),
+        ] {
+            let settings = ServerSettings::default().tick_rate(1e3 / period as f64);
+            let mut sim = start(settings.budget(budget as u32), None, link);
+            scatter(&mut sim, budget * period as usize / 2000, 400.0);
+            run_slowly(&mut sim, [period, poll, 10_000].map(ms));
+            let log = run_slowly(&mut sim, [period, poll, 20_000].map(ms));
+            let bytes = |from: usize, length| -> usize {
+                let is_inside = |(at, _): &&(Duration, _)| *at < log[from].0 + ms(length);
+                let inside = log[from..].iter().take_while(is_inside);
+                inside.map(|(_, bytes)| bytes.len()).sum()
+            };
+            let mean = bytes(0, 20_000) / 20;
+            let busiest = (0..log.len()).map(|from| bytes(from, 1000)).max().unwrap();
+            assert!(
+                mean * 100 > budget * 85 && busiest <= budget,
+                "seed {}, every {period} and {poll} ms: {mean} and {busiest} of {budget}",
+                link.1
+            );
+        }
     }
 }
 

@@ -1,5 +1,12 @@
 //! The send rate follows the link.
 
+mod bottleneck;
+mod cell;
+mod flow;
+mod matrix;
+mod paths;
+mod reno;
+
 use std::time::Duration;
 
 use hecsync::ServerSettings;
