@@ -196,9 +196,15 @@ impl Ledger {
         });
     }
 
-    pub fn expire(&mut self, now: Duration, mut lose: impl FnMut(PacketSeq, Content)) {
+    /// Gives up what is overdue, allowing for the `jitter` of a path that reorders.
+    pub fn expire(
+        &mut self,
+        now: Duration,
+        jitter: Duration,
+        mut lose: impl FnMut(PacketSeq, Content),
+    ) {
         let (smoothed, deviation) = self.estimate.unwrap_or((FIRST_ROUND_TRIP, Duration::ZERO));
-        let timeout = smoothed + (smoothed / 4).max(deviation * 2) + ACK_SLACK;
+        let timeout = smoothed + (smoothed / 4).max(deviation * 2) + jitter + ACK_SLACK;
         while self.settled < self.sent.len() - self.waiting {
             let sent = &mut self.sent[self.settled];
             if sent.status == Status::InFlight {

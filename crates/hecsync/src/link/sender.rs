@@ -128,7 +128,7 @@ impl Sender {
     /// Calls `lose` for what has waited too long for its acknowledgement, and renews the allowance.
     /// Each call outside a poll counts as a frame, whose allowance lasts until the next.
     pub(super) fn advance(&mut self, now: Duration, lose: impl FnMut(PacketSeq, Content)) {
-        self.ledger.expire(now, lose);
+        self.ledger.expire(now, self.pacer.jitter(), lose);
         if !self.polling {
             self.pacer.begin_frame(now);
         }

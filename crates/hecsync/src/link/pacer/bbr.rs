@@ -131,6 +131,10 @@ impl Bbr {
         self.window
     }
 
+    pub fn jitter(&self) -> Duration {
+        Duration::from_micros((self.congestion.delay.noise() / 2.0 * 1e6) as u64)
+    }
+
     /// What may leave at once after a pause, however short the polls.
     pub fn min_burst(&self) -> f64 {
         match self.phase.kind {

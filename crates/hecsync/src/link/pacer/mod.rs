@@ -79,6 +79,11 @@ impl Pacer {
         control.into_iter().chain(budget).min()
     }
 
+    /// How much later than usual a datagram may be, because the path reorders.
+    pub fn jitter(&self) -> Duration {
+        (self.control.as_ref()).map_or(Duration::ZERO, Bbr::jitter)
+    }
+
     /// Renews the allowance for a frame, which is when snapshots are packed.
     pub fn begin_frame(&mut self, now: Duration) {
         self.advance(now, |pacer| &mut pacer.frames);

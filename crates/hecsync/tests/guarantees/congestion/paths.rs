@@ -45,13 +45,7 @@ fn f36_a_download_uses_the_link_at_every_queue_depth_and_floods_none() {
             let share = BYTES as f64 / arrives / capacity;
             let offered = sim.peers[0].down.bytes_offered() as f64 / capacity;
             println!("seed {seed}, {queue} ms: {share:.2} of the link, {offered:.2} offered");
-            // Jitter makes some datagrams late enough to be sent twice, which `share` leaves out.
-            let delivered = sim.peers[0].down.bytes_delivered() as f64 / arrives / capacity;
-            let least = if arrives == 1.0 { 0.7 } else { 0.6 };
-            assert!(
-                share > least && delivered > 0.7 && offered < 1.3,
-                "{link:?}: {share}, {offered}"
-            );
+            assert!(share > 0.7 && offered < 1.3, "{link:?}: {share}, {offered}");
         }
     }
 }
