@@ -5,14 +5,13 @@
 
 use std::time::Duration;
 
-use super::FULL_DATAGRAM;
 use super::cadence::Cadence;
 use super::congestion::{Congestion, Context};
 use super::drain::Drain;
 use super::loss::Tally;
 use super::sampler::{Arrival, Epoch, MIN_DATAGRAMS, Sample, Sampler, SendState};
+use super::{FIRST_RATE, FULL_DATAGRAM};
 
-const FIRST_RATE: f64 = 256e3;
 const FIRST_BURST: f64 = 25.6e3;
 const MIN_BANDWIDTH: f64 = 12e3;
 const MAX_RATE: f64 = 64e6;
@@ -20,6 +19,8 @@ const MIN_WINDOW: usize = 8 * FULL_DATAGRAM;
 const WINDOW_GAIN: f64 = 1.5;
 /// With no answer for this long beyond two round trips, the path is taken to be down.
 const SILENCE: f64 = 1.0;
+/// For how long after it was last limited a sender counts as one that sends in bursts.
+const BURST_MEMORY: f64 = 3.0;
 
 const STARTUP_GAIN: f64 = 2.77;
 /// The time constant of the fastest growth, so that a short path sees no sudden burst.
@@ -92,7 +93,9 @@ pub(super) struct Bbr {
     /// The time between polls, and between the sender's turns to pack.
     poll: f64,
     turn: f64,
+    /// When the sender last had more than it could send, and the rate at that time.
     limited_at: f64,
+    limited_rate: f64,
     unanswered_since: Option<f64>,
     rate: f64,
     window: usize,
@@ -113,6 +116,7 @@ impl Bbr {
             poll: 0.0,
             turn: 0.0,
             limited_at: f64::MIN,
+            limited_rate: 0.0,
             unanswered_since: None,
             rate: FIRST_RATE,
             window: 0,
@@ -166,10 +170,12 @@ impl Bbr {
     }
 
     fn context(&self) -> Context {
+        let is_recent = self.now - self.limited_at < BURST_MEMORY + self.congestion.delay.base();
         Context {
             now: self.now,
             bandwidth: self.bandwidth(),
             starting: self.phase.kind == Kind::Startup,
+            burst_rate: if is_recent { self.limited_rate } else { 0.0 },
             span: self.span(),
             poll: self.poll,
             next_epoch: self.phase.epoch.next(),
@@ -259,7 +265,7 @@ impl Bbr {
 
     /// Says that there was more to send than the rate or the window allowed.
     pub fn note_limited(&mut self) {
-        self.limited_at = self.now;
+        (self.limited_at, self.limited_rate) = (self.now, self.rate);
     }
 
     pub fn on_send(&mut self, size: usize) -> SendState {

@@ -1,11 +1,11 @@
 //! Finds signs of congestion in samples, and judges each by the drain that follows it.
 //! Times are in seconds, and rates in bytes a second.
 
-use super::FULL_DATAGRAM;
 use super::delay::Delay;
 use super::drain::{Drain, Prior, Signs};
 use super::loss::Loss;
 use super::sampler::{Epoch, Sample};
+use super::{FIRST_RATE, FULL_DATAGRAM};
 
 /// Delay that stays above this is a sign of congestion.
 const MAX_QUEUE: f64 = 0.03;
@@ -23,6 +23,8 @@ const COMPETING_ROUND_TRIPS: f64 = 4.0;
 const COMPETING_BETA: f64 = 0.8;
 /// The most of another flow's queue that counts towards `standing_queue`.
 const MAX_FOREIGN_QUEUE: f64 = 0.01;
+/// A sample that left at less than this share of the sender's bursts is mostly pauses.
+const BURSTY: f64 = 0.35;
 /// A queue grows fast if it adds this share of the time that passes.
 const FAST_GROWTH: f64 = 0.3;
 
@@ -32,6 +34,8 @@ pub(super) struct Context {
     pub now: f64,
     pub bandwidth: f64,
     pub starting: bool,
+    /// The rate at which the sender has lately sent its bursts.
+    pub burst_rate: f64,
     /// The length of a sample, and the time between polls.
     pub span: f64,
     pub poll: f64,
@@ -128,6 +132,16 @@ impl Congestion {
         let measured = match latest < before / 2.0 {
             true => latest,
             false => latest.max(before),
+        };
+        // The mean over bursts and pauses is no measure of the path, but the share that got
+        // through is. Only loss can be due to a rate that no sample has shown yet.
+        let bursts = match round_trip {
+            None if at.starting => at.burst_rate.min(at.bandwidth.max(FIRST_RATE)),
+            _ => at.burst_rate.min(at.bandwidth),
+        };
+        let measured = match sample.send_rate < BURSTY * bursts {
+            true => measured.max(bursts * latest / sample.send_rate),
+            false => measured,
         };
         // Beside a loss-based flow, loss comes in bursts that say little about a fair share.
         Some(

@@ -24,6 +24,8 @@ use cadence::Cadence;
 
 /// Room for one full datagram with any transport's framing.
 const FULL_DATAGRAM: usize = 1300;
+/// Bytes a second, before anything is known of the path.
+const FIRST_RATE: f64 = 256e3;
 /// What a socket's buffers take in one go. Rare polls may send more, up to `MAX_BURST_RATE`.
 const MAX_BURST_BYTES: f64 = 256e3;
 const MAX_BURST_RATE: f64 = 16e6;

@@ -43,6 +43,8 @@ pub(super) struct Sample {
     pub epoch: Epoch,
     /// Their bytes, lost ones too, over the time that they took to leave or arrive, if longer.
     pub rate: f64,
+    /// The same over the time that they took to leave.
+    pub send_rate: f64,
     pub datagrams: f64,
     /// The share of their bytes that did not arrive.
     pub loss: f64,
@@ -103,6 +105,7 @@ impl Stretch {
         Sample {
             epoch: self.to.state.epoch,
             rate: self.bytes() / self.seconds(),
+            send_rate: self.bytes() / (self.to.sent_at - self.from.sent_at).max(1e-3),
             datagrams: self.datagrams(),
             loss: 1.0 - self.delivered_share(),
             seconds: self.seconds(),

@@ -9,8 +9,11 @@ use hecsync_sim::Pipe;
 use crate::support::observer;
 
 pub const TICK_RATE: u32 = 30;
-/// The size of an entity. Text costs the test far less time for each byte than numbers do.
-const TEXT_BYTES: usize = 250;
+
+/// The size of an entity. Long text costs the test the least time for each byte.
+fn text_bytes(demand: usize) -> usize {
+    if demand > 1_000_000 { 1000 } else { 250 }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Load {
@@ -46,7 +49,7 @@ impl Flow {
         let mut server = Server::new(protocol.clone(), settings);
         let mut world = World::new();
         if load == Load::Snapshots {
-            let count = demand / TICK_RATE as usize / TEXT_BYTES + 1;
+            let count = demand / TICK_RATE as usize / text_bytes(demand) + 1;
             world.spawn_batch((0..count).map(|_| (Replicated::new(), Noise(String::new()))));
         }
         Self {
@@ -106,7 +109,7 @@ impl Flow {
             }
             _ => {
                 let letters = std::iter::repeat_with(|| self.random.alphanumeric());
-                let text: String = letters.take(TEXT_BYTES).collect();
+                let text: String = letters.take(text_bytes(self.demand)).collect();
                 for noise in self.world.query_mut::<&mut Noise>() {
                     noise.0.clone_from(&text);
                 }

@@ -135,6 +135,22 @@ fn a_join_on_a_fast_link_doubles_its_rate_each_round_trip() {
 }
 
 #[test]
+fn random_loss_does_not_cut_a_sender_of_bursts_to_its_mean_rate() {
+    for seed in 0..20 {
+        let mut sim = start(ServerSettings::default(), None, (Conditions::rough(), seed));
+        let us = sim.peers[0].connection;
+        for tick in 0..300 {
+            if tick % 30 == 0 {
+                sim.server.send(us, &Letter(0, vec![7; 60_000])).unwrap();
+            }
+            sim.step();
+            let rate = sim.server.connection_stats(us).unwrap().link.send_rate;
+            assert!(rate > Some(20_000), "seed {seed}, tick {tick}: {rate:?}");
+        }
+    }
+}
+
+#[test]
 fn an_outage_is_not_flooded_and_the_rate_comes_back() {
     for (link, seed, _) in paths(25).take(3) {
         let mut sim = super::overloaded(link, seed);
