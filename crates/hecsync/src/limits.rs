@@ -42,8 +42,10 @@ pub struct QueueLimits {
     pub inbox_messages: QueueLimit,
     /// The same in bytes.
     pub inbox_bytes: QueueLimit,
-    /// Segments of one stream that are under way.
-    pub stream_segments: QueueLimit,
+    /// Segments of one stream that are under way to a client, and so what it holds out of order.
+    pub downstream_segments: QueueLimit,
+    /// The same to a server, which holds them for each of its clients.
+    pub upstream_segments: QueueLimit,
     /// Unreliable messages that wait for the send rate. Past it, the oldest is dropped.
     pub queued_unreliable: QueueLimit,
     /// Unreliable messages that wait for their entity or a scene. Past it, the oldest is dropped.
@@ -65,7 +67,8 @@ pub struct QueueLimits {
 pub(crate) static DEFAULT_LIMITS: QueueLimits = QueueLimits {
     inbox_messages: QueueLimit::new(65_536),
     inbox_bytes: QueueLimit::new(8 << 20),
-    stream_segments: QueueLimit::new(2048),
+    downstream_segments: QueueLimit::new(16_384),
+    upstream_segments: QueueLimit::new(2048),
     queued_unreliable: QueueLimit::new(1024),
     held_unreliable: QueueLimit::new(1024),
     waiting_snapshots: QueueLimit::new(8192),

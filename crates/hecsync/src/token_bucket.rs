@@ -17,7 +17,7 @@ impl TokenBucket {
         self.spent + 1.0 <= burst
     }
 
-    pub fn spend(&mut self) {
-        self.spent += 1.0;
+    pub fn spend(&mut self, tokens: f64) {
+        self.spent += tokens;
     }
 }

@@ -192,3 +192,50 @@ fn clients_outlast_every_node_but_the_last() {
     rig.until("the client is told", |rig| rig.peers[0].ended().is_some());
     assert_eq!(rig.peers[0].ended(), Some(&DisconnectReason::ServerStopped));
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn f44_a_kicked_client_gets_what_was_sent_before_its_kick_and_nothing_later() {
+    for with_call in [false, true] {
+        let mut rig = two_players();
+        let connection = rig.peers[0].client.connection().unwrap();
+        let node = &mut rig.nodes[0];
+        if with_call {
+            let player = node.node.player(&node.world, connection).unwrap();
+            Position::pushed(&mut node.node, player, i32::MIN).unwrap();
+        }
+        node.node.broadcast(&Chat(1)).unwrap();
+        node.node.kick(connection, "out").unwrap();
+        node.node.broadcast(&Chat(2)).unwrap();
+        let chats = |rig: &Rig, peer: usize| {
+            let is_chat = |event: &&ClientEvent| matches!(event, ClientEvent::Message(_));
+            rig.peers[peer].events.iter().filter(is_chat).count()
+        };
+        rig.until("one is kicked", |rig| {
+            rig.peers[0].ended().is_some() && chats(rig, 1) == 2
+        });
+        assert_eq!(
+            (chats(&rig, 0), rig.peers[0].calls.len()),
+            (1, usize::from(with_call))
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn f44_a_message_before_a_leave_reaches_the_node_while_the_client_is_still_joining() {
+    let mut rig = Rig::new(1, 1, TIMEOUT);
+    rig.connect(0, player());
+    rig.until("it is accepted", |rig| {
+        rig.peers[0].client.connection().is_some()
+    });
+    rig.peers[0].client.send(&Chat(1)).unwrap();
+    rig.peers[0].client.disconnect();
+    let count = |rig: &Rig, is: fn(&ServerEvent) -> bool| {
+        rig.nodes[0].events.iter().filter(|e| is(e)).count()
+    };
+    rig.until("it has left", |rig| {
+        count(rig, |e| matches!(e, ServerEvent::Disconnected(..))) == 1
+    });
+    assert_eq!(count(&rig, |e| matches!(e, ServerEvent::Message(..))), 1);
+}

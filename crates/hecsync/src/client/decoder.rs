@@ -70,7 +70,7 @@ impl Decoder {
         floor: FrameNumber,
     ) -> Option<Result<Option<Snapshot>, Unreadable>> {
         // Later datagrams may build on a large chunk as soon as its last segment is acknowledged.
-        if let Some(bytes) = link.bulk.pop_front() {
+        if let Some(bytes) = link.pop_bulk() {
             let (stamp, chunks) = split_stamp(&bytes);
             let snapshot = self.decode(&stamp, chunks, link.last_heard, Route::Bulk);
             self.bulk_count += 1;

@@ -178,7 +178,8 @@ impl Client {
         session.advance(now);
         let is_open = session.check_connected().is_ok();
         // Nothing may overtake a write, so whatever follows one takes it along.
-        if session.is_leaving() || is_open && (session.has_held() || self.writes.has_room(session))
+        if session.is_leaving()
+            || is_open && (session.holds_reliable() || self.writes.has_room(session))
         {
             (self.writes).send(world, registry, &self.replicas, session, &mut self.events);
         }

@@ -71,6 +71,7 @@ impl Session {
             rate_control: settings.rate_control,
             timeout: settings.timeout,
             limits: settings.limits,
+            is_server: false,
         };
         let max_message = match settings.delivery {
             Delivery::Latest => MAX_MESSAGE_BYTES,
@@ -224,6 +225,10 @@ impl Session {
 
     pub fn has_held(&self) -> bool {
         !self.held.is_empty()
+    }
+
+    pub fn holds_reliable(&self) -> bool {
+        self.held.iter().any(|&(_, reliable)| reliable)
     }
 
     pub fn send_held(&mut self) {

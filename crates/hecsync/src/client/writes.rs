@@ -118,7 +118,7 @@ impl Writes {
             batch.send(session);
             self.last_sent = Some(session.now());
             if self.has_room(session) {
-                self.pace.spend();
+                self.pace.spend(1.0);
             }
         }
     }

@@ -20,7 +20,7 @@ pub(crate) use stream::{Channel, StreamPosition};
 
 use crate::error::{DisconnectReason, Limit};
 use crate::ids::PacketSeq;
-use crate::limits::QueueLimits;
+use crate::limits::{QueueLimit, QueueLimits};
 use closing::Phase;
 use datagram::Data;
 use ledger::Content;
@@ -38,6 +38,22 @@ pub(crate) struct LinkSettings {
     pub rate_control: bool,
     pub timeout: Duration,
     pub limits: &'static QueueLimits,
+    pub is_server: bool,
+}
+
+impl LinkSettings {
+    /// The segments that may be under way from this end, and to it.
+    fn windows(&self) -> [&'static QueueLimit; 2] {
+        let (down, up) = (
+            &self.limits.downstream_segments,
+            &self.limits.upstream_segments,
+        );
+        if self.is_server {
+            [down, up]
+        } else {
+            [up, down]
+        }
+    }
 }
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -63,6 +79,8 @@ pub(crate) struct Link {
     receiving: [RecvStream; 2],
     inbox: VecDeque<InboundMessage>,
     inbox_bytes: usize,
+    /// Whole messages of the bulk stream, and their bytes.
+    bulk: (VecDeque<Vec<u8>>, usize),
     /// The time of the last call that sent.
     now: Duration,
     /// How much of the bulk stream must arrive before an orderly end.
@@ -70,7 +88,6 @@ pub(crate) struct Link {
     /// The dropped unreliable messages that the game has been told of.
     reported_drops: u64,
     pub received: Received,
-    pub bulk: VecDeque<Vec<u8>>,
     /// What became of snapshot datagrams: their number, and whether they were acknowledged.
     pub outcomes: Vec<(PacketSeq, bool)>,
     /// Messages and bytes that the owner took from the inbox and still holds.
@@ -89,7 +106,7 @@ impl Link {
             settings,
             phase: Phase::Open,
             sender: Sender::new(now, settings.transport, settings.rate_control),
-            queues: SendQueues::new(settings.limits),
+            queues: SendQueues::new(settings.limits, settings.windows()[0]),
             receiving: Default::default(),
             inbox: VecDeque::new(),
             inbox_bytes: 0,
@@ -97,7 +114,7 @@ impl Link {
             needed_bulk: 0,
             reported_drops: 0,
             received: Received::default(),
-            bulk: VecDeque::new(),
+            bulk: Default::default(),
             outcomes: Vec::new(),
             held: (0, 0),
             max_message,
@@ -164,6 +181,12 @@ impl Link {
         self.needed_bulk = self.last_sent(Channel::Bulk).end;
     }
 
+    pub fn pop_bulk(&mut self) -> Option<Vec<u8>> {
+        let message = self.bulk.0.pop_front()?;
+        self.bulk.1 -= message.len();
+        Some(message)
+    }
+
     pub fn peek_message(&self) -> Option<&InboundMessage> {
         self.inbox.front()
     }
@@ -225,7 +248,15 @@ impl Link {
         // State is never refused because of messages, as those may be waiting for it.
         let limits = self.settings.limits;
         let pushed_back = match data.segment {
-            Some((Channel::Bulk, ..)) => limits.inbox_messages.is_reached(self.bulk.len()),
+            Some((Channel::Bulk, ..)) if self.settings.is_server => {
+                let what = "a client has no bulk stream";
+                (self.ended).get_or_insert(DisconnectReason::Malformed(what.into()));
+                true
+            }
+            Some((Channel::Bulk, ..)) => {
+                limits.inbox_messages.is_reached(self.bulk.0.len())
+                    || limits.inbox_bytes.is_reached(self.bulk.1)
+            }
             _ => {
                 (limits.inbox_messages).is_reached(self.inbox.len() + self.held.0)
                     || (limits.inbox_bytes).is_reached(self.inbox_bytes + self.held.1)
@@ -235,7 +266,8 @@ impl Link {
             return;
         }
         if let Some((channel, number, bytes)) = data.segment {
-            if !self.receiving[channel as usize].insert(number, bytes) {
+            let window = self.settings.windows()[1].max();
+            if !self.receiving[channel as usize].insert(number, bytes, window) {
                 self.counters.datagrams_dropped += 1;
                 return;
             }
@@ -250,7 +282,10 @@ impl Link {
     fn collect_messages(&mut self, channel: Channel) {
         loop {
             match self.receiving[channel as usize].pop(self.max_message) {
-                Ok(Some(message)) if channel == Channel::Bulk => self.bulk.push_back(message),
+                Ok(Some(message)) if channel == Channel::Bulk => {
+                    self.bulk.1 += message.len();
+                    self.bulk.0.push_back(message)
+                }
                 Ok(Some(message)) => self.deliver(message, true),
                 Ok(None) => return,
                 Err(stream::TooLarge) => {
@@ -327,7 +362,7 @@ impl Link {
         self.phase.close(reason, now + linger);
         self.queues.reserve = None;
         if !flush {
-            self.queues = SendQueues::new(self.settings.limits);
+            self.queues = SendQueues::new(self.settings.limits, self.settings.windows()[0]);
         }
     }
 

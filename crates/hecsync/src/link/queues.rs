@@ -7,7 +7,7 @@ use super::datagram::{self, MAX_SEGMENT, MAX_UNRELIABLE};
 use super::ledger::Content;
 use super::sender::Sender;
 use super::stream::{Channel, SendStream};
-use crate::limits::QueueLimits;
+use crate::limits::{QueueLimit, QueueLimits};
 
 /// They take turns, so that none waits for another to empty. `None` is the unreliable messages.
 const SOURCES: [Option<Channel>; 3] = [Some(Channel::Control), None, Some(Channel::Bulk)];
@@ -15,6 +15,7 @@ const SOURCES: [Option<Channel>; 3] = [Some(Channel::Control), None, Some(Channe
 #[derive(Debug)]
 pub(super) struct SendQueues {
     limits: &'static QueueLimits,
+    window: &'static QueueLimit,
     pub streams: [SendStream; 2],
     unreliable: VecDeque<Vec<u8>>,
     /// The source whose turn it is.
@@ -25,9 +26,10 @@ pub(super) struct SendQueues {
 }
 
 impl SendQueues {
-    pub fn new(limits: &'static QueueLimits) -> Self {
+    pub fn new(limits: &'static QueueLimits, window: &'static QueueLimit) -> Self {
         Self {
             limits,
+            window,
             streams: Default::default(),
             unreliable: VecDeque::new(),
             turn: 0,
@@ -75,9 +77,7 @@ impl SendQueues {
 
     fn next_size(&mut self, source: Option<Channel>) -> Option<usize> {
         match source {
-            Some(channel) => {
-                self.streams[channel as usize].next_size(MAX_SEGMENT, &self.limits.stream_segments)
-            }
+            Some(channel) => self.streams[channel as usize].next_size(MAX_SEGMENT, self.window),
             None => self.unreliable_batch().last(),
         }
     }

@@ -5,8 +5,6 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::limits::QueueLimit;
 use crate::varint::{read_varint, write_varint};
 
-/// The most segments that a receiver holds out of order.
-const WINDOW: u64 = 2048;
 /// After this many losses of the oldest segment with none acknowledged, the receiver is taken to be
 /// full, and only that segment is repeated.
 const LOSSES_BEFORE_PROBING: u8 = 3;
@@ -158,8 +156,8 @@ pub(super) struct RecvStream {
 
 impl RecvStream {
     /// Returns false for a segment that no honest sender could have under way.
-    pub fn insert(&mut self, number: u64, bytes: &[u8]) -> bool {
-        if number >= self.next + WINDOW || self.broken {
+    pub fn insert(&mut self, number: u64, bytes: &[u8], window: usize) -> bool {
+        if number >= self.next + window as u64 || self.broken {
             return false;
         }
         if number > self.next {

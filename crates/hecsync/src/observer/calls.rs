@@ -23,18 +23,31 @@ const MAX_KEPT_BUFFER: usize = 4096;
 /// Past this size, records go on in another message of the bulk stream.
 const RECORD_BATCH_BITS: usize = 8 << 14;
 
+/// What an observer saw of an RPC's entity before the call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum PriorSight {
+    Visible,
+    Unseen,
+    /// The game has hidden it since the last frame.
+    Hidden,
+}
+
 impl Observer {
     /// Notes what the client has of this frame's called and despawned entities, before the views
     /// change.
     pub(super) fn note_called_entities(&mut self, frame: &Frame<'_>) {
-        self.was_visible.clear();
+        self.prior_sights.clear();
         for outgoing in frame.outgoing {
             match outgoing {
                 Outgoing::Rpc(call) => {
-                    let from_us = |from: &Option<_>| from.is_none_or(|id| id == self.connection);
-                    let place = (call.entity.before.as_ref().map(|&(place, _)| place))
-                        .filter(|&place| self.sees(place) && !call.hidden_from.iter().any(from_us));
-                    self.was_visible.push(place.is_some());
+                    let place = call.entity.before.as_ref().map(|&(place, _)| place);
+                    let place = place.filter(|&place| self.sees(place));
+                    let sight = match place {
+                        _ if self.is_hidden(call) => PriorSight::Hidden,
+                        Some(_) => PriorSight::Visible,
+                        None => PriorSight::Unseen,
+                    };
+                    self.prior_sights.push(sight);
                     if let Some(place) = place.filter(|_| call.reliable && self.is_target(call))
                         && self.views.has_sent(place)
                     {
@@ -61,6 +74,14 @@ impl Observer {
         {
             self.retained.note_sent(last.id, place);
         }
+    }
+
+    /// Whether the game hid the call's entity before the call, and nothing stronger shows it.
+    fn is_hidden(&self, call: &RpcCall) -> bool {
+        let is_named = call.hidden_from.contains(&Some(self.connection));
+        let is_shown = || self.overrides.get(&call.entity.id) == Some(&true);
+        call.owner != Some(self.connection)
+            && (is_named || call.hidden_from.contains(&None) && !is_shown())
     }
 
     fn is_target(&self, call: &RpcCall) -> bool {
@@ -126,7 +147,7 @@ impl Observer {
                 Outgoing::Message(message, named) => self.send_naming(frame, link, message, named),
                 Outgoing::Rpc(call) => {
                     if self.is_target(call) {
-                        self.send_rpc(frame, link, call, self.was_visible[rpcs]);
+                        self.send_rpc(frame, link, call, self.prior_sights[rpcs]);
                     }
                     rpcs += 1;
                 }
@@ -217,7 +238,7 @@ impl Observer {
         self.send_message(link, message);
     }
 
-    fn send_rpc(&mut self, frame: &Frame<'_>, link: &mut Link, call: &RpcCall, was_visible: bool) {
+    fn send_rpc(&mut self, frame: &Frame<'_>, link: &mut Link, call: &RpcCall, sight: PriorSight) {
         let id = call.entity.id;
         let message = |frame, awaits| {
             ToClient::Rpc(Call {
@@ -229,11 +250,17 @@ impl Observer {
                 arguments: Bytes(call.arguments.clone()),
             })
         };
+        // A final state's audience is that of the last frame, from before the entity was hidden.
+        if call.entity.final_state.is_some() && sight == PriorSight::Hidden {
+            return;
+        }
         if !call.reliable {
             if (frame.capture.place(id)).is_some_and(|place| self.sees(place)) {
                 link.send_unreliable(&message(FrameNumber::NONE, Vec::new()).encode());
             }
-        } else if let Some(reached) = self.ensure_delivery(frame, &call.entity, was_visible) {
+        } else if let Some(reached) =
+            self.ensure_delivery(frame, &call.entity, sight == PriorSight::Visible)
+        {
             let awaits = self.deliver_named(frame, &call.references);
             self.post(link, &message(reached, awaits));
         }

@@ -30,6 +30,7 @@ use crate::ids::{ConnectionId, FrameNumber, Tick};
 use crate::interest::{ViewerState, Viewpoint};
 use crate::link::Link;
 use crate::schema::NetId;
+use calls::PriorSight;
 use chunk::PackStats;
 use in_flight::InFlight;
 use join::Join;
@@ -60,8 +61,8 @@ pub(crate) struct Observer {
     retained: Retained,
     schedule: Schedule,
     join: Join,
-    /// For each RPC of this frame, whether its entity was in view before it.
-    was_visible: Vec<bool>,
+    /// One for each RPC of this frame.
+    prior_sights: Vec<PriorSight>,
     /// Messages that wait for the next whole frame.
     deferred: VecDeque<Vec<u8>>,
     deferred_bytes: usize,
@@ -97,7 +98,7 @@ impl Observer {
             retained: Retained::default(),
             schedule: Schedule::default(),
             join: Join::default(),
-            was_visible: Vec::new(),
+            prior_sights: Vec::new(),
             deferred: VecDeque::new(),
             deferred_bytes: 0,
             message_buffers: Default::default(),

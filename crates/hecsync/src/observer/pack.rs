@@ -150,6 +150,10 @@ impl Observer {
         has_news
             && match self.delivery {
                 _ if frame.may_be_last() => true,
+                // No nth tick is coming for these calls to go with.
+                Delivery::EveryNth(_) if frame.kind == FrameKind::Idle && self.has_deferred() => {
+                    true
+                }
                 Delivery::EveryNth(n) => frame.tick.0.wrapping_sub(tick.0) >= n.into(),
                 Delivery::Dashboard(period) => {
                     frame.now.saturating_sub(at) >= period && self.in_flight.frames.is_empty()

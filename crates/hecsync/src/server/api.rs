@@ -318,6 +318,8 @@ impl Server {
         matches: impl Fn(&EntityAttributes) -> bool,
     ) {
         for (entity, id) in self.entities.select(world, matches) {
+            // Clients drop it with its scene, so a later call on it could wait for ever.
+            self.calls.note_hidden(id, None);
             self.remove(world, entity, id);
         }
     }
@@ -394,6 +396,8 @@ impl Server {
         self.entities.edit().attributes_mut(id).shown = visibility.forced();
         if visibility == Visibility::Hidden {
             self.calls.note_hidden(id, None);
+        } else {
+            self.calls.note_unhidden(id, None);
         }
         Ok(())
     }
@@ -415,6 +419,8 @@ impl Server {
         observer.invalidate_interest();
         if visibility == Visibility::Hidden {
             self.calls.note_hidden(id, Some(connection));
+        } else {
+            self.calls.note_unhidden(id, Some(connection));
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The RPCs and messages that wait for the next frame, in the order in which the game sent them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use hecs::{Entity, World};
@@ -43,8 +44,8 @@ pub(crate) struct Calls {
     despawned: FxHashMap<Entity, NetId>,
     /// Their final states, each with its place in `queued`.
     final_states: FxHashMap<NetId, (usize, Arc<FinalState>)>,
-    /// The entities hidden since the last frame: at which place in `queued`, and from whom.
-    hidden: FxHashMap<NetId, Vec<(usize, Option<ConnectionId>)>>,
+    /// The entities hidden since the last frame: for which places in `queued`, and from whom.
+    hidden: FxHashMap<NetId, Vec<(Range<usize>, Option<ConnectionId>)>>,
     /// The server's own calls whose target may include the server.
     pub(super) local: Vec<QueuedRpc>,
 }
@@ -129,8 +130,20 @@ impl Calls {
     /// Keeps later calls on this entity from `from`, or with `None` from everyone.
     pub fn note_hidden(&mut self, id: NetId, from: Option<ConnectionId>) {
         let hidden = self.hidden.entry(id).or_default();
-        if hidden.iter().all(|&(_, known)| known != from) {
-            hidden.push((self.queued.len(), from));
+        if !(hidden.iter()).any(|(places, known)| *known == from && places.end == usize::MAX) {
+            hidden.push((self.queued.len()..usize::MAX, from));
+        }
+    }
+
+    /// Undoes [`note_hidden`](Self::note_hidden) for the calls from here on.
+    pub(super) fn note_unhidden(&mut self, id: NetId, from: Option<ConnectionId>) {
+        if let Some(hidden) = self.hidden.get_mut(&id) {
+            hidden.retain_mut(|(places, known)| {
+                if *known == from {
+                    places.end = places.end.min(self.queued.len());
+                }
+                places.start < places.end
+            });
         }
     }
 
@@ -187,6 +200,9 @@ impl Calls {
             (Some(id), _) if self.despawned_after(position, id).is_some() => Ok(id),
             (_, None) => capture.ensure_id(world, entity),
             (_, Some(id)) => match world.get::<&Replicated>(entity) {
+                Ok(marker) if marker.get() == Replicated::LINGERING => {
+                    Err(Error::NotReplicated(entity))
+                }
                 Ok(marker) if marker.get() != id => Err(Error::StaleHandle(entity)),
                 _ => Ok(id),
             },
@@ -214,7 +230,7 @@ impl Calls {
         let ids = (info.arguments.has_ids()).then(|| info.arguments.packed_ids(&call.arguments));
         let references = ids.into_iter().flatten().take(MAX_LIST);
         let hidden = self.hidden.get(&id).into_iter().flatten();
-        let hidden = hidden.filter(|(queued, _)| *queued <= position);
+        let hidden = hidden.filter(|(places, _)| places.contains(&position));
         Some(Outgoing::Rpc(Box::new(RpcCall {
             rpc: call.rpc,
             reliable: info.reliable,

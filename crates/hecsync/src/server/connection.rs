@@ -19,6 +19,9 @@ const MAX_HELLO_BYTES: usize = 64 << 10;
 /// The message rate is averaged over this many seconds.
 const RATE_WINDOW: f64 = 10.0;
 
+/// A written value of this size costs as much as another message of writes.
+const WRITE_BYTES_PER_TOKEN: f64 = 65_536.0;
+
 enum Status {
     AwaitingHello,
     /// With the components that a spectator takes, unless it takes all.
@@ -61,6 +64,7 @@ impl Connection {
             rate_control: settings.rate_control && id != ConnectionId::HOST,
             timeout: settings.timeout,
             limits: settings.limits,
+            is_server: true,
         };
         let mut link = Link::new(now, link_settings, MAX_HELLO_BYTES);
         link.sender.start_at(PacketSeq(settings.first_number));
@@ -196,13 +200,26 @@ impl Connection {
             false => (&mut self.messages, f64::from(rate)),
         };
         if bucket.has_token(now, rate, rate * RATE_WINDOW) {
-            bucket.spend();
+            bucket.spend(1.0);
         } else if !is_writes && self.id != ConnectionId::HOST {
             return Some(Err(Limit::MessageRate));
         } else if is_writes && self.link.ended.is_none() {
             return None;
         }
         self.link.pop_message().map(Ok)
+    }
+
+    pub(super) fn charge_write(&mut self, value_bytes: usize) {
+        self.writes
+            .spend(value_bytes as f64 / WRITE_BYTES_PER_TOKEN);
+    }
+
+    /// Whether the client has left in order, lately, with messages that are not handled yet.
+    fn left_with_unread(&self, now: Duration, settings: &ServerSettings) -> bool {
+        self.link.ended == Some(DisconnectReason::Left)
+            && self.session().is_some()
+            && self.link.peek_message().is_some()
+            && now.saturating_sub(self.link.last_heard) < settings.timeout
     }
 
     /// Whether the peer has ended the connection, or has been silent for too long.
@@ -218,9 +235,11 @@ impl Connection {
         settings: &ServerSettings,
     ) -> Option<DisconnectReason> {
         let (link, since) = (&self.link, |then| now.saturating_sub(then));
+        let has_unread = self.left_with_unread(now, settings);
         let is_silent = self.is_over(now, settings) && !self.awaits_hello();
         match &mut self.status {
             Status::AwaitingFrame(..) | Status::Ending => None,
+            _ if has_unread => None,
             _ if link.ended.is_some() || self.id == ConnectionId::HOST => link.ended.clone(),
             _ if is_silent => Some(DisconnectReason::TimedOut),
             Status::Accepted(_) if since(link.last_ack) >= settings.ack_timeout => {

@@ -145,19 +145,7 @@ impl Server {
             }
             ToServer::Rpc(_) if !ready => return Err(Error::NotReady),
             ToServer::Rpc(call) => self.handle_rpc(env, from, call)?,
-            ToServer::Writes(writes) => {
-                for write in writes {
-                    match self.handle_write(env, from, &write) {
-                        Err(error @ Error::Decode(_)) => return Err(error),
-                        Err(error) => self.events.report(Some(from), error),
-                        Ok(()) => {}
-                    }
-                    // A validator may have ended the connection.
-                    if self.connections.session(from).is_err() {
-                        break;
-                    }
-                }
-            }
+            ToServer::Writes(writes) => self.handle_writes(env, from, &writes)?,
         }
         Ok(())
     }
@@ -259,6 +247,30 @@ impl Server {
         Ok(())
     }
 
+    fn handle_writes(
+        &mut self,
+        env: &mut HandlerEnv<'_>,
+        from: ConnectionId,
+        writes: &[OwnerWrite],
+    ) -> Result<(), Error> {
+        // Each write costs the size of its value, however short it is, so none may come twice.
+        if !writes.is_sorted_by(|a, b| (a.id, a.component) < (b.id, b.component)) {
+            return Err(DecodeError::new("writes are out of order").into());
+        }
+        for write in writes {
+            match self.handle_write(env, from, write) {
+                Err(error @ Error::Decode(_)) => return Err(error),
+                Err(error) => self.events.report(Some(from), error),
+                Ok(()) => {}
+            }
+            // A validator may have ended the connection.
+            if self.connections.session(from).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     fn handle_write(
         &mut self,
         env: &mut HandlerEnv<'_>,
@@ -270,7 +282,16 @@ impl Server {
         let Some((entity, old, new)) = checked else {
             return Ok(());
         };
-        let ops = &registry.ops[component];
+        let (ops, size) = (&registry.ops[component], new.blob_bytes());
+        if let Some(connection) = self.connections.get_mut(from) {
+            connection.charge_write(size);
+        }
+        // Edits must not build up what no message could have brought.
+        let limit = self.settings.max_message_bytes.max(old.blob_bytes());
+        if size > limit {
+            self.entities.capture.mark(component, write.id);
+            return Err(Error::TooLarge { size, limit });
+        }
         let is_valid = ops.validate(env.invocation(self, entity, Some(from)), &old, &new);
         if is_valid != Ok(true) {
             self.entities.capture.mark(component, write.id);

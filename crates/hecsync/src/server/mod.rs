@@ -396,7 +396,7 @@ impl Server {
     pub(crate) fn end(&mut self, id: ConnectionId, reason: DisconnectReason, flush: bool) {
         let ending = match self.connections.session_mut(id) {
             _ if !flush => Ending::Abrupt,
-            Ok((_, session)) if self.calls.has_outgoing() && !session.observer.spectator => {
+            Ok(_) if self.calls.has_outgoing() => {
                 self.calls.queue_end(id);
                 Ending::AfterFrame
             }

@@ -12,8 +12,8 @@ use crate::wire::TickSchedule;
 const MIN_IDLE_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_IDLE_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Between slow ticks, a frame's sending goes on at this interval.
-const RESUME_INTERVAL: Duration = Duration::from_millis(50);
+/// Between slow ticks, a frame's packing goes on at this interval, so that it follows the rate.
+const RESUME_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Timeline {
     /// The time that the caller gave last.
@@ -78,8 +78,9 @@ impl Timeline {
     pub(super) fn takes_resume(&mut self) -> bool {
         let period = Duration::from_secs_f64(1.0 / self.schedule.tick_rate);
         let since = |then| self.now.saturating_sub(then);
-        let is_due = since(self.last_resumed) >= RESUME_INTERVAL
-            && (self.last_tick).is_some_and(|then| since(then) + RESUME_INTERVAL * 2 <= period);
+        let is_due = period > RESUME_INTERVAL * 3
+            && since(self.last_resumed) >= RESUME_INTERVAL
+            && (self.last_tick).is_some_and(|then| since(then) + RESUME_INTERVAL / 2 <= period);
         if is_due {
             self.last_resumed = self.now;
         }

@@ -24,6 +24,12 @@ pub(crate) struct State {
     pub blobs: Vec<Blob>,
 }
 
+impl State {
+    pub fn blob_bytes(&self) -> usize {
+        self.blobs.iter().map(Blob::len).sum()
+    }
+}
+
 impl PartialEq for State {
     fn eq(&self, other: &Self) -> bool {
         self.lanes == other.lanes

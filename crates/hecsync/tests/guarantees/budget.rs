@@ -107,6 +107,7 @@ fn run_slowly(sim: &mut Sim, [period, poll, length]: [Duration; 3]) -> Vec<(Dura
     let (end, mut due) = (sim.now + length, sim.now);
     sim.peers[0].down.start_log();
     while sim.now < end {
+        sim.server.receive(sim.now, &mut sim.world);
         if sim.now >= due {
             jiggle(sim, 8.0);
             sim.server.tick(sim.now, &mut sim.world);
@@ -138,6 +139,7 @@ fn f39_slow_ticks_use_nearly_all_of_a_budget_and_never_more() {
             (1000, 10, 100_000),
             (1000, 1000, 100_000),
             (1000, 10, 8000),
+            (2500, 10, 30_000),
             (500, 250, 30_000),
             (500, 10, 400_000),
             (200, 200, 100_000),

@@ -44,7 +44,7 @@ fn the_wire_is_as_specified() {
     assert_eq!(
         up,
         [
-            "0400000d21b600065d85784b7211e13020",
+            "0400000d616c010cba0af196e422c26140",
             "02011001",
             "0401010112"
         ]
@@ -54,12 +54,13 @@ fn the_wire_is_as_specified() {
         .filter(|datagram| !datagram.starts_with("02"))
         .collect();
     let expected = [
-        "0400000a210000000000001f2002", // Welcome
-        "c9a6a76d720cd21c",             // both entities, with a long header
-        "0b0006004a0d92",               // a delta
-        "0f0008008a07",                 // a predicted delta
-        "13000a00aa4e",                 // a despawn
-        "0a02627965",                   // the kick
+        "0400000e210000000000001f205001000004", // Welcome
+        "c9d6d3363906690e",                     // both entities, with a long header
+        "040201010a",                           // Joined
+        "0f000600a50649",                       // a delta
+        "13000800c503",                         // a predicted delta
+        "17000a005527",                         // a despawn
+        "0a02627965",                           // the kick
     ];
     assert_eq!(down, expected);
 }

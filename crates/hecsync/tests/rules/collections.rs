@@ -35,9 +35,9 @@ fn v8_collections_go_whole_at_spawn_then_as_changes() {
         // These are 2% above the measured bytes, keep-alives and resends included.
         let (most_whole, most_change) = match (case.rough, case.delivery) {
             (false, Delivery::Latest) => (103_200, 224),
-            (true, Delivery::Latest) => (139_600, 338),
+            (true, Delivery::Latest) => (141_200, 407),
             (false, _) => (111_200, 2584),
-            (true, _) => (146_200, 3441),
+            (true, _) => (140_200, 3356),
         };
         assert!(
             whole <= most_whole && change <= most_change,

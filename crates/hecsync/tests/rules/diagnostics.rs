@@ -181,3 +181,24 @@ fn a_peer_of_wire_version_1_is_told_why_it_is_refused() {
     };
     assert!(reason.to_string().ends_with("wire version 2, the server 1"));
 }
+
+#[test]
+fn g7_a_client_that_uses_the_bulk_stream_is_turned_away() {
+    let (transport, now) = (
+        TransportTraits::default().authenticated(true),
+        Duration::ZERO,
+    );
+    let mut server = Server::new(
+        game::protocol(),
+        ServerSettings::default().transport(transport),
+    );
+    let connection = server.accept(now);
+    server.handle_datagram(now, connection, &[6, 0, 0, 1, 7]);
+    assert!(matches!(
+        server.receive(now, &mut World::new())[..],
+        [ServerEvent::Report(
+            _,
+            Error::TurnedAway(DisconnectReason::Malformed(_))
+        )]
+    ));
+}

@@ -179,3 +179,54 @@ fn a_host_and_a_remote_client_see_one_order() {
         );
     });
 }
+
+#[test]
+fn a_call_on_an_entity_that_went_with_its_scene_holds_nothing_up() {
+    each_mode(|case| {
+        let mut t = case.table();
+        let machine = t.join();
+        let old = t.spawn((Gun,));
+        t.rest();
+        t.change_scene("next");
+        let (player, connection) = (t.world.spawn((Gun,)), t.connection(machine));
+        server!(t.add_player(connection, player)).unwrap();
+        Gun::fired(&mut t.server, old, 1).unwrap();
+        Gun::fired(&mut t.server, player, 2).unwrap();
+        t.rest();
+        assert_eq!(t.heard(machine, "fired"), ["2"]);
+    });
+}
+
+#[test]
+fn g4_a_call_between_hiding_and_despawning_is_not_sent() {
+    each_link(|case| {
+        let mut t = case.table();
+        let (hidden, other) = (t.join(), t.join());
+        let gun = t.spawn((Gun,));
+        t.rest();
+        t.show(gun, other, Visibility::Hidden);
+        t.show(gun, other, Visibility::ByPolicy);
+        t.show(gun, hidden, Visibility::Hidden);
+        Gun::fired(&mut t.server, gun, 1).unwrap();
+        server!(t.despawn(gun)).unwrap();
+        t.rest();
+        assert_eq!([hidden, other].map(|m| t.runs(m, "fired").len()), [0, 1]);
+    });
+}
+
+#[test]
+fn calls_reach_an_observer_of_every_nth_tick_when_ticks_have_stopped() {
+    each_link(|case| {
+        let mut t = Case {
+            delivery: Delivery::EveryNth(50),
+            ..case
+        }
+        .table();
+        let machine = t.join();
+        let gun = t.spawn((Gun,));
+        t.step();
+        Gun::fired(&mut t.server, gun, 1).unwrap();
+        (0..3 * SECOND).for_each(|_| t.wait());
+        assert_eq!(t.heard(machine, "fired"), ["1"]);
+    });
+}

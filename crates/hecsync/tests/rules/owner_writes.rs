@@ -10,6 +10,10 @@ use super::table::{Case, SECOND, SERVER, Table, each_link};
 struct Notes(SyncList<u32>);
 
 fn table(case: Case) -> Table {
+    table_with(case, ServerSettings::default())
+}
+
+fn table_with(case: Case, settings: ServerSettings) -> Table {
     let hook = |ctx: &mut RpcContext<Log>, old: &Notes, new: &Notes| {
         for change in new.0.changes_since(&old.0) {
             let is_add = matches!(change, ListChange::Add { .. });
@@ -29,7 +33,7 @@ fn table(case: Case) -> Table {
         .on_change(hook);
     let notes = notes.validate(|_: &mut RpcContext, _, new| new.0.last() != Some(&0));
     let protocol = game::builder().component_with(notes).build().unwrap();
-    case.table_with(protocol, ServerSettings::default())
+    case.table_with(protocol, settings)
 }
 
 fn push(t: &mut Table, entity: hecsync::hecs::Entity, item: u32) {
@@ -145,5 +149,49 @@ fn f51_edits_stay_right_when_the_write_before_them_was_not_applied() {
             (list(&t, SERVER).last(), t.server_endings()),
             (Some(&6), vec![])
         );
+    });
+}
+
+#[test]
+fn f40_unreliable_calls_do_not_push_writes_onto_a_link_that_is_full() {
+    each_link(|case| {
+        let mut t = case.table();
+        let machine = t.join();
+        let badge = Badge {
+            level: 0,
+            letter: 'a',
+        };
+        let entities = Vec::from_iter((0..200).map(|_| t.spawn((game::Gun, badge))));
+        entities.iter().for_each(|&entity| t.give(entity, machine));
+        t.rest();
+        t.peers[0].up.conditions = case
+            .conditions()
+            .bottleneck(15_000, std::time::Duration::from_millis(100));
+        for _ in 0..10 * SECOND {
+            (t.peers[0].world.query_mut::<&mut Badge>().into_iter()).for_each(|b| b.level += 1);
+            call!(t, machine, mutter(entities[0], String::new())).unwrap();
+            t.step();
+            assert!(t.client_ref(machine).stats().backlog_bytes < 24_000);
+        }
+    });
+}
+
+#[test]
+fn edits_cannot_grow_a_value_past_the_largest_message() {
+    each_link(|case| {
+        let mut t = table_with(case, ServerSettings::default().max_message_bytes(500));
+        let owner = t.join();
+        let entity = t.spawn_for(owner, (Notes(SyncList::new()),));
+        for _ in 0..200 {
+            push(&mut t, entity, u32::MAX);
+            t.step();
+        }
+        t.rest();
+        let notes = t.get::<Notes>(SERVER, entity).unwrap();
+        assert!(notes.0.len() < 100 && t.get(owner, entity) == Some(notes));
+        assert!(matches!(
+            t.server_reports()[0],
+            hecsync::Error::TooLarge { limit: 500, .. }
+        ));
     });
 }

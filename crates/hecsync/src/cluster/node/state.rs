@@ -35,8 +35,8 @@ struct Unsent {
     sessions: BTreeSet<ConnectionId>,
     budgets: FxHashMap<ConnectionId, Option<u32>>,
     messages: Vec<Envelope>,
-    /// With whether reliable messages go first.
-    ends: Vec<(ConnectionId, DisconnectReason, bool)>,
+    /// With whether reliable messages go first, and how many of `messages` came before.
+    ends: Vec<(ConnectionId, DisconnectReason, bool, usize)>,
 }
 
 pub(super) struct NodeState {
@@ -122,13 +122,23 @@ impl NodeState {
             };
             (self.relays).send([relay_of(connection)], &ToRelay::Session(update));
         }
-        for message in self.unsent.messages.drain(..) {
+        for (index, message) in std::mem::take(&mut self.unsent.messages)
+            .into_iter()
+            .enumerate()
+        {
+            // An end that waits for a frame has no reliable message after it here.
+            self.send_ends_where(|_, before| message.reliable && before <= index);
             self.relays.send_message(message);
         }
     }
 
     pub fn send_ends(&mut self) {
-        for (id, reason, flush) in self.unsent.ends.drain(..) {
+        self.send_ends_where(|_, _| true);
+    }
+
+    fn send_ends_where(&mut self, is_due: impl Fn(ConnectionId, usize) -> bool) {
+        for (id, reason, flush, _) in (self.unsent.ends).extract_if(.., |end| is_due(end.0, end.3))
+        {
             (self.relays).send([relay_of(id)], &ToRelay::End(id, reason, flush));
         }
     }
@@ -163,7 +173,7 @@ impl NodeState {
     /// `relays` held the call's entity before this frame.
     fn send_call(&mut self, capture: &Capture, outgoing: &Outgoing, mut relays: Vec<u16>) {
         match outgoing {
-            Outgoing::End(_) => {}
+            Outgoing::End(ended) => self.send_ends_where(|id, _| id == *ended),
             Outgoing::Message(message, _) => self.relays.send_message(message.clone()),
             Outgoing::Rpc(call) => {
                 relays.extend(self.holders(capture, call.entity.id, false));
@@ -222,7 +232,8 @@ impl Role for NodeState {
         self.has_ended = true;
         // Clients outlast one node of several.
         if *reason != DisconnectReason::ServerStopped {
-            self.unsent.ends.push((id, reason.clone(), flush));
+            let before = self.unsent.messages.len();
+            self.unsent.ends.push((id, reason.clone(), flush, before));
         }
     }
 

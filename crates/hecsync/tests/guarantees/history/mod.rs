@@ -19,7 +19,7 @@ use account::Account;
 use edits::Editor;
 use game::{Draft, Pointer, Sparkler, protocol};
 use pressure::{End, Pressure, SMALL};
-use visibility::{RANGE, sees};
+use visibility::{RANGE, is_hidden, sees};
 
 const TICKS: u32 = 90;
 const CROWD: usize = 12_000;
@@ -179,7 +179,8 @@ impl History {
         }
         Bell::ring(&mut self.sim.server, entity, number).unwrap();
         self.accounts.iter_mut().for_each(|a| a.note_sent(0));
-        let (is_ring, peers) = (true, self.observers(entity));
+        let (is_ring, mut peers) = (true, self.observers(entity));
+        peers.retain(|&i| !is_hidden(&self.sim.world, self.sim.peers[i].connection, entity));
         self.pending.push(Pending {
             number,
             entity,

@@ -12,7 +12,8 @@ const CROWD_INTERVAL: u64 = 20;
 pub static SMALL: QueueLimits = QueueLimits {
     inbox_messages: QueueLimit::new(12),
     inbox_bytes: QueueLimit::new(6000),
-    stream_segments: QueueLimit::new(8),
+    downstream_segments: QueueLimit::new(8),
+    upstream_segments: QueueLimit::new(4),
     queued_unreliable: QueueLimit::new(16),
     held_unreliable: QueueLimit::new(8),
     waiting_snapshots: QueueLimit::new(24),
@@ -80,8 +81,9 @@ pub fn counts() -> Vec<(String, u64)> {
         }};
     }
     let limits = each_limit!(
-        inbox_messages inbox_bytes stream_segments queued_unreliable held_unreliable
-        waiting_snapshots bulk_bytes unsent_records tombstones write_backlog_bytes write_batch_bytes
+        inbox_messages inbox_bytes downstream_segments upstream_segments queued_unreliable
+        held_unreliable waiting_snapshots bulk_bytes unsent_records tombstones
+        write_backlog_bytes write_batch_bytes
     );
     let ends = [End::Left, End::Kicked, End::Stopped, End::TooSlow].map(|end| {
         (

@@ -49,3 +49,11 @@ pub fn sees(
     server.owner(world, entity) == Some(connection)
         || by_hand.unwrap_or_else(|| !limited || by_policy())
 }
+
+/// Whether any setting by hand hides the entity from the connection, even one that another beats.
+pub fn is_hidden(world: &World, connection: ConnectionId, entity: Entity) -> bool {
+    let rules = world.get::<&Rules>(entity);
+    rules.is_ok_and(|rules| {
+        [rules.for_all, rules.for_one.get(&connection).copied()].contains(&Some(false))
+    })
+}
