@@ -103,7 +103,8 @@ impl View {
 
     /// Whether the client is known to have all that it shows.
     pub fn is_up_to_date(&self) -> bool {
-        !self.is_pending() && self.acknowledged() == self.last_sent
+        // The loss of its last chunk makes it pending. That chunk need not have become its baseline.
+        !self.is_pending() && (self.in_flight == 0 || self.acknowledged() == self.last_sent)
     }
 }
 
@@ -152,12 +153,15 @@ impl Views {
 
     /// Whether the client is known to have had the entity in this slot at `frame`, or later.
     pub fn has_acknowledged(&self, place: Place, id: NetId, frame: FrameNumber) -> bool {
-        let base = self.find(place.block()).and_then(|view| view.base.as_ref());
-        base.is_some_and(|base| {
-            base.frame >= frame
-                && base.mask & place.bit() != 0
-                && base.version.id(place.slot()) == id
-        })
+        let Some(view) = self.find(place.block()) else {
+            return false;
+        };
+        view.is_up_to_date() && view.last_sent >= frame
+            || view.base.as_ref().is_some_and(|base| {
+                base.frame >= frame
+                    && base.mask & place.bit() != 0
+                    && base.version.id(place.slot()) == id
+            })
     }
 
     /// Has this slot's view sent, even if nothing in it has changed.

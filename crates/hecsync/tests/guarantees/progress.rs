@@ -274,3 +274,26 @@ fn f41_what_an_observer_owns_or_is_called_on_leaves_a_share_for_the_rest() {
         assert!(seconds < 5.0, "{seconds} s");
     }
 }
+
+#[test]
+fn g10_a_move_is_settled_by_a_chunk_that_is_too_old_to_become_a_baseline() {
+    // A baseline is given up after 64 losses. One of these outages ends just before that is known.
+    for outage in 55..70 {
+        let link = Conditions::default().delay(ms(80));
+        let mut sim = join(
+            ServerSettings::default().rate_control(false),
+            observer(),
+            (link, 0),
+        );
+        let [mover, walker] = [0.0, 1.0].map(|x| spawn_at(&mut sim, x, 0.0));
+        set(&mut sim, walker, Frozen);
+        sim.settle().unwrap();
+        set(&mut sim, mover, Frozen);
+        for tick in 0..=outage {
+            sim.peers[0].down.conditions = link.loss(f64::from(tick < outage));
+            jiggle(&mut sim, 1.0);
+            sim.step();
+        }
+        sim.settle().unwrap();
+    }
+}

@@ -483,9 +483,17 @@ impl History {
                 !is_served || peer.client.stats().backlog_bytes > 0
             });
             if let Some(index) = waits.filter(|_| self.sim.now >= deadline) {
-                let stats = server.connection_stats(self.sim.peers[index].connection);
-                let backlog = stats.map(|stats| stats.link.backlog_bytes);
-                panic!("G10: peer {index} still waits, with {backlog:?} bytes behind");
+                let peer = &self.sim.peers[index];
+                let stats = server.connection_stats(peer.connection);
+                let client = (
+                    peer.client.delivery(),
+                    peer.client.has_joined(),
+                    peer.client.stats(),
+                );
+                panic!(
+                    "G10: peer {index} still waits: {stats:?}, {client:?}, {:?}",
+                    self.pressure
+                );
             }
             calm_ticks = if waits.is_some() { 0 } else { calm_ticks + 1 };
         }
