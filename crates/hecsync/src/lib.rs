@@ -94,7 +94,7 @@ pub mod __cluster {
 #[doc(hidden)]
 pub mod __private {
     #[cfg(feature = "fuzzing")]
-    pub use crate::limits::{QueueLimit, QueueLimits};
+    pub use crate::limits::{DEFAULT_LIMITS, QueueLimit, QueueLimits};
     pub use crate::rpc::{Endpoint, OutgoingRpc, RpcKind, RpcSpec, RpcTable, send_rpc};
     pub use crate::schema::support::*;
     pub use crate::varint::write_varint;

@@ -64,7 +64,8 @@ pub struct QueueLimits {
     pub write_batch_bytes: QueueLimit,
 }
 
-pub(crate) static DEFAULT_LIMITS: QueueLimits = QueueLimits {
+/// What every server and client has outside tests.
+pub static DEFAULT_LIMITS: QueueLimits = QueueLimits {
     inbox_messages: QueueLimit::new(65_536),
     inbox_bytes: QueueLimit::new(8 << 20),
     downstream_segments: QueueLimit::new(16_384),

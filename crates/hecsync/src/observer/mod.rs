@@ -145,6 +145,10 @@ impl Observer {
         (link.backlog() + self.deferred_bytes).saturating_sub(self.in_flight.paced_bytes)
     }
 
+    pub fn paced_bytes(&self) -> usize {
+        self.in_flight.paced_bytes
+    }
+
     pub fn take_largest_snapshot(&mut self) -> usize {
         std::mem::take(&mut self.largest_snapshot)
     }

@@ -122,7 +122,10 @@ impl Registry {
     /// The entities that a packed message refers to.
     pub fn named_by_message(&self, index: u32, bytes: &[u8]) -> Vec<NetId> {
         let (_, schema) = &self.description.messages[index as usize];
-        (schema.has_ids().then(|| schema.packed_ids(bytes))).unwrap_or_default()
+        match schema.has_ids() {
+            true => schema.packed_ids(bytes),
+            false => Vec::new(),
+        }
     }
 
     pub fn unpack_message(&self, index: u32, bytes: &[u8]) -> Result<Message, DecodeError> {

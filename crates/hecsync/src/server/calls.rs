@@ -30,6 +30,9 @@ pub(super) struct QueuedRpc {
     sender: Option<ConnectionId>,
 }
 
+/// The places in the queue for which an entity is hidden, and from whom. `None` stands for all.
+type Hiding = (Range<usize>, Option<ConnectionId>);
+
 enum Queued {
     Ready(Outgoing),
     Message(Envelope),
@@ -44,8 +47,8 @@ pub(crate) struct Calls {
     despawned: FxHashMap<Entity, NetId>,
     /// Their final states, each with its place in `queued`.
     final_states: FxHashMap<NetId, (usize, Arc<FinalState>)>,
-    /// The entities hidden since the last frame: for which places in `queued`, and from whom.
-    hidden: FxHashMap<NetId, Vec<(Range<usize>, Option<ConnectionId>)>>,
+    /// The entities hidden since the last frame.
+    hidden: FxHashMap<NetId, Vec<Hiding>>,
     /// The server's own calls whose target may include the server.
     pub(super) local: Vec<QueuedRpc>,
 }

@@ -38,6 +38,9 @@ pub struct ConnectionStats {
     pub at_rest: bool,
     /// The entities that it sees.
     pub visible_entities: usize,
+    /// Those of the link's `backlog_bytes` that are values too large for a datagram. They are queued
+    /// only as the link has room, and do not count against `max_backlog_bytes`.
+    pub large_value_bytes: usize,
     /// The entities whose change of block, reliable call or final state it has yet to acknowledge.
     pub unacknowledged_entities: usize,
     /// The ticks for which its longest-waiting change has been held back.
@@ -60,6 +63,7 @@ impl ConnectionStats {
             settled: observer.holds(tick),
             at_rest: observer.is_at_rest(),
             visible_entities: observer.visible_entities(),
+            large_value_bytes: observer.paced_bytes(),
             unacknowledged_entities: observer.retained_entities(),
             staleness_ticks,
             worst_staleness_ticks: observer.stats.worst_staleness.max(staleness_ticks),

@@ -24,12 +24,9 @@ fn seeded_histories_keep_the_guarantees() {
     let counts = pressure::counts();
     println!("reached: {counts:?}");
     // A few seeds, run to look into a failure, need not reach everything.
-    let missed = counts
-        .iter()
-        .filter(|(_, count)| *count == 0 && seeds >= SEEDS);
-    assert_eq!(
-        Vec::from_iter(missed),
-        [&(String::new(), 0); 0],
-        "these were never reached"
+    let missed = Vec::from_iter(counts.iter().filter(|(_, count)| *count == 0));
+    assert!(
+        seeds < SEEDS || missed.is_empty(),
+        "never reached: {missed:?}"
     );
 }

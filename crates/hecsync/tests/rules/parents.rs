@@ -17,7 +17,9 @@ fn f49_parents_never_form_a_cycle() {
         let noise = |t: &mut super::table::Table, with_gun: bool| {
             for _ in 0..300 {
                 let entity = t.spawn((Position(0.0, 0.0),));
-                (with_gun.then(|| t.world.insert_one(entity, Gun).unwrap())).unwrap_or_default();
+                if with_gun {
+                    t.world.insert_one(entity, Gun).unwrap();
+                }
             }
         };
         server!(t.set_persistent(a, true)).unwrap();

@@ -13,6 +13,14 @@ use crate::model::{Game, Letter};
 /// The most that a call or a letter takes beside its payload.
 pub const ENVELOPE_BYTES: usize = 32;
 
+/// What may wait for a client beside the game's calls.
+#[derive(Debug)]
+pub struct Allowance {
+    pub bytes: usize,
+    pub large_value_bytes: usize,
+    pub entities: usize,
+}
+
 #[derive(Default)]
 pub struct Account {
     /// The letters sent to it, and those that it has read.
@@ -85,14 +93,14 @@ impl Account {
         self.heard.push(number);
     }
 
-    /// What waits for it is bounded by the game's calls, by `values` bytes of large values, and by
-    /// the `entities` that it can be holding.
-    pub fn check_backlog(&self, stats: &ConnectionStats, values: usize, entities: usize) {
-        let (bytes, calls) = self.sent;
-        let backlog = stats.link.backlog_bytes;
+    /// What waits for it is bounded by the game's calls, and by what the engine may add.
+    pub fn check_backlog(&self, stats: &ConnectionStats, allowed: &Allowance) {
+        let ((bytes, calls), entities) = (self.sent, allowed.entities);
+        let large = stats.large_value_bytes;
+        let backlog = stats.link.backlog_bytes.saturating_sub(large);
         assert!(
-            backlog <= bytes + values,
-            "G10: {backlog} bytes wait, for {bytes} that the game sent and {values} of values"
+            backlog <= bytes + allowed.bytes && large <= allowed.large_value_bytes,
+            "G10: {backlog} and {large} bytes wait, for {bytes} that the game sent and {allowed:?}"
         );
         let waiting = stats.unacknowledged_entities;
         assert!(

@@ -9,13 +9,14 @@ mod visibility;
 use std::time::Duration;
 
 use fastrand::Rng;
+use hecsync::__private::DEFAULT_LIMITS;
 use hecsync::hecs::Entity;
 use hecsync::{ClientSettings, Delivery, Interest, Replicated, ServerEvent, ServerSettings};
 use hecsync_sim::{Checker, Conditions, Simulation};
 
 use crate::model::{Bell, Cargo, Frozen, Label, Letter, Position, Steering, checker, replicated};
 use crate::support::{Sim, scatter};
-use account::Account;
+use account::{Account, Allowance};
 use edits::Editor;
 use game::{Draft, Pointer, Sparkler, protocol};
 use pressure::{End, Pressure, SMALL};
@@ -28,6 +29,11 @@ const TIMEOUT: Duration = Duration::from_secs(45);
 const MAX_PEERS: usize = 6;
 /// How many ticks' removals can be under way before they count as lost.
 const TICKS_IN_FLIGHT: usize = 45;
+
+const DATAGRAM_BYTES: usize = 1164;
+/// The most that an entity takes beside its strings and lists, and that the engine's own messages do.
+const ENTITY_BYTES: usize = 64;
+const ENGINE_BYTES: usize = 256;
 
 /// A call or a letter of this tick, and the peers that saw its entity before it.
 struct Pending {
@@ -361,7 +367,7 @@ impl History {
             }
             server.change_scene(world, "main").unwrap();
         } else if server.load_additive_scene(world, "annex").is_err() {
-            return server.unload_additive_scene(world, "annex").unwrap();
+            server.unload_additive_scene(world, "annex").unwrap();
         }
     }
 
@@ -533,24 +539,33 @@ impl History {
         self.sim.step();
         self.rung.clear();
         self.read_server_events();
-        let (entities, values) = self.peak;
-        let removals = (self.pressure.churn + 2) * TICKS_IN_FLIGHT;
-        // A scene operation sends again what may be waited for, and the engine has a few messages.
-        let values = (values + entities * 40 * self.scene_operations.min(1))
-            * (2 + self.scene_operations)
-            + 256;
+        let allowed = self.allowance();
         for (peer, account) in self.sim.peers.iter_mut().zip(&mut self.accounts) {
             account.read_events(peer);
             if let Some(stats) = self.sim.server.connection_stats(peer.connection)
                 && peer.client.delivery() == Delivery::Latest
             {
-                let waiting = if self.pressure.small_limits {
-                    SMALL.unsent_records.max()
-                } else {
-                    1024
-                };
-                account.check_backlog(&stats, values, entities + waiting + removals);
+                account.check_backlog(&stats, &allowed);
             }
+        }
+    }
+
+    fn allowance(&self) -> Allowance {
+        let (entities, values) = self.peak;
+        let limits = if self.pressure.small_limits {
+            &SMALL
+        } else {
+            &DEFAULT_LIMITS
+        };
+        let removals = limits.unsent_records.max() + (self.pressure.churn + 2) * TICKS_IN_FLIGHT;
+        let window = limits.downstream_segments.max() * DATAGRAM_BYTES;
+        Allowance {
+            // A scene operation sends what is waited for: the world, and as much that has gone.
+            bytes: ENGINE_BYTES
+                + self.scene_operations * (2 * values + (entities + removals) * ENTITY_BYTES),
+            // One value can be partly acknowledged, and another go past the limit.
+            large_value_bytes: window + limits.bulk_bytes.max() + 2 * (values + DATAGRAM_BYTES),
+            entities: entities + removals,
         }
     }
 
