@@ -44,7 +44,7 @@ fn a_method_becomes_a_sender_a_handler_and_an_entry() {
             pub fn on_fire(net: &mut impl ::hecsync::RpcSender, entity: ::hecsync::hecs::Entity, num: i32)
         },
         quote! {
-            send_rpc(net, const { ::hecsync::rpc_id("Gun::on_fire(i32)") }, entity, ::core::option::Option::None, &(num,))
+            send_rpc(net, (const { ::hecsync::rpc_id("Gun::on_fire(i32)") }, "Gun::on_fire(i32)"), entity, ::core::option::Option::None, &(num,))
         },
         quote!(table.add::<Self, _, (i32,)>),
         quote!(RpcKind::Server, reliable: true, needs_owner: true),
