@@ -29,6 +29,7 @@ mod cluster;
 mod collections;
 mod delivery;
 mod error;
+mod forest;
 mod host;
 mod ids;
 mod interest;

@@ -377,12 +377,8 @@ impl Server {
         parent: Option<Entity>,
     ) -> Result<(), Error> {
         let parent_id = parent.map(|parent| self.id(world, parent)).transpose()?;
-        let mut ancestors = std::iter::successors(parent, |&child| self.parent(world, child));
-        if ancestors.any(|ancestor| ancestor == entity) {
-            return Err(Error::ParentCycle);
-        }
-        self.edit(world, entity)?.meta.parent = parent_id;
-        Ok(())
+        let id = self.id(world, entity)?;
+        self.entities.set_parent(world, id, parent_id)
     }
 
     /// Shows or hides the entity for all, whatever the policies say, or leaves it to them again.

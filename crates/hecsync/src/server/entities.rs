@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::settings::ServerSettings;
 use crate::capture::{Capture, EntityAttributes};
 use crate::error::Error;
+use crate::forest::Forest;
 use crate::ids::{ConnectionId, FrameNumber};
 use crate::protocol::{ComponentChange, Prefab, Protocol, Registry};
 use crate::replicated::Replicated;
@@ -23,6 +24,8 @@ pub(crate) struct Entities {
     lingering: FxHashMap<NetId, Entity>,
     /// Those that the host has calls to handle on. They linger even when its connection ends.
     pub called_on_host: FxHashSet<NetId>,
+    /// The parents in the capture's attributes, indexed both ways.
+    parents: Forest,
     edited: bool,
 }
 
@@ -35,6 +38,7 @@ impl Entities {
             globals: FxHashMap::default(),
             lingering: FxHashMap::default(),
             called_on_host: FxHashSet::default(),
+            parents: Forest::default(),
             edited: true,
         }
     }
@@ -141,6 +145,23 @@ impl Entities {
         let outlives = attributes.outlives_owner;
         self.capture.set_owner(id, None);
         self.capture.entity(world, id).filter(|_| !outlives)
+    }
+
+    pub(super) fn set_parent(
+        &mut self,
+        world: &World,
+        child: NetId,
+        parent: Option<NetId>,
+    ) -> Result<(), Error> {
+        self.parents.prune(|id| self.capture.handle(id).is_some());
+        let exists = |id| self.capture.entity(world, id).is_some();
+        match parent {
+            Some(parent) if self.parents.link(child, parent, exists) => {}
+            Some(_) => return Err(Error::ParentCycle),
+            None => _ = self.parents.unlink(child),
+        }
+        self.edit().attributes_mut(child).meta.parent = parent;
+        Ok(())
     }
 
     pub(super) fn make_player(&mut self, id: NetId, owner: ConnectionId, prefabs: &[Prefab]) {

@@ -1,7 +1,7 @@
-//! Parents on a client, whose replicas are at different ticks.
+//! Parents on the server, and on a client, whose replicas are at different ticks.
 
 use hecsync::hecs::Entity;
-use hecsync::{ClientEvent, Visibility};
+use hecsync::{ClientEvent, Error, Visibility};
 
 use super::game::{Gun, Heading, Health, Position};
 use super::table::{each_link, each_mode};
@@ -83,5 +83,39 @@ fn f50_a_parent_that_comes_or_goes_raises_parent_changed() {
                 (changes, visibility == Visibility::Shown)
             );
         }
+    });
+}
+
+/// `forest.rs` counts the work. This shows that the short search misses nothing.
+#[test]
+fn f65_a_parent_is_refused_just_when_the_child_is_among_its_ancestors() {
+    each_link(|case| {
+        let mut t = case.table();
+        let mut random = fastrand::Rng::with_seed(case.seed);
+        let mut entities = [(); 24].map(|()| t.spawn((Gun,)));
+        let mut refusals = 0;
+        for _ in 0..2000 {
+            let [at, other] = [(); 2].map(|()| random.usize(..entities.len()));
+            let (child, parent) = (entities[at], entities[other]);
+            match random.u32(..20) {
+                0 => t.step(),
+                1 => server!(t.set_parent(child, None)).unwrap(),
+                2 => {
+                    t.world.despawn(child).unwrap();
+                    entities[at] = t.spawn((Gun,));
+                }
+                _ => {
+                    let before = server!(t.parent(child));
+                    let is_cycle = std::iter::successors(Some(parent), |&e| server!(t.parent(e)))
+                        .any(|ancestor| ancestor == child);
+                    let result = server!(t.set_parent(child, Some(parent)));
+                    assert_eq!(result.err(), is_cycle.then_some(Error::ParentCycle));
+                    let expected = if is_cycle { before } else { Some(parent) };
+                    assert_eq!(server!(t.parent(child)), expected);
+                    refusals += u32::from(is_cycle && child != parent);
+                }
+            }
+        }
+        assert!(refusals > 50, "{refusals}");
     });
 }
