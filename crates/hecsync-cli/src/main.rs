@@ -8,6 +8,7 @@ macro_rules! log {
     }};
 }
 
+mod allocator;
 mod broker;
 mod commands;
 mod dump;
@@ -22,15 +23,10 @@ mod source_server;
 mod transport;
 mod values;
 
-use std::{alloc::System, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use hecsync_cli::{components, trace, verify};
-use hecsync_sim::bench::{INSTRUMENTED_SYSTEM, StatsAlloc};
-
-/// Lets `bench` report the server's heap.
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 /// Replicates a hecs world to many observers over UDP. With no command, it does `run`.
 #[derive(Parser)]

@@ -42,8 +42,19 @@ pub fn milliseconds(text: &str) -> Result<Duration, String> {
     number_in(text, 0.0..=10_000.0).map(|ms| Duration::from_secs_f64(ms / 1e3))
 }
 
+/// A workload that is all in its motion, so that a source can play it.
 pub fn workload() -> impl TypedValueParser<Value = Workload> {
-    let names = Workload::STANDARD.into_iter().chain(Workload::WORST_CASES);
+    workload_among(Workload::STANDARD.into_iter().chain(Workload::WORST_CASES))
+}
+
+pub fn any_workload() -> impl TypedValueParser<Value = Workload> {
+    let names = Workload::STANDARD.into_iter().chain(Workload::GAMES);
+    workload_among(names.chain(Workload::WORST_CASES))
+}
+
+fn workload_among(
+    names: impl Iterator<Item = &'static str>,
+) -> impl TypedValueParser<Value = Workload> {
     PossibleValuesParser::new(names)
         .try_map(|name| Workload::named(&name).ok_or("no such workload"))
 }

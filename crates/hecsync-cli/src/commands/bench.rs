@@ -9,12 +9,13 @@ use std::{
 use anyhow::bail;
 use hecsync::{Delivery, Protocol, hecs::World};
 use hecsync_sim::{
-    bench::{self, Bench, INSTRUMENTED_SYSTEM, Link, Report},
+    bench::{self, Bench, Link, Report},
     workload::{Motion, Workload},
 };
 use serde_json::{Value, json};
 
 use crate::{
+    allocator,
     components::Position,
     source::{self, Source},
     trace::ColumnNames,
@@ -31,8 +32,8 @@ const MIB: f64 = (1 << 20) as f64;
   hecsync bench hot --entities 50000 --loss 0.1
   hecsync bench --trace walkers.csv")]
 pub struct Args {
-    /// The workloads [default: broadcast, hot, idle, crowd, join and rough]
-    #[arg(value_name = "WORKLOAD", value_parser = values::workload())]
+    /// The workloads [default: broadcast, hot, idle, crowd, join, rough, mixed and marked]
+    #[arg(value_name = "WORKLOAD", value_parser = values::any_workload())]
     workloads: Vec<Workload>,
     /// Measure bits per entity on a trace, in both deliveries; may be repeated
     #[arg(long, value_name = "FILE")]
@@ -80,7 +81,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if workloads.is_empty() && args.trace.is_empty() {
         let usual = Workload::STANDARD
             .into_iter()
-            .filter(|&name| name != "million");
+            .filter(|&name| name != "million")
+            .chain(Workload::GAMES);
         workloads.extend(usual.filter_map(Workload::named));
     }
     let mut printer = Printer {
@@ -130,7 +132,7 @@ fn measure_workload(
     options.threads = args.threads.into();
     options.ticks = args.ticks;
     options.is_lossless = args.lossless;
-    options.allocator = Some(&INSTRUMENTED_SYSTEM);
+    options.allocator = Some(allocator::count());
     let report = bench::run_workload(&workload, options)?;
 
     let mut motion = Motion::new(&workload);
@@ -165,7 +167,7 @@ fn measure_trace(args: &Args, path: &Path, printer: &mut Printer) -> anyhow::Res
             .seed(args.seed)
             .warm_up(0)
             .ticks(length)
-            .allocator(&INSTRUMENTED_SYSTEM);
+            .allocator(allocator::count());
         let mut source = Source::replay(trace.clone(), args.step);
         let mut has_joined = false;
         // The observers join an empty world, so that every spawn is counted.
@@ -217,6 +219,7 @@ impl Printer {
                 "bits_per_field": report.bits_per_field,
                 "staleness_ticks": report.staleness_ticks,
                 "worst_staleness_ticks": report.worst_staleness_ticks,
+                "age_ticks": report.age_ticks,
                 "server_heap_mib": heap_mib,
                 "server_heap_growth_bytes": report.server_heap_growth_bytes,
                 "allocations_per_tick": report.allocations_per_tick,
@@ -231,12 +234,12 @@ impl Printer {
         if !std::mem::replace(&mut self.has_header, true) {
             writeln!(
                 out,
-                "server ms     p99  floors  client ms  bytes/observer  bits/entity  heap MiB  allocs  stale  verified  workload"
+                "server ms     p99  floors  client ms  bytes/observer  bits/entity  heap MiB  allocs  stale    age  verified  workload"
             )?;
         }
         writeln!(
             out,
-            "{:9.3} {:7.2} {:7.1} {:10.3} {:15.0} {:12.2} {heap_mib:9.1} {:7.1} {:6.1} {:>9}  {name}",
+            "{:9.3} {:7.2} {:7.1} {:10.3} {:15.0} {:12.2} {heap_mib:9.1} {:7.1} {:6.1} {:6.2} {:>9}  {name}",
             ms(report.server_time),
             ms(report.server_time_p99),
             report.server_time.div_duration_f64(report.floor_time),
@@ -245,6 +248,7 @@ impl Printer {
             report.bits_per_entity,
             report.allocations_per_tick.unwrap_or(0.0),
             report.staleness_ticks,
+            report.age_ticks,
             if report.is_verified() { "yes" } else { "NO" },
         )
     }

@@ -62,6 +62,21 @@ fn join_bytes() {
 }
 
 #[test]
+fn f95_heavy_loss_is_reported_as_staleness_and_age() {
+    let run = bench("rough --loss 0.6 --observers 2 --ticks 5", &[]).remove(0);
+    for figure in ["staleness_ticks", "worst_staleness_ticks", "age_ticks"] {
+        assert!(run[figure].as_f64().unwrap() > 1.0, "{figure} in {run}");
+    }
+}
+
+#[test]
+#[ignore = "slow without --release"]
+fn mixed_is_under_a_tick_old() {
+    let run = bench("mixed --entities 20000 --observers 24", &[]).remove(0);
+    assert_at_most(&run, "age_ticks", 1.0);
+}
+
+#[test]
 #[ignore = "slow without --release"]
 fn crowd_bytes_and_heap() {
     let run = assert_bytes("crowd --ticks 20", 987.6);
@@ -77,7 +92,7 @@ fn rough_bytes() {
 #[test]
 #[ignore = "slow without --release"]
 fn a_steady_tick_allocates_nothing() {
-    for run in bench("broadcast hot idle --ticks 60", &[]) {
+    for run in bench("broadcast hot idle marked --ticks 60", &[]) {
         // A buffer may still grow now and then, but nothing may allocate at every tick.
         assert_at_most(&run, "allocations_per_tick", 0.5);
     }

@@ -11,6 +11,9 @@ pub enum Error {
     /// The threads could not be started.
     #[error("cannot start the threads: {0}")]
     Threads(#[from] rayon::ThreadPoolBuildError),
+    /// The server refused a call of the scenario's.
+    #[error("the server refused a call: {0}")]
+    Call(#[source] hecsync::Error),
     /// An observer never got the world, or was disconnected.
     #[error("observer {observer} {reason}")]
     Observer {

@@ -1,73 +1,48 @@
 //! A server and its observers, joined in memory and stepped a tick at a time.
 
 use std::{
-    collections::VecDeque,
     hint::black_box,
-    ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use hecsync::{
-    Client, ClientSettings, ConnectionId, Server, ServerEvent, ServerSettings, TransportTraits,
-    Viewpoint, hecs::World,
-};
+use hecsync::{NetId, Server, ServerEvent, Viewpoint, hecs::World};
 
 use super::{
     Bench, Error, Scenario,
+    audience::Audience,
+    freshness::{Lag, SentTick},
     meter::Cost,
     observer::{Endpoint, Observer, Role},
+    outbox::Outbox,
+    owner_only::OwnerOnly,
     report::{Report, Sample},
+    settings::TRANSPORT_BYTES,
     views,
 };
 use crate::workload::TICK_RATE_HZ;
 
-/// What the UDP transport adds to a datagram: its header, laminar's, and the authentication tag.
-const TRANSPORT_BYTES: u16 = 24;
 /// How long observers get to connect, to join, or to catch up at the end.
 const TIMEOUT_TICKS: u32 = 3_000;
 /// The first observers, up to this many, are compared with the server at every tick. One more is
 /// in rotation, and all are at the end.
 const ALWAYS_CHECKED: usize = 2;
-/// The first clients, up to this many, decode at every tick and give the staleness figures. The
-/// others decode in bursts.
+/// The first clients, up to this many, decode at every tick. The others decode in bursts.
 const UNDEFERRED_CLIENTS: usize = 6;
-
-fn transport() -> TransportTraits {
-    TransportTraits::default()
-        .authenticated(true)
-        .overhead_bytes(TRANSPORT_BYTES)
-}
-
-/// The datagrams of one tick, in one buffer.
-#[derive(Default)]
-struct Outbox {
-    bytes: Vec<u8>,
-    datagrams: Vec<(ConnectionId, Range<usize>)>,
-}
-
-impl Outbox {
-    fn to(&self, connection: ConnectionId) -> impl Iterator<Item = &[u8]> {
-        let first = self.datagrams.partition_point(|(to, _)| *to < connection);
-        let own = self.datagrams[first..]
-            .iter()
-            .take_while(move |(to, _)| *to == connection);
-        own.map(|(_, range)| &self.bytes[range.clone()])
-    }
-}
 
 pub(super) struct Harness<'a> {
     bench: &'a Bench,
     world: World,
     server: Server,
     observers: Vec<Observer>,
+    audience: Audience,
     outbox: Outbox,
     floor_buffer: Vec<u8>,
     /// The heap of the server and its world.
     heap_bytes: isize,
     tick: u64,
     loss: f64,
-    /// The observers have joined, and no datagram has been lost since.
+    /// The observers have joined, and nothing has been lost or held back since.
     is_synchronised: bool,
     /// The first difference between a client and the server.
     pub failure: Option<String>,
@@ -80,14 +55,7 @@ impl<'a> Harness<'a> {
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(bench.threads)
             .build()?;
-        let mut settings = ServerSettings::default()
-            .rate_control(false)
-            .max_connections(bench.observers)
-            .transport(transport())
-            .thread_pool(Arc::new(pool));
-        if let Some(views) = &bench.views {
-            settings = settings.interest(views.interest.clone());
-        }
+        let settings = bench.server_settings().thread_pool(Arc::new(pool));
         let mut cost = Cost::default();
         let server = cost.add(bench.allocator, || {
             Server::new(bench.protocol.clone(), settings)
@@ -97,6 +65,7 @@ impl<'a> Harness<'a> {
             world: World::new(),
             server,
             observers: Vec::new(),
+            audience: Audience::default(),
             outbox: Outbox::default(),
             floor_buffer: Vec::new(),
             heap_bytes: cost.heap_growth,
@@ -105,8 +74,7 @@ impl<'a> Harness<'a> {
             is_synchronised: false,
             failure: None,
         };
-        harness.simulate(scenario);
-        harness.tick()?;
+        harness.step(scenario, false)?;
         harness.tick()?;
         Ok(harness)
     }
@@ -116,10 +84,22 @@ impl<'a> Harness<'a> {
         self.is_synchronised &= loss == 0.0;
     }
 
-    pub fn simulate(&mut self, scenario: &mut impl Scenario) {
-        let mut cost = Cost::default();
-        cost.add(self.bench.allocator, || scenario.step(&mut self.world));
-        self.heap_bytes += cost.heap_growth;
+    /// Advances the scenario, and replicates that.
+    pub fn step(
+        &mut self,
+        scenario: &mut impl Scenario,
+        is_measured: bool,
+    ) -> Result<Sample, Error> {
+        let views = self.bench.views.as_ref();
+        if let Some(views) = views.filter(|_| !self.bench.protocol.rpcs().is_empty()) {
+            self.audience.remember_places(views, &self.world);
+        }
+        let mut simulation = Cost::default();
+        simulation.add(self.bench.allocator, || scenario.step(&mut self.world));
+        self.heap_bytes += simulation.heap_growth;
+        let cost = self.tick_server(|server, world| scenario.call_server(server, world))?;
+        (self.audience).expect(scenario.called(), views, &self.world, &mut self.observers);
+        self.tick_observers(cost, is_measured)
     }
 
     /// Connects the observers and ticks until each holds the world. Returns the sum of those ticks.
@@ -136,7 +116,9 @@ impl<'a> Harness<'a> {
             }
             let now = self.now();
             let connection = cost.add(self.bench.allocator, || self.server.accept(now));
-            let role = self.role_of(index);
+            let owned = viewer.filter(|_| !self.bench.owner_only.is_empty());
+            let owned = owned.map(|viewer| self.server.id(&self.world, viewer));
+            let role = self.role_of(index, owned.transpose().map_err(Error::Call)?);
             self.observers.push(Observer {
                 connection,
                 viewer,
@@ -153,7 +135,7 @@ impl<'a> Harness<'a> {
         for _ in 0..*self.bench.link.ack_delay_ticks.end() {
             self.tick()?;
         }
-        self.is_synchronised = self.loss == 0.0;
+        self.is_synchronised = self.loss == 0.0 && self.bench.budget.is_none();
         self.set_deferring(true);
         Ok(total)
     }
@@ -174,39 +156,40 @@ impl<'a> Harness<'a> {
         self.loss = 0.0;
         self.set_deferring(false);
         self.catch_up("never caught up")?;
-        (0..self.observers.len()).for_each(|index| self.compare(index));
+        for index in 0..self.observers.len() {
+            self.compare(index);
+            if let Role::Client(endpoint) = &mut self.observers[index].role {
+                endpoint.calls.close();
+            }
+            self.collect_failure(index);
+        }
         Ok(())
     }
 
     pub fn report(self, samples: &[Sample]) -> Report {
         let is_real = |observer: &&Observer| matches!(observer.role, Role::Client(_));
         let real_clients = self.observers.iter().filter(is_real).count();
-        Report::new(self.bench, samples, real_clients, self.failure)
+        let lags = (0..self.observers.len()).map(|index| self.endpoint(index).freshness.lag);
+        let lag = lags.fold(Lag::default(), Lag::plus);
+        Report::new(self.bench, samples, lag, real_clients, self.failure)
     }
 
     /// Observers that see the same over the same clean link need not each hold a copy.
-    fn role_of(&self, index: usize) -> Role {
-        let Bench { link, views, .. } = self.bench;
+    fn role_of(&self, index: usize, owned: Option<NetId>) -> Role {
+        let Bench {
+            link,
+            views,
+            budget,
+            ..
+        } = self.bench;
         let delay = link.ack_delay_of(index);
         let first_alike = (0..index).find(|&other| link.ack_delay_of(other) == delay);
+        let is_clean = link.loss == 0.0 && budget.is_none();
         match first_alike {
-            Some(other) if index >= ALWAYS_CHECKED && views.is_none() && link.loss == 0.0 => {
+            Some(other) if index >= ALWAYS_CHECKED && views.is_none() && is_clean => {
                 Role::Duplicate(other)
             }
-            _ => Role::Client(Box::new(Endpoint {
-                client: Client::new(
-                    self.bench.protocol.clone(),
-                    ClientSettings::default()
-                        .rate_control(false)
-                        .transport(transport())
-                        .delivery(self.bench.delivery),
-                ),
-                world: World::new(),
-                ack_delay: delay.into(),
-                upstream: VecDeque::new(),
-                deferral: Default::default(),
-                rng: fastrand::Rng::with_seed((self.bench.seed << 32) + index as u64),
-            })),
+            _ => Role::Client(Box::new(Endpoint::new(self.bench, index, owned))),
         }
     }
 
@@ -225,38 +208,55 @@ impl<'a> Harness<'a> {
     }
 
     fn has_reached(&self, index: usize, goal: u64) -> bool {
+        let stats = || (self.server).connection_stats(self.observers[index].connection);
         // A world at rest sends no ticks, so an older one may be all there is to hold.
-        let is_at_rest = || {
-            let stats = self
-                .server
-                .connection_stats(self.observers[index].connection);
-            stats.is_some_and(|stats| stats.lag_ticks == 0)
+        let is_at_rest = || stats().is_some_and(|stats| stats.lag_ticks == 0);
+        let has_all_calls = || {
+            stats().is_some_and(|stats| {
+                stats.link.backlog_bytes == 0 && stats.unacknowledged_entities == 0
+            })
         };
-        self.endpoint(index)
-            .client
-            .whole_tick()
-            .is_some_and(|tick| tick >= goal || is_at_rest())
+        let whole_tick = self.endpoint(index).client.whole_tick();
+        whole_tick.is_some_and(|tick| tick >= goal || is_at_rest())
+            && (!self.audience.has_calls() || has_all_calls())
     }
 
-    pub fn tick(&mut self) -> Result<Sample, Error> {
-        self.tick += 1;
-        let cost = self.tick_server();
+    /// A tick in which the game does nothing.
+    fn tick(&mut self) -> Result<Sample, Error> {
+        let cost = self.tick_server(|_, _| Ok(()))?;
+        self.tick_observers(cost, false)
+    }
+
+    /// Delivers the tick that cost the server `cost`, and checks the copies.
+    fn tick_observers(&mut self, cost: Cost, is_measured: bool) -> Result<Sample, Error> {
         self.heap_bytes += cost.heap_growth;
-        let datagrams = self.outbox.datagrams.len() as u64;
+        let (bytes, datagrams) = (
+            self.outbox.byte_count(),
+            self.outbox.datagram_count() as u64,
+        );
         let mut sample = Sample {
             server: cost.time,
-            floor: self.floor(self.outbox.bytes.len()),
+            floor: self.floor(bytes),
             allocations: cost.allocations,
             heap_bytes: self.heap_bytes,
-            bytes: self.outbox.bytes.len() as u64 + datagrams * u64::from(TRANSPORT_BYTES),
+            bytes: bytes as u64 + datagrams * u64::from(TRANSPORT_BYTES),
             datagrams,
             ..Sample::default()
         };
-        self.outbox
-            .datagrams
-            .sort_by_key(|&(connection, _)| connection);
+        self.outbox.sort();
         for index in 0..self.observers.len() {
-            let time = self.tick_observer(index);
+            let observer = &mut self.observers[index];
+            let stats = self.server.connection_stats(observer.connection);
+            if let Some(stats) = &stats {
+                sample.snapshot_bits += stats.snapshot_bits - observer.snapshot_bits;
+                observer.snapshot_bits = stats.snapshot_bits;
+            }
+            let sent = SentTick {
+                tick: self.tick,
+                is_measured,
+                is_at_rest: stats.is_some_and(|stats| stats.at_rest),
+            };
+            let time = self.tick_observer(index, sent);
             let time = time.map_err(|reason| Error::Observer {
                 observer: index,
                 reason,
@@ -264,7 +264,8 @@ impl<'a> Harness<'a> {
             if index == 0 {
                 sample.client = time;
             }
-            self.count(index, &mut sample);
+            self.count_held(index, &mut sample);
+            self.collect_failure(index);
         }
         let turn = self.tick as usize % self.observers.len().max(1);
         for index in
@@ -281,7 +282,11 @@ impl<'a> Harness<'a> {
         Ok(sample)
     }
 
-    fn tick_server(&mut self) -> Cost {
+    fn tick_server(
+        &mut self,
+        game: impl FnOnce(&mut Server, &World) -> Result<(), hecsync::Error>,
+    ) -> Result<Cost, Error> {
+        self.tick += 1;
         let (now, tick, allocator) = (self.now(), self.tick, self.bench.allocator);
         let mut arrivals = Vec::new();
         for (index, observer) in self.observers.iter().enumerate() {
@@ -289,11 +294,9 @@ impl<'a> Harness<'a> {
             let due = upstream.iter().take_while(|(arrival, _)| *arrival <= tick);
             arrivals.extend(due.map(|(_, bytes)| (observer.connection, bytes)));
         }
-        let Outbox { bytes, datagrams } = &mut self.outbox;
-        bytes.clear();
-        datagrams.clear();
+        self.outbox.clear();
         let (mut cost, mut outbox_growth) = (Cost::default(), Cost::default());
-        cost.add(allocator, || {
+        let result = cost.add(allocator, || {
             for &(connection, bytes) in &arrivals {
                 self.server.handle_datagram(now, connection, bytes);
             }
@@ -303,33 +306,30 @@ impl<'a> Harness<'a> {
                         .observers
                         .iter()
                         .find(|observer| observer.connection == connection);
-                    let viewpoint = observer
-                        .and_then(|observer| observer.viewer)
-                        .map(Viewpoint::entity);
+                    let viewer = observer.and_then(|observer| observer.viewer);
                     // If it has gone again, its client reports why.
-                    let _ = self.server.set_viewpoints(connection, viewpoint);
+                    let _ = (self.server).set_viewpoints(connection, viewer.map(Viewpoint::entity));
+                    if let Some(viewer) = viewer.filter(|_| !self.bench.owner_only.is_empty()) {
+                        self.server
+                            .set_owner(&self.world, viewer, Some(connection))?;
+                    }
                 }
             }
+            game(&mut self.server, &self.world)?;
             self.server.tick_at(now, &mut self.world, tick);
             self.server.transmit(now, |connection, datagram| {
-                let range = bytes.len()..bytes.len() + datagram.bytes.len();
-                if range.end > bytes.capacity() || datagrams.len() == datagrams.capacity() {
-                    outbox_growth.add(allocator, || {
-                        // Writing to the new room keeps its page faults out of the server's time.
-                        bytes.resize(2 * range.end, 0);
-                        bytes.truncate(range.start);
-                        datagrams.reserve(1);
-                    });
+                if !self.outbox.has_room(datagram.bytes) {
+                    outbox_growth.add(allocator, || self.outbox.make_room(datagram.bytes));
                 }
-                bytes.extend_from_slice(datagram.bytes);
-                datagrams.push((connection, range));
+                self.outbox.push(connection, datagram.bytes);
             });
+            Ok(())
         });
         cost.exclude(outbox_growth);
-        cost
+        result.map(|()| cost).map_err(Error::Call)
     }
 
-    fn tick_observer(&mut self, index: usize) -> Result<Duration, String> {
+    fn tick_observer(&mut self, index: usize, sent: SentTick) -> Result<Duration, String> {
         let now = self.now();
         let received = self.outbox.to(self.observers[index].connection);
         // The handshake holds the connection's id, and so differs even for a duplicate.
@@ -346,54 +346,44 @@ impl<'a> Harness<'a> {
                 endpoint
                     .upstream
                     .retain(|(arrival, _)| *arrival > self.tick);
-                let time = endpoint.receive(now, self.loss, received)?;
+                endpoint.receive(now, sent, self.loss, received);
+                let time = endpoint.decode_due(&self.bench.owner_only)?;
                 endpoint.transmit(now, self.loss, self.tick);
                 Ok(time)
             }
         }
     }
 
-    fn count(&mut self, index: usize, sample: &mut Sample) {
-        let observer = &mut self.observers[index];
-        if let Some(stats) = self.server.connection_stats(observer.connection) {
-            sample.snapshot_bits += stats.snapshot_bits - observer.snapshot_bits;
-            observer.snapshot_bits = stats.snapshot_bits;
-        }
-        let Endpoint {
-            world, deferral, ..
-        } = self.endpoint(index);
-        let client = &self
-            .endpoint(if deferral.is_active {
-                index % UNDEFERRED_CLIENTS
-            } else {
-                index
-            })
-            .client;
+    fn count_held(&self, index: usize, sample: &mut Sample) {
+        let (world, columns) = (&self.endpoint(index).world, self.bench.columns.iter());
         sample.entities += u64::from(world.len());
-        sample.fields += self
-            .bench
-            .columns
-            .iter()
-            .map(|column| column.fields_in(world))
-            .sum::<u64>();
-        let staleness = self.tick - client.whole_tick().unwrap_or(self.tick);
-        sample.staleness += staleness;
-        sample.worst_staleness = sample.worst_staleness.max(staleness);
+        sample.fields += columns.map(|column| column.fields_in(world)).sum::<u64>();
     }
 
     fn compare(&mut self, index: usize) {
         let observer = &self.observers[index];
         if let (Role::Client(endpoint), None) = (&observer.role, &self.failure) {
             let view = self.bench.views.as_ref().zip(observer.viewer);
-            let copy = &endpoint.world;
-            let pairs = views::expected_pairs(&self.world, view, &endpoint.client, copy);
-            let found =
-                self.bench
-                    .comparer
-                    .difference(&self.world, copy, &pairs, copy.len() as usize);
-            self.failure =
-                found.map(|what| format!("observer {index} at tick {}: {what}", self.tick));
+            let (world, copy) = (&self.world, &endpoint.world);
+            let pairs = views::expected_pairs(world, view, &endpoint.client, copy);
+            let own_difference = |check: &OwnerOnly| {
+                check.difference((world, observer.viewer?), (copy, endpoint.own_replica()))
+            };
+            let found = (self.bench.comparer)
+                .difference(world, copy, &pairs, copy.len() as usize)
+                .or_else(|| self.bench.owner_only.iter().find_map(own_difference));
+            self.failure = found.map(|what| self.describe(index, &what));
         }
+    }
+
+    fn collect_failure(&mut self, index: usize) {
+        if let (Some(what), None) = (self.endpoint(index).failure(), &self.failure) {
+            self.failure = Some(self.describe(index, what));
+        }
+    }
+
+    fn describe(&self, observer: usize, failure: &str) -> String {
+        format!("observer {observer} at tick {}: {failure}", self.tick)
     }
 
     /// Times one read of the columns and one copy of `bytes` bytes.

@@ -4,12 +4,19 @@
 //! [workloads](crate::workload). Both drive the sans-IO server and real clients in memory, so the
 //! times leave out the simulation, encryption and sockets.
 
+mod audience;
+mod calls;
 mod column;
 mod deferred;
 mod error;
+mod freshness;
+mod gameplay;
 mod harness;
+mod markers;
 mod meter;
 mod observer;
+mod outbox;
+mod owner_only;
 mod report;
 mod run;
 mod scenario;
@@ -18,6 +25,7 @@ mod settings;
 mod standard;
 mod views;
 
+pub use calls::CallLog;
 pub use error::Error;
 pub use report::Report;
 pub use scenario::Scenario;

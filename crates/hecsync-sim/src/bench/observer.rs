@@ -3,11 +3,16 @@
 use std::{collections::VecDeque, time::Duration};
 
 use hecsync::{
-    Client, ClientEvent, ConnectionId,
+    Client, ClientEvent, ConnectionId, NetId,
     hecs::{Entity, World},
 };
 
-use super::deferred::Deferral;
+use super::{
+    Bench, CallLog,
+    deferred::Deferral,
+    freshness::{Freshness, SentTick},
+    owner_only::OwnerOnly,
+};
 
 /// A datagram and the tick just before which it arrives.
 pub(super) type Upstream = (u64, Vec<u8>);
@@ -32,22 +37,65 @@ pub(super) struct Endpoint {
     pub upstream: VecDeque<Upstream>,
     pub rng: fastrand::Rng,
     pub deferral: Deferral,
+    pub freshness: Freshness,
+    pub calls: CallLog,
+    /// The entity that it owns.
+    owned: Option<NetId>,
+    /// The first owner-only component that it held of another's entity.
+    leak: Option<String>,
 }
 
 impl Endpoint {
-    /// Decodes and applies what survives the link, and returns the time that took.
+    pub fn new(bench: &Bench, index: usize, owned: Option<NetId>) -> Self {
+        Self {
+            client: Client::new(bench.protocol.clone(), bench.client_settings()),
+            world: World::new(),
+            ack_delay: bench.link.ack_delay_of(index).into(),
+            upstream: VecDeque::new(),
+            rng: fastrand::Rng::with_seed((bench.seed << 32) + index as u64),
+            deferral: Deferral::default(),
+            freshness: Freshness::default(),
+            calls: CallLog::default(),
+            owned,
+            leak: None,
+        }
+    }
+
+    /// The replica of the entity that it owns.
+    pub fn own_replica(&self) -> Option<Entity> {
+        self.client.entity(self.owned?)
+    }
+
+    /// What it has found wrong while decoding.
+    pub fn failure(&self) -> Option<&str> {
+        self.leak.as_deref().or(self.calls.failure())
+    }
+
+    /// Takes in those of a tick's datagrams that survive the link.
     pub fn receive<'a>(
         &mut self,
         now: Duration,
+        tick: SentTick,
         loss: f64,
         datagrams: impl Iterator<Item = &'a [u8]>,
-    ) -> Result<Duration, String> {
+    ) {
+        self.freshness.sent(tick);
         self.deferral.begin_tick(now);
         datagrams.for_each(|bytes| self.deferral.note(bytes, self.rng.f64() >= loss));
-        let due = self.deferral.take_due();
-        due.iter()
-            .map(|(then, datagrams)| self.decode(*then, datagrams))
-            .sum()
+    }
+
+    /// Decodes and applies the ticks that are due, and returns the time that took.
+    pub fn decode_due(&mut self, owner_only: &[OwnerOnly]) -> Result<Duration, String> {
+        let mut time = Duration::ZERO;
+        for (then, datagrams) in self.deferral.take_due() {
+            time += self.decode(then, &datagrams)?;
+            (self.freshness).decoded(&self.client, self.world.len().into());
+            if self.leak.is_none() {
+                let leak = |check: &OwnerOnly| check.leak(&self.world, self.own_replica());
+                self.leak = owner_only.iter().find_map(leak);
+            }
+        }
+        Ok(time)
     }
 
     fn decode(&mut self, now: Duration, datagrams: &[Vec<u8>]) -> Result<Duration, String> {
@@ -55,7 +103,7 @@ impl Endpoint {
         for bytes in datagrams {
             self.client.handle_datagram(now, bytes);
         }
-        let events = self.client.receive(now, &mut self.world);
+        let events = (self.client).receive_with(now, &mut self.world, &mut self.calls);
         let time = start.elapsed();
         for event in events {
             if let ClientEvent::Disconnected(reason) = event {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Bench;
+use super::{Bench, freshness::Lag};
 
 /// What was measured in one tick. Counts are sums over the observers.
 #[derive(Clone, Copy, Default)]
@@ -19,9 +19,6 @@ pub(super) struct Sample {
     /// Entities and fields in the observers' worlds.
     pub entities: u64,
     pub fields: u64,
-    /// Ticks since the last whole one, added up and at worst.
-    pub staleness: u64,
-    pub worst_staleness: u64,
 }
 
 impl Sample {
@@ -66,6 +63,8 @@ pub struct Report {
     pub staleness_ticks: f64,
     /// The most that this ever was.
     pub worst_staleness_ticks: u64,
+    /// The server's tick less a replica's, as a mean over the ticks and all observers' replicas.
+    pub age_ticks: f64,
     /// The most that the server and its world held at the end of any measured tick.
     /// It needs [`Bench::allocator`].
     pub server_heap_bytes: Option<usize>,
@@ -84,6 +83,7 @@ impl Report {
     pub(super) fn new(
         bench: &Bench,
         samples: &[Sample],
+        lag: Lag,
         real_clients: usize,
         failure: Option<String>,
     ) -> Self {
@@ -107,12 +107,9 @@ impl Report {
             datagrams_per_observer_tick: total(|sample| sample.datagrams) / observer_ticks,
             bits_per_entity: bits / total(|sample| sample.entities).max(1.0),
             bits_per_field: bits / total(|sample| sample.fields).max(1.0),
-            staleness_ticks: total(|sample| sample.staleness) / observer_ticks,
-            worst_staleness_ticks: samples
-                .iter()
-                .map(|sample| sample.worst_staleness)
-                .max()
-                .unwrap_or(0),
+            staleness_ticks: lag.staleness as f64 / observer_ticks,
+            worst_staleness_ticks: lag.worst_staleness,
+            age_ticks: lag.age as f64 / lag.replicas.max(1) as f64,
             server_heap_bytes: is_counted
                 .then(|| (0..samples.len()).map(heap).fold(0, isize::max) as usize),
             server_heap_growth_bytes: is_counted
@@ -124,8 +121,8 @@ impl Report {
         }
     }
 
-    /// Whether the clients equalled the server: at every tick on a clean link, and under loss at
-    /// every tick that they held whole, and at the end.
+    /// Whether the clients equalled the server: at every tick on a clean link, under loss or a
+    /// budget at every tick that they held whole, and at the end. They also ran the right RPCs.
     pub fn is_verified(&self) -> bool {
         self.failure.is_none()
     }

@@ -8,14 +8,11 @@ impl Bench {
         let mut harness = Harness::new(self, &mut scenario)?;
         harness.join(&scenario)?;
         harness.set_loss(self.link.loss);
-        let mut samples = Vec::new();
-        for tick in 0..u64::from(self.warm_up) + u64::from(self.ticks) {
-            harness.simulate(&mut scenario);
-            let sample = harness.tick()?;
-            if tick >= self.warm_up.into() {
-                samples.push(sample);
-            }
+        for _ in 0..self.warm_up {
+            harness.step(&mut scenario, false)?;
         }
+        let samples = (0..self.ticks).map(|_| harness.step(&mut scenario, true));
+        let samples = samples.collect::<Result<Vec<_>, _>>()?;
         harness.finish()?;
         Ok(harness.report(&samples))
     }

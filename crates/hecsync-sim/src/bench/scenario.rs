@@ -1,6 +1,9 @@
 //! The motion that a benchmark replicates.
 
-use hecsync::hecs::{Entity, World};
+use hecsync::{
+    Server,
+    hecs::{Entity, World},
+};
 
 /// A world's motion. Any `FnMut(&mut World)` is one.
 pub trait Scenario {
@@ -11,6 +14,18 @@ pub trait Scenario {
     /// It is asked for once.
     fn viewer(&self, _observer: usize) -> Option<Entity> {
         None
+    }
+
+    /// Makes the game's calls on the server after each step, such as marks and RPCs. They count
+    /// as the server's work.
+    fn call_server(&mut self, _server: &mut Server, _world: &World) -> Result<(), hecsync::Error> {
+        Ok(())
+    }
+
+    /// The entities on which the last [`call_server`](Self::call_server) sent a reliable client
+    /// RPC, in order. Each observer of one must then [record](super::CallLog::record) that call.
+    fn called(&self) -> &[Entity] {
+        &[]
     }
 }
 

@@ -3,11 +3,11 @@
 use std::f32::consts::TAU;
 
 use hecsync::{
-    Protocol, Replicate, Replicated,
+    ComponentSettings, Protocol, Replicate, Replicated, Server,
     hecs::{Entity, EntityBuilder, World},
 };
 
-use super::Scenario;
+use super::{Scenario, gameplay::Gameplay, markers::markers};
 use crate::workload::{Body, Motion, Workload};
 
 /// Metres, to the centimetre.
@@ -33,27 +33,6 @@ pub struct Health(pub u16);
 /// From 0 to 7.
 #[derive(Replicate, Clone, Copy, Debug, PartialEq)]
 pub struct Kind(pub u8);
-
-/// Six markers make up to 64 archetypes.
-macro_rules! markers {
-    ($($name:ident)*) => {
-        $(#[derive(Replicate)] struct $name;)*
-
-        fn add_markers(entity: &mut EntityBuilder, archetype: usize) {
-            let mut bits = (0..).map(|bit| archetype >> bit & 1 == 1);
-            $(if bits.next() == Some(true) { entity.add($name); })*
-        }
-
-        fn register_markers(protocol: hecsync::ProtocolBuilder) -> hecsync::ProtocolBuilder {
-            protocol$(.component::<$name>())*
-        }
-
-        pub(super) fn check_markers(bench: super::Bench) -> super::Bench {
-            bench$(.check(|_: &$name, _| true))*
-        }
-    };
-}
-markers!(Armed Burning Cloaked Docked Elite Flying);
 
 /// The components that hold position and heading: [`Quantised`] or [`Lossless`].
 pub trait Precision: 'static {
@@ -127,14 +106,20 @@ pub struct Scene<P> {
     archetypes: usize,
     entities: Vec<Entity>,
     builder: EntityBuilder,
+    gameplay: Option<Gameplay>,
+    /// What the last step spawned, despawned or wrote to, if the workload declares that.
+    changed: Option<Vec<Entity>>,
     precision: std::marker::PhantomData<P>,
 }
 
 impl<P: Precision> Scene<P> {
     /// Prepares the motion. The first step spawns it.
     pub fn new(workload: &Workload) -> Self {
+        let motion = Motion::new(workload);
         Self {
-            motion: Motion::new(workload),
+            gameplay: (workload.has_gameplay).then(|| Gameplay::new(workload, motion.viewers())),
+            changed: (workload.is_marked).then(|| Vec::with_capacity(workload.entities)),
+            motion,
             archetypes: workload.archetypes.max(1),
             entities: Vec::with_capacity(workload.entities),
             builder: EntityBuilder::new(),
@@ -149,17 +134,29 @@ impl<P: Precision> Scene<P> {
             world
                 .despawn(self.entities[slot])
                 .expect("only the scene despawns its entities");
+            note(&mut self.changed, self.entities[slot]);
             self.entities[slot] = self.spawn_slot(world, slot);
+        }
+        if let Some(gameplay) = &mut self.gameplay {
+            gameplay.step(world, &self.entities, |entity| {
+                note(&mut self.changed, entity)
+            });
         }
         let mut view =
             world.view_mut::<(&mut P::Position, &mut P::Heading, &mut Health, &mut Kind)>();
-        for &slot in self.motion.movers() {
+        for &slot in self
+            .motion
+            .movers()
+            .iter()
+            .chain(self.motion.health_changed())
+        {
             let body = &self.motion.bodies()[slot];
             let (position, heading, health, kind) = view
                 .get_mut(self.entities[slot])
                 .expect("only the scene despawns its entities");
             (*position, *heading) = P::pose(body);
             (health.0, kind.0) = (body.health, body.kind);
+            note(&mut self.changed, self.entities[slot]);
         }
     }
 
@@ -169,13 +166,29 @@ impl<P: Precision> Scene<P> {
         let (health, kind) = (Health(body.health), Kind(body.kind));
         self.builder
             .add_bundle((Replicated::new(), position, heading, health, kind));
-        add_markers(&mut self.builder, slot % self.archetypes);
-        world.spawn(self.builder.build())
+        for (bit, marker) in markers(self.archetypes).iter().enumerate() {
+            if (slot % self.archetypes) >> bit & 1 == 1 {
+                (marker.add)(&mut self.builder);
+            }
+        }
+        if let Some(gameplay) = &mut self.gameplay {
+            gameplay.add_extras(&mut self.builder, slot);
+        }
+        let entity = world.spawn(self.builder.build());
+        note(&mut self.changed, entity);
+        entity
+    }
+}
+
+fn note(changed: &mut Option<Vec<Entity>>, entity: Entity) {
+    if let Some(changed) = changed {
+        changed.push(entity);
     }
 }
 
 impl<P: Precision> Scenario for Scene<P> {
     fn step(&mut self, world: &mut World) {
+        self.changed.iter_mut().for_each(Vec::clear);
         if !self.entities.is_empty() {
             return self.advance(world);
         }
@@ -190,17 +203,40 @@ impl<P: Precision> Scenario for Scene<P> {
             .get(*self.motion.viewers().get(observer)?)
             .copied()
     }
+
+    fn call_server(&mut self, server: &mut Server, world: &World) -> Result<(), hecsync::Error> {
+        for &entity in self.changed.iter().flatten() {
+            server.mark::<P::Position>(world, entity)?;
+            server.mark::<P::Heading>(world, entity)?;
+        }
+        (self.gameplay.as_mut()).map_or(Ok(()), |gameplay| gameplay.send_calls(server))
+    }
+
+    fn called(&self) -> &[Entity] {
+        self.gameplay.as_ref().map_or(&[], Gameplay::called)
+    }
 }
 
 /// The protocol of a workload's components.
 pub fn protocol<P: Precision>(workload: &Workload) -> Protocol {
+    fn settings<T: Replicate>(workload: &Workload) -> ComponentSettings<T> {
+        let settings = ComponentSettings::new();
+        if workload.is_marked {
+            settings.marked()
+        } else {
+            settings
+        }
+    }
     let mut protocol = Protocol::builder()
-        .component::<P::Position>()
-        .component::<P::Heading>()
-        .component::<Health>()
-        .component::<Kind>();
-    if workload.archetypes > 1 {
-        protocol = register_markers(protocol);
+        .component_with(settings::<P::Position>(workload))
+        .component_with(settings::<P::Heading>(workload))
+        .component_with(settings::<Health>(workload))
+        .component_with(settings::<Kind>(workload));
+    for marker in markers(workload.archetypes) {
+        protocol = (marker.register)(protocol);
+    }
+    if workload.has_gameplay {
+        protocol = Gameplay::register(protocol);
     }
     protocol.build().expect("these components are distinct")
 }

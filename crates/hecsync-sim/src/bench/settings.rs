@@ -2,11 +2,16 @@
 
 use std::alloc::System;
 
-use hecsync::{Delivery, Protocol, Replicate};
+use hecsync::{ClientSettings, Delivery, Protocol, Replicate, ServerSettings, TransportTraits};
 use stats_alloc::StatsAlloc;
 
-use super::{Error, column::Column, views::Views};
+use super::{Error, column::Column, owner_only::OwnerOnly, views::Views};
 use crate::{Comparer, workload::Link};
+
+/// What the UDP transport adds to a datagram: its header, laminar's, and the authentication tag.
+pub(super) const TRANSPORT_BYTES: u16 = 24;
+/// The least that [`ServerSettings::budget`] takes.
+const MIN_BUDGET: u32 = 1_600;
 
 /// A benchmark of one protocol on one link.
 ///
@@ -34,9 +39,11 @@ use crate::{Comparer, workload::Link};
 pub struct Bench {
     pub(super) protocol: Protocol,
     pub(super) comparer: Comparer,
+    pub(super) owner_only: Vec<OwnerOnly>,
     pub(super) columns: Vec<Column>,
     pub(super) views: Option<Views>,
     pub(super) link: Link,
+    pub(super) budget: Option<u32>,
     pub(super) delivery: Delivery,
     pub(super) observers: usize,
     pub(super) threads: usize,
@@ -52,9 +59,11 @@ impl Bench {
         Self {
             protocol,
             comparer: Comparer::default(),
+            owner_only: Vec::new(),
             columns: Vec::new(),
             views: None,
             link: Link::default(),
+            budget: None,
             delivery: Delivery::Latest,
             observers: 2,
             threads: 1,
@@ -68,6 +77,17 @@ impl Bench {
     /// Says when a client's copy of a component is good enough. Every component needs one.
     pub fn check<T: Replicate>(mut self, is_same: impl Fn(&T, &T) -> bool + 'static) -> Self {
         self.comparer = self.comparer.check(is_same);
+        self.columns.push(Column::of::<T>());
+        self
+    }
+
+    /// Like [`check`](Self::check), for a component that must reach its owner alone. Each observer
+    /// then owns its [viewer](super::Scenario::viewer), so this needs [`views`](Self::views).
+    pub fn check_owner_only<T: Replicate>(
+        mut self,
+        is_same: impl Fn(&T, &T) -> bool + 'static,
+    ) -> Self {
+        self.owner_only.push(OwnerOnly::new(is_same));
         self.columns.push(Column::of::<T>());
         self
     }
@@ -90,6 +110,13 @@ impl Bench {
     /// Sets the network.
     pub fn link(mut self, link: Link) -> Self {
         self.link = link;
+        self
+    }
+
+    /// Gives each observer a [budget](ServerSettings::budget), and leaves rate control on, as it
+    /// is by default. Without this there is neither.
+    pub fn budget(mut self, bytes_per_second: u32) -> Self {
+        self.budget = Some(bytes_per_second);
         self
     }
 
@@ -146,6 +173,26 @@ impl Bench {
         self
     }
 
+    pub(super) fn server_settings(&self) -> ServerSettings {
+        let mut settings = ServerSettings::default()
+            .max_connections(self.observers)
+            .transport(transport());
+        if let Some(views) = &self.views {
+            settings = settings.interest(views.interest.clone());
+        }
+        match self.budget {
+            Some(budget) => settings.budget(budget),
+            None => settings.rate_control(false),
+        }
+    }
+
+    pub(super) fn client_settings(&self) -> ClientSettings {
+        ClientSettings::default()
+            .rate_control(self.budget.is_some())
+            .transport(transport())
+            .delivery(self.delivery)
+    }
+
     pub(super) fn validate(&self) -> Result<(), Error> {
         let mut names = self.protocol.components().iter().map(|info| info.name());
         let unchecked = names.find(|name| self.columns.iter().all(|column| column.name != *name));
@@ -153,6 +200,10 @@ impl Bench {
             "observers, threads and ticks must each be at least 1".into()
         } else if !(0.0..1.0).contains(&self.link.loss) {
             "the loss must be at least 0 and less than 1".into()
+        } else if self.budget.is_some_and(|budget| budget < MIN_BUDGET) {
+            format!("a budget must be {MIN_BUDGET} bytes a second or more")
+        } else if !self.owner_only.is_empty() && self.views.is_none() {
+            "an owner-only check needs views".into()
         } else if let Some(name) = unchecked {
             format!("component `{name}` has no check")
         } else {
@@ -160,4 +211,10 @@ impl Bench {
         };
         Err(Error::Settings(problem))
     }
+}
+
+fn transport() -> TransportTraits {
+    TransportTraits::default()
+        .authenticated(true)
+        .overhead_bytes(TRANSPORT_BYTES)
 }

@@ -6,6 +6,8 @@ use stats_alloc::StatsAlloc;
 
 use super::{
     Bench, Error, Report,
+    gameplay::Gameplay,
+    markers::markers,
     scene::{self, Health, Kind, Lossless, Precision, Quantised, Scene},
 };
 use crate::workload::Workload;
@@ -60,7 +62,9 @@ fn run<P: Precision>(workload: &Workload, options: Options) -> Result<Report, Er
         (false, false) => 100,
     };
     // Prediction needs two acknowledged baselines, so the steady state takes a few round trips.
-    let round_trip = *workload.link.ack_delay_ticks.end();
+    // Rate control takes as many again to find the rate.
+    let round_trips = if workload.budget.is_some() { 8 } else { 4 };
+    let settling_ticks = (workload.link.ack_delay_ticks.end()).saturating_mul(round_trips);
     let mut bench = Bench::new(scene::protocol::<P>(workload))
         .check(P::is_same_position)
         .check(P::is_same_heading)
@@ -70,14 +74,16 @@ fn run<P: Precision>(workload: &Workload, options: Options) -> Result<Report, Er
         .link(workload.link.clone())
         .seed(workload.seed)
         .threads(options.threads)
-        .warm_up(
-            round_trip
-                .saturating_mul(4)
-                .max(if is_heavy { 12 } else { 30 }),
-        )
+        .warm_up(settling_ticks.max(if is_heavy { 12 } else { 30 }))
         .ticks(options.ticks.unwrap_or(usual_ticks));
-    if workload.archetypes > 1 {
-        bench = scene::check_markers(bench);
+    for marker in markers(workload.archetypes) {
+        bench = (marker.check)(bench);
+    }
+    if workload.has_gameplay {
+        bench = Gameplay::check(bench);
+    }
+    if let Some(budget) = workload.budget {
+        bench = bench.budget(budget);
     }
     if let Some(range) = workload.view_metres {
         bench = bench.views(range, scene::ground::<P>);

@@ -7,9 +7,33 @@ use hecsync::{
 
 /// Visits each entity in a viewer's range, with whether rounding decides if it is in view.
 type ForEachVisible = dyn Fn(&World, Entity, &mut dyn FnMut(Entity, bool));
+type ForEachPlace = dyn Fn(&World, &mut dyn FnMut(Entity, [f32; 2]));
+type Place = dyn Fn(&World, Entity) -> Option<[f32; 2]>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sight {
+    Visible,
+    /// Rounding decides.
+    Borderline,
+    Hidden,
+}
+
+impl Sight {
+    fn of(range: f32, centre: [f32; 2], [x, y]: [f32; 2]) -> Self {
+        let (limit, rounding) = (range * range, range * range * 4.0 * f32::EPSILON);
+        match (x - centre[0]).powi(2) + (y - centre[1]).powi(2) {
+            squared if squared < limit - rounding => Self::Visible,
+            squared if squared < limit + rounding => Self::Borderline,
+            _ => Self::Hidden,
+        }
+    }
+}
 
 pub(super) struct Views {
     pub interest: Interest,
+    range: f32,
+    place: Box<Place>,
+    for_each_place: Box<ForEachPlace>,
     for_each_visible: Box<ForEachVisible>,
 }
 
@@ -18,23 +42,42 @@ impl Views {
         range: f32,
         place: impl Fn(&P) -> [f32; 2] + Copy + Send + Sync + 'static,
     ) -> Self {
+        let place_of = move |world: &World, entity| Some(place(&*world.get::<&P>(entity).ok()?));
+        let for_each_place = move |world: &World, visit: &mut dyn FnMut(Entity, [f32; 2])| {
+            for (entity, position) in world.query::<(Entity, &P)>().iter() {
+                visit(entity, place(position));
+            }
+        };
         let for_each_visible = move |world: &World, viewer, visit: &mut dyn FnMut(Entity, bool)| {
-            let Ok(centre) = world.get::<&P>(viewer).map(|position| place(&position)) else {
+            let Some(centre) = place_of(world, viewer) else {
                 return;
             };
-            let (limit, rounding) = (range * range, range * range * 4.0 * f32::EPSILON);
             for (entity, position) in world.query::<(Entity, &P)>().with::<&Replicated>().iter() {
-                let [x, y] = place(position);
-                let squared = (x - centre[0]).powi(2) + (y - centre[1]).powi(2);
-                if squared < limit + rounding {
-                    visit(entity, squared >= limit - rounding);
+                match Sight::of(range, centre, place(position)) {
+                    Sight::Hidden => {}
+                    sight => visit(entity, sight == Sight::Borderline),
                 }
             }
         };
         Self {
             interest: Interest::new().distance_2d(range.into(), place),
+            range,
+            place: Box::new(place_of),
+            for_each_place: Box::new(for_each_place),
             for_each_visible: Box::new(for_each_visible),
         }
+    }
+
+    pub fn sight(&self, centre: [f32; 2], place: [f32; 2]) -> Sight {
+        Sight::of(self.range, centre, place)
+    }
+
+    pub fn place(&self, world: &World, entity: Entity) -> Option<[f32; 2]> {
+        (self.place)(world, entity)
+    }
+
+    pub fn for_each_place(&self, world: &World, visit: &mut dyn FnMut(Entity, [f32; 2])) {
+        (self.for_each_place)(world, visit);
     }
 }
 

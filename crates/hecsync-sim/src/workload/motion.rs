@@ -37,6 +37,9 @@ pub struct Motion {
     /// The slots that may be replaced. The first `replaced` of them just were.
     replaceable: Vec<usize>,
     replaced: usize,
+    /// Every slot, if health changes. That of the first `health_changed` just did.
+    vulnerable: Vec<usize>,
+    health_changed: usize,
 }
 
 impl Motion {
@@ -64,6 +67,10 @@ impl Motion {
             viewers,
             replaceable: slots.split_off(viewer_count.min(count)),
             replaced: 0,
+            vulnerable: (0..count)
+                .filter(|_| workload.health_changes > 0.0)
+                .collect(),
+            health_changed: 0,
         }
     }
 
@@ -80,11 +87,15 @@ impl Motion {
         self.replaced =
             share_of(self.bodies.len(), self.workload.replaced).min(self.replaceable.len());
         for drawn in 0..self.replaced {
-            let pick = self.rng.u64(drawn as u64..self.replaceable.len() as u64);
-            self.replaceable.swap(drawn, pick as usize);
-            let slot = self.replaceable[drawn];
+            let slot = draw(&mut self.rng, &mut self.replaceable, drawn);
             self.bodies[slot] = random_body(&mut self.rng, side);
             self.speeds[slot] = random_speeds(&mut self.rng);
+        }
+        self.health_changed = share_of(self.vulnerable.len(), self.workload.health_changes);
+        for drawn in 0..self.health_changed {
+            let body = &mut self.bodies[draw(&mut self.rng, &mut self.vulnerable, drawn)];
+            // Any of the 99 other values.
+            body.health = (body.health + self.rng.u16(..99)) % 100 + 1;
         }
     }
 
@@ -101,6 +112,11 @@ impl Motion {
     /// The slots whose entities the last step replaced.
     pub fn replaced(&self) -> &[usize] {
         &self.replaceable[..self.replaced]
+    }
+
+    /// The slots whose health the last step changed.
+    pub fn health_changed(&self) -> &[usize] {
+        &self.vulnerable[..self.health_changed]
     }
 
     /// The slot that each observer looks from, or none if all see everything.
@@ -130,6 +146,12 @@ impl Motion {
 
 fn share_of(count: usize, share: f64) -> usize {
     ((count as f64 * share).round() as usize).min(count)
+}
+
+/// Draws one more slot without replacement. The first `drawn` of `slots` have been already.
+fn draw(rng: &mut Rng, slots: &mut [usize], drawn: usize) -> usize {
+    slots.swap(drawn, rng.u64(drawn as u64..slots.len() as u64) as usize);
+    slots[drawn]
 }
 
 fn random_body(rng: &mut Rng, side: f32) -> Body {

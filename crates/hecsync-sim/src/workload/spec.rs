@@ -53,7 +53,7 @@ impl Link {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Workload {
-    /// One of [`Self::STANDARD`] or [`Self::WORST_CASES`].
+    /// One of [`Self::STANDARD`], [`Self::GAMES`] or [`Self::WORST_CASES`].
     pub name: &'static str,
     /// How many entities exist at every tick.
     pub entities: usize,
@@ -65,6 +65,8 @@ pub struct Workload {
     pub moving: f64,
     /// The share of entities despawned at each tick, and replaced by new ones elsewhere.
     pub replaced: f64,
+    /// The share of entities whose health changes at each tick.
+    pub health_changes: f64,
     /// Each observer sees what is strictly nearer than this to an entity of its own, in the
     /// plane. Without it, all see everything.
     pub view_metres: Option<f32>,
@@ -74,6 +76,13 @@ pub struct Workload {
     pub is_join: bool,
     /// The entities are spread over this many sets of components, at most 64.
     pub archetypes: usize,
+    /// 5% of entities have a name and 1% a list, and each observer owns its viewer, which has an
+    /// owner-only component. At each tick 0.2% gain or lose a marker, and 0.2% have a reliable RPC.
+    pub has_gameplay: bool,
+    /// The game declares every change, so that the server need not look for any.
+    pub is_marked: bool,
+    /// The bytes a second that each observer may be sent. With a budget, rate control is on too.
+    pub budget: Option<u32>,
     /// The network.
     pub link: Link,
     /// Decides the motion and the losses.
@@ -92,12 +101,18 @@ impl Workload {
         "million",
     ];
 
+    /// Workloads that use the library as a game would, and not only its plain replication.
+    pub const GAMES: [&str; 2] = ["mixed", "marked"];
+
     /// Workloads that each defeat one of the engine's assumptions.
     pub const WORST_CASES: [&str; 4] = ["noise", "clump", "churn", "archetypes"];
 
     /// Looks up a workload.
     pub fn named(name: &str) -> Option<Self> {
-        let mut names = Self::STANDARD.into_iter().chain(Self::WORST_CASES);
+        let mut names = Self::STANDARD
+            .into_iter()
+            .chain(Self::GAMES)
+            .chain(Self::WORST_CASES);
         let hot = Self {
             name: names.find(|&known| known == name)?,
             entities: 10_000,
@@ -105,10 +120,14 @@ impl Workload {
             side_metres: 2_000.0,
             moving: 1.0,
             replaced: 0.0,
+            health_changes: 0.0,
             view_metres: None,
             is_noise: false,
             is_join: false,
             archetypes: 1,
+            has_gameplay: false,
+            is_marked: false,
+            budget: None,
             link: Link::default(),
             seed: 1,
         };
@@ -120,7 +139,8 @@ impl Workload {
         };
         Some(match name {
             "broadcast" => Self { moving: 0.1, ..hot },
-            "idle" => Self {
+            "idle" | "marked" => Self {
+                is_marked: name == "marked",
                 entities: 100_000,
                 moving: 0.001,
                 ..hot
@@ -142,6 +162,15 @@ impl Workload {
                 entities: 1_000_000,
                 observers: 1_024,
                 side_metres: 6_325.0,
+                ..crowd
+            },
+            "mixed" => Self {
+                replaced: 0.001,
+                health_changes: 0.01,
+                archetypes: 8,
+                has_gameplay: true,
+                budget: Some(64_000),
+                link: Link::default().loss(0.01).ack_delay_ticks(1..=12),
                 ..crowd
             },
             "noise" => Self {
