@@ -40,6 +40,22 @@ impl BitWriter {
         self.tail_len = filled & 63;
     }
 
+    /// Lets `write` put up to `WORDS - 1` words, with no branch for each.
+    #[inline(always)]
+    pub(crate) fn burst<const WORDS: usize>(&mut self, write: impl FnOnce(&mut Burst<'_>)) {
+        let start = self.words.len();
+        self.words.extend_from_slice(&[0; WORDS]);
+        let mut burst = Burst {
+            words: &mut self.words[start..][..WORDS],
+            tail: self.tail,
+            len: self.tail_len,
+        };
+        write(&mut burst);
+        let Burst { tail, len, .. } = burst;
+        self.words.truncate(start + len as usize / 64);
+        (self.tail, self.tail_len) = (tail, len % 64);
+    }
+
     /// Writes one bit.
     #[inline(always)]
     pub fn flag(&mut self, set: bool) {
@@ -123,6 +139,27 @@ impl BitWriter {
     }
 }
 
+/// A [`BitWriter`]'s state in registers, and room that is already there.
+pub(crate) struct Burst<'a> {
+    words: &'a mut [u64],
+    tail: u64,
+    len: u32,
+}
+
+impl Burst<'_> {
+    /// As [`BitWriter::put`], whose branch is unpredictable for long values.
+    #[inline(always)]
+    pub fn put(&mut self, value: u64, width: u32) {
+        debug_assert!(width == 64 || value >> width == 0);
+        let used = self.len % 64;
+        let word = self.tail | value << used;
+        self.words[self.len as usize / 64] = word;
+        let spilled = value >> 1 >> (63 - used);
+        self.tail = std::hint::select_unpredictable(used + width >= 64, spilled, word);
+        self.len += width;
+    }
+}
+
 /// Reads what a [`BitWriter`] wrote.
 ///
 /// A read past the end, or of an impossible code, yields an arbitrary value and makes
@@ -166,14 +203,25 @@ impl<'a> BitReader<'a> {
     /// The next 57 bits or more, zeros past the end.
     #[inline(always)]
     pub fn peek(&self) -> u64 {
-        let rest = self.bytes.get(self.position / 8..).unwrap_or_default();
-        let word = match rest.first_chunk::<8>() {
-            Some(word) => u64::from_le_bytes(*word),
-            None => rest
-                .iter()
-                .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        let start = self.position / 8;
+        let word = match self.bytes.get(start..start + 8) {
+            Some(word) => u64::from_le_bytes(word.try_into().unwrap_or_default()),
+            None => last_bytes(self.bytes, start),
         };
         word >> (self.position % 8)
+    }
+
+    /// The next 64 bits, zeros past the end.
+    #[inline(always)]
+    pub(crate) fn peek_word(&self) -> u64 {
+        let (start, used) = (self.position / 8, self.position % 8);
+        match self.bytes.get(start..start + 9) {
+            Some(&[ref low @ .., high]) => {
+                let low = u64::from_le_bytes(low.try_into().unwrap_or_default());
+                low >> used | u64::from(high) << 1 << (63 - used)
+            }
+            _ => self.peek(),
+        }
     }
 
     /// Moves on by `width` bits.
@@ -237,6 +285,13 @@ impl<'a> BitReader<'a> {
         }
         out.extend((0..len % 7).map(|_| self.get(8) as u8));
     }
+}
+
+/// The bytes from `start` on, which are fewer than eight.
+#[cold]
+fn last_bytes(bytes: &[u8], start: usize) -> u64 {
+    let rest = bytes.get(start..).unwrap_or_default();
+    (rest.iter()).rfold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
 /// Maps 0, -1, 1, -2, … to 0, 1, 2, 3, ….

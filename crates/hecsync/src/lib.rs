@@ -45,6 +45,7 @@ mod rpc;
 mod schema;
 mod scope;
 mod server;
+mod simd;
 mod slow_load;
 mod snapshot;
 mod stats;

@@ -11,7 +11,7 @@ use crate::schema::{Blob, DecodeError, NetId};
 use crate::snapshot::State;
 
 /// Raised with each change to what is sent.
-pub(crate) const WIRE_VERSION: u32 = 2;
+pub(crate) const WIRE_VERSION: u32 = 3;
 /// The largest message or list of RPC arguments.
 pub(crate) const MAX_PAYLOAD: usize = 16 << 20;
 /// What a message's own fields, and the lengths within its payload, may add to that.

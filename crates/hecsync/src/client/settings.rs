@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::delivery::Delivery;
 use crate::limits::{DEFAULT_LIMITS, QueueLimits};
 use crate::link::TransportTraits;
+use crate::simd::InstructionSet;
 use crate::slow_load::DEFAULT_SLOW_LOAD;
 use crate::wire::{MIN_BUDGET, View};
 
@@ -32,6 +33,7 @@ pub struct ClientSettings {
     pub(super) limits: &'static QueueLimits,
     pub(super) max_snapshot_bytes: usize,
     pub(crate) transport: TransportTraits,
+    pub(crate) instructions: InstructionSet,
 }
 
 impl Default for ClientSettings {
@@ -51,6 +53,7 @@ impl Default for ClientSettings {
             limits: &DEFAULT_LIMITS,
             max_snapshot_bytes: 1 << 30,
             transport: TransportTraits::default(),
+            instructions: InstructionSet::default(),
         }
     }
 }
@@ -146,6 +149,14 @@ impl ClientSettings {
     /// The memory for baselines, past which the client disconnects: 1 GiB by default.
     pub fn max_snapshot_bytes(mut self, bytes: usize) -> Self {
         self.max_snapshot_bytes = bytes;
+        self
+    }
+
+    /// Uses no instruction that some processors lack, to test and time that path. No bit on the
+    /// wire changes.
+    #[doc(hidden)]
+    pub fn portable(mut self) -> Self {
+        self.instructions = InstructionSet::Portable;
         self
     }
 

@@ -111,10 +111,12 @@ pub(super) struct Store {
 
 impl Store {
     pub fn new(protocol: &Protocol, settings: &ClientSettings) -> Self {
+        let mut costs = BitCosts::new(&protocol.0.wire);
+        costs.instructions = settings.instructions;
         Self {
             components: protocol.0.wire.clone(),
             max_bytes: settings.max_snapshot_bytes,
-            costs: BitCosts::new(&protocol.0.wire),
+            costs,
             ..Self::default()
         }
     }

@@ -46,6 +46,7 @@ fn encode(
         baseline: view.base.as_ref().map(SentState::baseline),
     };
     out.bits.clear();
+    encoder.instructions = frame.instructions;
     encoder.encode(&chunk, &mut out.bits);
     (out.moving, out.differs) = (encoder.moving, encoder.differs);
     if frame.count_components {

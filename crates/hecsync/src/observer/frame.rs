@@ -9,6 +9,7 @@ use crate::capture::Capture;
 use crate::ids::{FrameNumber, Tick, Timestamp};
 use crate::interest::{Interest, WorldView};
 use crate::protocol::Registry;
+use crate::simd::InstructionSet;
 
 /// Why a frame runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,6 +44,7 @@ pub(crate) struct Frame<'a> {
     pub share: bool,
     /// Whether to count bits by component.
     pub count_components: bool,
+    pub instructions: InstructionSet,
 }
 
 impl Frame<'_> {

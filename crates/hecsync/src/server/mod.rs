@@ -72,6 +72,7 @@ macro_rules! last_frame {
             parallel: false,
             share: $server.connections.all().len() > 1,
             count_components: $server.settings.component_stats,
+            instructions: $server.settings.instructions,
         }
     };
 }

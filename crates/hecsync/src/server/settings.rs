@@ -11,6 +11,7 @@ use crate::ids::ConnectionId;
 use crate::interest::Interest;
 use crate::limits::{DEFAULT_LIMITS, QueueLimits};
 use crate::link::TransportTraits;
+use crate::simd::InstructionSet;
 use crate::slow_load::DEFAULT_SLOW_LOAD;
 use crate::wire::{MAX_PAYLOAD, MIN_BUDGET};
 
@@ -96,6 +97,7 @@ pub struct ServerSettings {
     pub(crate) thread_pool: Option<Arc<ThreadPool>>,
     pub(crate) parallelism: Parallelism,
     pub(crate) transport: TransportTraits,
+    pub(crate) instructions: InstructionSet,
     pub(crate) stopwatch: Option<fn() -> Duration>,
     pub(crate) component_stats: bool,
     pub(crate) node: u16,
@@ -130,6 +132,7 @@ impl Default for ServerSettings {
                 task_blocks: 64,
             },
             transport: TransportTraits::default(),
+            instructions: InstructionSet::default(),
             stopwatch: None,
             component_stats: false,
             node: 0,
@@ -295,6 +298,14 @@ impl ServerSettings {
     #[doc(hidden)]
     pub fn queue_limits(mut self, limits: &'static QueueLimits) -> Self {
         self.limits = limits;
+        self
+    }
+
+    /// Uses no instruction that some processors lack, to test and time that path. No bit on the
+    /// wire changes.
+    #[doc(hidden)]
+    pub fn portable(mut self) -> Self {
+        self.instructions = InstructionSet::Portable;
         self
     }
 

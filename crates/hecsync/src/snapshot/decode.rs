@@ -7,13 +7,13 @@ use multiversion::multiversion;
 use rustc_hash::FxHashMap;
 
 use super::encode::part_traits;
-use super::residual::{self, difference};
 use super::shape::{Part, PartKind, Storage, WireComponent};
-use super::subset;
-use super::version::{Column, SLOTS, Version, differing, spread};
+use super::version::{Column, SLOTS, Version, differing};
+use super::{lane, subset};
 use crate::bits::{BitReader, ones};
 use crate::ids::FrameNumber;
 use crate::schema::Blob;
+use crate::simd::{InstructionSet, Prediction, Reference, Simd, dispatch};
 
 /// Distinct component sets that are remembered; the table starts afresh when it is full.
 const MAX_CACHED_LAYOUTS: usize = 4096;
@@ -27,8 +27,8 @@ pub(crate) struct Decoded {
     /// The slots that differ from this chunk's baseline, which was `span` frames earlier.
     moving: u64,
     span: u64,
-    /// That difference, for each lane that has one.
-    velocity: Vec<Column>,
+    /// That baseline, for each lane that differs.
+    before: Vec<Column>,
     notes: Vec<LaneNote>,
 }
 
@@ -53,7 +53,7 @@ impl Default for Decoded {
             mask: 0,
             moving: 0,
             span: 0,
-            velocity: Vec::new(),
+            before: Vec::new(),
             notes: Vec::new(),
         }
     }
@@ -68,7 +68,7 @@ impl Decoded {
             mask,
             moving: 0,
             span: 0,
-            velocity: Vec::new(),
+            before: Vec::new(),
             notes: Vec::new(),
         }
     }
@@ -91,7 +91,7 @@ impl Decoded {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + self.version.heap_bytes() + self.velocity.len() * size_of::<Column>()
+        size_of::<Self>() + self.version.heap_bytes() + self.before.len() * size_of::<Column>()
     }
 }
 
@@ -110,6 +110,7 @@ fn differing_lanes(a: &Decoded, b: &Decoded, lanes: Range<usize>) -> u64 {
 /// The bits received for each lane, then each blob, of each component; and known layouts.
 #[derive(Debug, Default)]
 pub(crate) struct BitCosts {
+    pub instructions: InstructionSet,
     pub fields: Vec<Vec<u64>>,
     layouts: FxHashMap<Vec<PartKind>, Arc<Storage>>,
     kinds: Vec<PartKind>,
@@ -123,6 +124,7 @@ impl BitCosts {
             .map(|c| vec![0; c.lanes.len() + c.blobs])
             .collect();
         Self {
+            instructions: InstructionSet::default(),
             fields,
             layouts: FxHashMap::default(),
             kinds: Vec::new(),
@@ -165,8 +167,22 @@ pub(crate) fn empty_chunk_follows(input: &mut BitReader<'_>) -> bool {
 }
 
 /// Decodes into `out`, whose memory is reused. Check `input` for failure afterwards.
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub(crate) fn decode_chunk(
+    input: &mut BitReader<'_>,
+    frame: FrameNumber,
+    base: Option<&Decoded>,
+    components: &[WireComponent],
+    costs: &mut BitCosts,
+    out: &mut Decoded,
+) {
+    dispatch!(costs.instructions, |simd| decode(
+        simd, input, frame, base, components, costs, out
+    ))
+}
+
+#[inline(always)]
+fn decode(
+    simd: impl Simd,
     input: &mut BitReader<'_>,
     frame: FrameNumber,
     base: Option<&Decoded>,
@@ -185,12 +201,12 @@ pub(crate) fn decode_chunk(
         let regrouped = input.flag();
         kept = base.mask
             & !if regrouped {
-                subset::get(input, base.mask)
+                subset::get(simd, input, base.mask)
             } else {
                 0
             };
         arrived = if regrouped {
-            subset::get_arrivals(input, !kept)
+            subset::get_arrivals(simd, input, !kept)
         } else {
             0
         };
@@ -205,7 +221,7 @@ pub(crate) fn decode_chunk(
         out.notes.resize(out.storage.lanes, LaneNote::default());
         out.version.blobs.clear();
         out.version.blobs.resize(out.storage.blobs, Vec::new());
-        (kept, arrived) = (0, subset::get_arrivals(input, u64::MAX));
+        (kept, arrived) = (0, subset::get_arrivals(simd, input, u64::MAX));
     }
     (out.version.frame, out.mask, out.moving) = (frame, kept | arrived, 0);
     for column in &mut out.version.blobs {
@@ -215,15 +231,16 @@ pub(crate) fn decode_chunk(
         );
     }
     if let Some(base) = base.filter(|_| kept != 0) {
-        get_changes(input, base, kept, costs, out);
+        get_changes(simd, input, base, kept, costs, out);
     }
     if arrived != 0 {
-        get_arrivals(input, arrived, kept, costs, out);
+        get_arrivals(simd, input, arrived, kept, costs, out);
     }
 }
 
 #[inline(always)]
 fn get_changes(
+    simd: impl Simd,
     input: &mut BitReader<'_>,
     base: &Decoded,
     kept: u64,
@@ -236,13 +253,13 @@ fn get_changes(
     } else if !input.flag() {
         kept
     } else {
-        subset::get(input, kept) ^ moved
+        subset::get(simd, input, kept) ^ moved
     };
     if active == 0 {
         return;
     }
-    out.velocity.resize(base.storage.lanes, [0; SLOTS]);
-    let (predictable, ratio) = (spread(moved & active), residual::ratio(out.span, base.span));
+    out.before.resize(base.storage.lanes, [0; SLOTS]);
+    let ratio = Prediction::ratio(out.span, base.span);
     for part in &base.storage.parts {
         if part.lanes.len() + part.blobs.len() == 0 || !input.flag() {
             continue;
@@ -255,19 +272,28 @@ fn get_changes(
                 continue;
             }
             let (now, then) = (&mut out.version.lanes[lane], &base.version.lanes[lane]);
-            if moved & active != 0 && input.flag() && base.notes[lane].has_velocity {
-                residual::predict(now, &base.velocity[lane], &predictable, ratio, bits);
-            }
-            residual::add_changes(input, now, active, bits);
-            for (i, velocity) in out.velocity[lane].iter_mut().enumerate() {
-                *velocity = difference(now[i], then[i], bits) as u32;
-            }
+            let before = if base.notes[lane].has_velocity {
+                &base.before[lane]
+            } else {
+                then
+            };
+            let prediction = Some(Prediction {
+                before,
+                moved,
+                ratio,
+            });
+            let from = Reference {
+                then,
+                prediction,
+                bits,
+            };
+            out.moving |= lane::get_lane_changes(simd, input, now, from, active);
+            out.before[lane] = *then;
             costs.last_stamp += 1;
             out.notes[lane] = LaneNote {
                 stamp: costs.last_stamp,
                 has_velocity: true,
             };
-            out.moving |= differing(now, then);
             costs.add(
                 part,
                 lane - part.lanes.start,
@@ -275,7 +301,7 @@ fn get_changes(
             );
         }
         for blob in part.blobs.clone() {
-            let changed = subset::get(input, active);
+            let changed = subset::get(simd, input, active);
             out.moving |= changed;
             get_blobs(
                 input,
@@ -291,6 +317,7 @@ fn get_changes(
 
 #[inline(always)]
 fn get_arrivals(
+    simd: impl Simd,
     input: &mut BitReader<'_>,
     arrived: u64,
     kept: u64,
@@ -301,27 +328,17 @@ fn get_arrivals(
         costs.last_stamp += 1;
         note.stamp = costs.last_stamp;
     }
-    let reference = residual::reference_slot(&out.version.lanes[0], kept);
-    let get_lane = |input: &mut BitReader<'_>, lane: &mut Column, bits: u32| {
-        residual::get_values(
-            input,
-            lane,
-            arrived,
-            reference.map_or(0, |slot| lane[slot]),
-            bits,
-        );
-    };
+    let reference = lane::reference_slot(simd, &out.version.lanes[0], kept);
     for lane in &mut out.version.lanes[..2] {
-        get_lane(input, lane, 32);
+        let reference = reference.map_or(0, |slot| lane[slot]);
+        lane::get_values(simd, input, lane, arrived, reference, 32);
     }
     for part in &out.storage.parts {
         for (field, &(bits, _)) in part.widths.iter().enumerate() {
             let start = input.position();
-            get_lane(
-                input,
-                &mut out.version.lanes[part.lanes.start + field],
-                bits,
-            );
+            let lane = &mut out.version.lanes[part.lanes.start + field];
+            let reference = reference.map_or(0, |slot| lane[slot]);
+            lane::get_values(simd, input, lane, arrived, reference, bits);
             costs.add(part, field, input.position().saturating_sub(start));
         }
         for blob in part.blobs.clone() {

@@ -1,13 +1,11 @@
 //! Writes one chunk. The result depends on nothing but the slots it shows.
 
-use multiversion::multiversion;
-
-use super::residual::{self, difference, extrapolate, magnitude};
 use super::shape::{Part, Shape};
-use super::subset;
-use super::version::{Column, SLOTS, Version, differing, spread};
-use crate::bits::{BitWriter, ones, zigzag};
+use super::version::Version;
+use super::{lane, subset};
+use crate::bits::{BitWriter, ones};
 use crate::ids::FrameNumber;
+use crate::simd::{InstructionSet, Prediction, Simd, dispatch};
 
 /// The chunk that an observer has acknowledged.
 #[derive(Debug, Clone, Copy)]
@@ -35,6 +33,7 @@ pub(crate) struct Chunk<'a> {
 /// Scratch space, and what the last chunk turned out to hold.
 #[derive(Debug, Default)]
 pub(crate) struct Encoder {
+    pub instructions: InstructionSet,
     lane_changes: Vec<u64>,
     blob_changes: Vec<u64>,
     /// The slots that differ from the baseline.
@@ -47,7 +46,7 @@ pub(crate) struct Encoder {
 
 impl Encoder {
     pub fn encode(&mut self, chunk: &Chunk<'_>, out: &mut BitWriter) {
-        encode(self, chunk, out);
+        dispatch!(self.instructions, |simd| encode(simd, self, chunk, out));
     }
 
     /// Writes the chunk that says that nothing of a block is visible. It has no baseline.
@@ -57,13 +56,13 @@ impl Encoder {
 
     /// Finds which lanes and blobs of the kept slots changed.
     #[inline(always)]
-    fn compare(&mut self, chunk: &Chunk<'_>, base: &Baseline<'_>, kept: u64) {
+    fn compare(&mut self, simd: impl Simd, chunk: &Chunk<'_>, base: &Baseline<'_>, kept: u64) {
         let (now, then) = (chunk.version, base.version);
         self.lane_changes.resize(now.lanes.len(), 0);
         self.blob_changes.resize(now.blobs.len(), 0);
         for part in &chunk.shape.parts {
             for lane in part.lanes.clone() {
-                self.lane_changes[lane] = lane_change(chunk, base, lane) & kept;
+                self.lane_changes[lane] = lane_change(simd, chunk, base, lane) & kept;
                 self.moving |= self.lane_changes[lane];
             }
             for blob in part.blobs.clone() {
@@ -77,7 +76,7 @@ impl Encoder {
 
     /// Says which slots get residuals: those that moved last time, all, or an exact set.
     #[inline(always)]
-    fn put_active(&self, out: &mut BitWriter, moved: u64, kept: u64) -> u64 {
+    fn put_active(&self, simd: impl Simd, out: &mut BitWriter, moved: u64, kept: u64) -> u64 {
         let lanes = self
             .lane_changes
             .iter()
@@ -93,7 +92,7 @@ impl Encoder {
             kept
         } else {
             out.put(0b11, 2);
-            subset::put(out, self.moving ^ moved, kept);
+            subset::put(simd, out, self.moving ^ moved, kept);
             self.moving
         }
     }
@@ -101,25 +100,21 @@ impl Encoder {
     #[inline(always)]
     fn put_changes(
         &mut self,
+        simd: impl Simd,
         out: &mut BitWriter,
         chunk: &Chunk<'_>,
         base: &Baseline<'_>,
         kept: u64,
     ) {
         self.lane_changes.clear();
-        self.compare(chunk, base, kept);
-        let active = self.put_active(out, base.moving & kept, kept);
+        self.compare(simd, chunk, base, kept);
+        let active = self.put_active(simd, out, base.moving & kept, kept);
         if active == 0 {
             return;
         }
-        let slots = Slots {
-            active,
-            selected: spread(active),
-            moved: spread(base.moving & active),
-        };
         for (index, part) in chunk.shape.parts.iter().enumerate() {
             let start = out.len();
-            self.put_part(out, chunk, base, part, &slots);
+            self.put_part(simd, out, chunk, base, part, active);
             self.part_bits[index] += (out.len() - start) as u32;
         }
     }
@@ -127,11 +122,12 @@ impl Encoder {
     #[inline(always)]
     fn put_part(
         &self,
+        simd: impl Simd,
         out: &mut BitWriter,
         chunk: &Chunk<'_>,
         base: &Baseline<'_>,
         part: &Part,
-        slots: &Slots,
+        active: u64,
     ) {
         let (lanes, blobs) = (
             &self.lane_changes[part.lanes.clone()],
@@ -158,11 +154,11 @@ impl Encoder {
                 out.flag(changes != 0);
             }
             if changes != 0 {
-                put_lane(out, chunk, base, (lane, bits), slots);
+                put_lane(simd, out, chunk, base, (lane, bits), active);
             }
         }
         for (blob, &changes) in part.blobs.clone().zip(blobs) {
-            subset::put(out, changes, slots.active);
+            subset::put(simd, out, changes, active);
             for slot in ones(changes) {
                 chunk.version.blobs[blob][slot].encode(Some(&base.version.blobs[blob][slot]), out);
             }
@@ -170,17 +166,24 @@ impl Encoder {
     }
 
     #[inline(always)]
-    fn put_arrivals(&mut self, out: &mut BitWriter, chunk: &Chunk<'_>, arrived: u64, kept: u64) {
+    fn put_arrivals(
+        &mut self,
+        simd: impl Simd,
+        out: &mut BitWriter,
+        chunk: &Chunk<'_>,
+        arrived: u64,
+        kept: u64,
+    ) {
         let lanes = &chunk.version.lanes;
-        let reference = residual::reference_slot(&lanes[0], kept);
+        let reference = lane::reference_slot(simd, &lanes[0], kept);
         let reference = |lane: usize| reference.map_or(0, |slot| lanes[lane][slot]);
         for (lane, ids) in lanes[..2].iter().enumerate() {
-            residual::put_values(out, ids, arrived, reference(lane), 32);
+            lane::put_values(simd, out, ids, arrived, reference(lane), 32);
         }
         for (index, part) in chunk.shape.parts.iter().enumerate() {
             let start = out.len();
             for (lane, &(bits, _)) in part.lanes.clone().zip(&part.widths) {
-                residual::put_values(out, &lanes[lane], arrived, reference(lane), bits);
+                lane::put_values(simd, out, &lanes[lane], arrived, reference(lane), bits);
             }
             for column in &chunk.version.blobs[part.blobs.clone()] {
                 ones(arrived).for_each(|slot| column[slot].encode(None, out));
@@ -188,12 +191,6 @@ impl Encoder {
             self.part_bits[index] += (out.len() - start) as u32;
         }
     }
-}
-
-struct Slots {
-    active: u64,
-    selected: Column,
-    moved: Column,
 }
 
 /// Whether a part has rare lanes, which share a flag, and whether it is one lane and no more.
@@ -207,49 +204,33 @@ pub(super) fn part_traits(part: &Part) -> (bool, bool) {
 }
 
 #[inline(always)]
-fn lane_change(chunk: &Chunk<'_>, base: &Baseline<'_>, lane: usize) -> u64 {
+fn lane_change(simd: impl Simd, chunk: &Chunk<'_>, base: &Baseline<'_>, lane: usize) -> u64 {
     if chunk.changed_at[lane] <= base.frame {
         return 0;
     }
-    differing(&chunk.version.lanes[lane], &base.version.lanes[lane])
+    simd.differing(&chunk.version.lanes[lane], &base.version.lanes[lane])
 }
 
 #[inline(always)]
 fn put_lane(
+    simd: impl Simd,
     out: &mut BitWriter,
     chunk: &Chunk<'_>,
     base: &Baseline<'_>,
     (lane, bits): (usize, u32),
-    slots: &Slots,
+    active: u64,
 ) {
     let (now, then) = (&chunk.version.lanes[lane], &base.version.lanes[lane]);
-    let mut deltas = [0; SLOTS];
-    for i in 0..SLOTS {
-        deltas[i] = zigzag(difference(now[i], then[i], bits)) & slots.selected[i];
-    }
-    let mut errors = [0; SLOTS];
-    let mut best = (magnitude(&deltas), &mut deltas);
-    if let Some((before, span)) = base.before.filter(|_| base.moving & slots.active != 0) {
-        let (before, ratio) = (
-            &before.lanes[lane],
-            residual::ratio(chunk.frame - base.frame, span),
-        );
-        for i in 0..SLOTS {
-            let velocity = difference(then[i], before[i], bits) & slots.moved[i] as i32;
-            let predicted = extrapolate(then[i], velocity, ratio);
-            errors[i] = zigzag(difference(now[i], predicted, bits)) & slots.selected[i];
-        }
-        let size = magnitude(&errors);
-        out.flag(size < best.0);
-        if size < best.0 {
-            best = (size, &mut errors);
-        }
-    }
-    residual::put_changes(out, best.1, best.0, slots.active);
+    let prediction = base.before.map(|(before, span)| Prediction {
+        before: &before.lanes[lane],
+        moved: base.moving,
+        ratio: Prediction::ratio(chunk.frame - base.frame, span),
+    });
+    lane::put_lane_changes(simd, out, now, then, prediction, active, bits);
 }
 
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn encode(encoder: &mut Encoder, chunk: &Chunk<'_>, out: &mut BitWriter) {
+#[inline(always)]
+fn encode(simd: impl Simd, encoder: &mut Encoder, chunk: &Chunk<'_>, out: &mut BitWriter) {
     encoder.moving = 0;
     encoder.part_bits.clear();
     encoder.part_bits.resize(chunk.shape.parts.len(), 0);
@@ -258,24 +239,24 @@ fn encode(encoder: &mut Encoder, chunk: &Chunk<'_>, out: &mut BitWriter) {
         None => {
             out.flag(true);
             out.append(&chunk.shape.description);
-            subset::put_arrivals(out, chunk.mask, u64::MAX);
+            subset::put_arrivals(simd, out, chunk.mask, u64::MAX);
         }
         Some(base) => {
-            let replaced = lane_change(chunk, base, 0) | lane_change(chunk, base, 1);
+            let replaced = lane_change(simd, chunk, base, 0) | lane_change(simd, chunk, base, 1);
             kept = chunk.mask & base.mask & !replaced;
             let regrouped = kept != base.mask || kept != chunk.mask;
             out.flag(regrouped);
             if regrouped {
-                subset::put(out, base.mask & !kept, base.mask);
-                subset::put_arrivals(out, chunk.mask & !kept, !kept);
+                subset::put(simd, out, base.mask & !kept, base.mask);
+                subset::put_arrivals(simd, out, chunk.mask & !kept, !kept);
             }
             if kept != 0 {
-                encoder.put_changes(out, chunk, base, kept);
+                encoder.put_changes(simd, out, chunk, base, kept);
             }
         }
     }
     if chunk.mask != kept {
-        encoder.put_arrivals(out, chunk, chunk.mask & !kept, kept);
+        encoder.put_arrivals(simd, out, chunk, chunk.mask & !kept, kept);
     }
     let same_slots = chunk
         .baseline

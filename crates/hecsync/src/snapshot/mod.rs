@@ -3,7 +3,7 @@
 mod decode;
 mod encode;
 mod header;
-mod residual;
+mod lane;
 mod retention;
 mod shape;
 mod subset;

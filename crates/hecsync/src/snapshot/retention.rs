@@ -9,6 +9,7 @@ use super::version::Version;
 use crate::bits::{BitReader, BitWriter, ones};
 use crate::ids::{FrameNumber, Tick, Timestamp};
 use crate::schema::NetId;
+use crate::simd::Portable;
 
 /// The slots of a chunk's baseline, and the ids in them.
 pub(crate) type BaselineIds<'a> = Option<(u64, &'a Version)>;
@@ -24,7 +25,7 @@ pub(crate) fn put_keep_list(
     };
     let slots = entities.clone().filter(is_in_baseline);
     let slots = slots.fold(0, |mask, (_, slot)| mask | 1 << slot);
-    subset::put(out, slots, baseline.map_or(0, |(mask, _)| mask));
+    subset::put(Portable, out, slots, baseline.map_or(0, |(mask, _)| mask));
     let mut last = 0;
     for (id, _) in entities.filter(|entity| !is_in_baseline(entity)) {
         out.flag(true);
@@ -39,7 +40,7 @@ pub(crate) fn get_keep_list(
     ids: &mut Vec<NetId>,
 ) {
     if let Some((mask, version)) = baseline {
-        ids.extend(ones(subset::get(input, mask)).map(|slot| version.id(slot)));
+        ids.extend(ones(subset::get(Portable, input, mask)).map(|slot| version.id(slot)));
     }
     let mut last = 0u64;
     while input.flag() && !input.failed() {

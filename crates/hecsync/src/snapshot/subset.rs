@@ -1,6 +1,7 @@
 //! Codes for a set of slots within a set that both ends know.
 
 use crate::bits::{BitReader, BitWriter, ones};
+use crate::simd::{Simd, first_slots};
 
 const NONE: u32 = 0;
 const ONE: u32 = 1;
@@ -16,12 +17,12 @@ fn index_width(size: u32) -> u32 {
 
 #[inline(always)]
 fn gap_parameter(count: u32, size: u32) -> u32 {
-    (size * 3 / (count * 4)).max(1).ilog2()
-}
-
-#[inline(always)]
-fn rank(slot: usize, universe: u64) -> u32 {
-    (universe & ((1 << slot) - 1)).count_ones()
+    // The logarithm of the quotient, without a division.
+    let (dividend, divisor) = (size * 3, count * 4);
+    let k = divisor
+        .leading_zeros()
+        .saturating_sub(dividend.leading_zeros());
+    k.saturating_sub((divisor << k > dividend).into())
 }
 
 /// About how many bits [`put`] takes for `count` slots out of `size`.
@@ -37,92 +38,82 @@ pub(super) fn cost(count: u32, size: u32) -> u32 {
 }
 
 #[inline(always)]
-pub(super) fn put(out: &mut BitWriter, subset: u64, universe: u64) {
+pub(super) fn put(simd: impl Simd, out: &mut BitWriter, subset: u64, universe: u64) {
     let (count, size) = (subset.count_ones(), universe.count_ones());
     if size <= 1 {
         return out.put(count.into(), size);
-    }
-    let ranks = ones(subset).map(|slot| rank(slot, universe));
-    if count == 0 {
-        out.small(NONE);
+    } else if count == 0 {
+        return out.small(NONE);
     } else if count == size {
-        out.small(ALL);
-    } else if count == 1 {
+        return out.small(ALL);
+    }
+    let ranks = simd.extract(subset, universe);
+    if count == 1 {
         out.small(ONE);
-        ranks.for_each(|rank| out.put(rank.into(), index_width(size)));
+        out.put(ranks.trailing_zeros().into(), index_width(size));
     } else if count * 3 >= size {
         out.small(BITMAP);
-        out.put(ranks.fold(0, |bitmap, rank| bitmap | 1 << rank), size);
+        out.put(ranks, size);
     } else {
         out.small(count + COUNT_BIAS);
         let (k, mut next) = (gap_parameter(count, size), 0);
-        for rank in ranks {
-            let gap = rank - next;
-            out.put(1 << (gap >> k), (gap >> k) + 1);
-            out.put(u64::from(gap & ((1 << k) - 1)), k);
-            next = rank + 1;
+        for rank in ones(ranks) {
+            let gap = rank as u32 - next;
+            let low = u64::from(gap & ((1 << k) - 1));
+            out.put((low << 1 | 1) << (gap >> k), (gap >> k) + 1 + k);
+            next = rank as u32 + 1;
         }
     }
 }
 
 #[inline(always)]
-pub(super) fn get(input: &mut BitReader<'_>, universe: u64) -> u64 {
+pub(super) fn get(simd: impl Simd, input: &mut BitReader<'_>, universe: u64) -> u64 {
     let size = universe.count_ones();
-    let bitmap = match if size <= 1 { BITMAP } else { input.small() } {
+    let ranks = match if size <= 1 { BITMAP } else { input.small() } {
         NONE => return 0,
         ALL => return universe,
         ONE => 1 << input.get(index_width(size)),
         BITMAP => input.get(size),
         code => get_gaps(input, (code - COUNT_BIAS).min(64), size),
     };
-    ones(universe).enumerate().fold(0, |subset, (rank, slot)| {
-        subset | (bitmap >> rank & 1) << slot
-    })
+    simd.deposit(ranks, universe)
 }
 
+#[inline(always)]
 fn get_gaps(input: &mut BitReader<'_>, count: u32, size: u32) -> u64 {
-    let (k, mut next, mut bitmap) = (gap_parameter(count, size), 0, 0);
+    let (k, mut next, mut ranks) = (gap_parameter(count, size), 0, 0);
     for _ in 0..count {
-        let mut high = 0;
-        while !input.flag() && high < size {
-            high += 1;
-        }
-        let rank = next + (high << k) + input.get(k) as u32;
+        let window = input.peek();
+        let high = window.trailing_zeros();
+        let rank = next + (high << k) + (window.wrapping_shr(high + 1) as u32 & ((1 << k) - 1));
         if rank >= size {
             input.fail();
             return 0;
         }
-        (bitmap, next) = (bitmap | 1 << rank, rank + 1);
+        input.skip(high + 1 + k);
+        (ranks, next) = (ranks | 1 << rank, rank + 1);
     }
-    bitmap
-}
-
-/// The lowest `count` slots of `universe`.
-#[inline(always)]
-fn lowest(count: u32, universe: u64) -> u64 {
-    ones(universe)
-        .take(count as usize)
-        .fold(0, |subset, slot| subset | 1 << slot)
+    ranks
 }
 
 /// Like [`put`], but shorter for the lowest slots, which new entities are given first.
 #[inline(always)]
-pub(super) fn put_arrivals(out: &mut BitWriter, arrived: u64, vacant: u64) {
-    let below_last = u64::MAX.checked_shr(arrived.leading_zeros()).unwrap_or(0);
+pub(super) fn put_arrivals(simd: impl Simd, out: &mut BitWriter, arrived: u64, vacant: u64) {
+    let below_last = u64::MAX.unbounded_shr(arrived.leading_zeros());
     let in_order = arrived == vacant & below_last;
     out.flag(in_order);
     if in_order {
         out.small(arrived.count_ones())
     } else {
-        put(out, arrived, vacant)
+        put(simd, out, arrived, vacant)
     }
 }
 
 #[inline(always)]
-pub(super) fn get_arrivals(input: &mut BitReader<'_>, vacant: u64) -> u64 {
+pub(super) fn get_arrivals(simd: impl Simd, input: &mut BitReader<'_>, vacant: u64) -> u64 {
     if input.flag() {
-        lowest(input.small(), vacant)
+        simd.deposit(first_slots(input.small() as usize), vacant)
     } else {
-        get(input, vacant)
+        get(simd, input, vacant)
     }
 }

@@ -91,18 +91,3 @@ pub(crate) fn differing(a: &Column, b: &Column) -> u64 {
     };
     u64::from(half(0)) | u64::from(half(32)) << 32
 }
-
-/// All ones in each slot of `mask`, zero elsewhere.
-#[inline(always)]
-pub(super) fn spread(mask: u64) -> Column {
-    let mut column = [0; SLOTS];
-    for (half, bits) in column
-        .chunks_exact_mut(32)
-        .zip([mask as u32, (mask >> 32) as u32])
-    {
-        for (i, value) in half.iter_mut().enumerate() {
-            *value = if bits & 1 << i == 0 { 0 } else { u32::MAX };
-        }
-    }
-    column
-}
