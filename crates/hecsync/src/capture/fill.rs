@@ -168,7 +168,7 @@ fn gather_parts(
     let mut shadows = table.shadows.iter().zip(&table.shadow_changed);
     for (part, dirty) in block.layout.storage.parts.iter().zip(&mut block.dirty) {
         match part.kind {
-            PartKind::Assigned(_) => {}
+            PartKind::Assigned(_) | PartKind::Tags => {}
             PartKind::Meta => {
                 for slot in ones(block.repointed & slots) {
                     let meta = attributes

@@ -114,7 +114,7 @@ impl Layout {
 fn project(registry: &Registry, storage: &Storage, mine: bool, subset: Option<&[usize]>) -> Shape {
     let number = |index| subset.map_or(Ok(index), |subset| subset.binary_search(&index));
     let sent = |kind| match kind {
-        PartKind::Meta => true,
+        PartKind::Meta | PartKind::Tags => true,
         PartKind::Assigned(_) => mine,
         PartKind::Component(index) => {
             let info = &registry.description.components[index];

@@ -87,6 +87,7 @@ impl Capture {
             };
             let state = match part.kind {
                 PartKind::Meta => meta.to_state(),
+                PartKind::Tags => continue,
                 PartKind::Assigned(index) => self
                     .variables
                     .assigned((id, index), read(index), frame)

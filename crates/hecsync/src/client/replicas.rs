@@ -43,7 +43,7 @@ impl EntityState {
 
     /// Its components, each by its index in the protocol.
     pub fn components(&self) -> impl Iterator<Item = (usize, &Part)> {
-        (self.chunk.storage.parts.iter()).filter_map(|part| Some((part.kind.component()?, part)))
+        self.chunk.storage.components(self.chunk.tags(self.slot))
     }
 
     pub fn value(&self, part: &Part) -> State {

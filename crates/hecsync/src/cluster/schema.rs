@@ -87,7 +87,8 @@ pub(super) struct RegionSchema {
 
 impl RegionSchema {
     pub fn new(registry: &Registry) -> Self {
-        let plain = |lanes, blobs| WireComponent {
+        let plain = |lanes: Vec<_>, blobs| WireComponent {
+            is_tag: lanes.is_empty() && blobs == 0,
             lanes,
             blobs,
             owner_writes: false,
@@ -114,8 +115,9 @@ impl RegionSchema {
             kind => kind,
         });
         let position = PartKind::Component(2 * self.components);
-        let storage = Storage::new(kinds.chain([position]), &self.wire);
-        Shape::new(storage.parts, &self.wire, |index| index)
+        let tags = layout.storage.tags.clone();
+        let storage = Storage::with_tags(kinds.chain([position]), tags, &self.wire);
+        Shape::with_tags(storage.parts, &storage.tags, &self.wire, Some)
     }
 
     /// One entity in full.

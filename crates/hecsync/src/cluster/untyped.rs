@@ -28,7 +28,12 @@ pub(super) struct Untyped {
 impl Untyped {
     fn part(&self, component: usize) -> Option<&Part> {
         let kind = PartKind::Component(component);
-        self.storage.parts.iter().find(|part| part.kind == kind)
+        let mut parts = self.storage.components(self.tags()).map(|(_, part)| part);
+        parts.find(|part| part.kind == kind)
+    }
+
+    pub fn tags(&self) -> u32 {
+        (self.storage.tags_part()).map_or(0, |part| self.state.lanes[part.lanes.start])
     }
 
     pub fn component(&self, component: usize) -> Option<State> {

@@ -52,14 +52,11 @@ impl ComponentInfo {
     }
 
     pub(super) fn wire(&self) -> WireComponent {
+        let (lanes, blobs) = (self.schema.lanes(), self.schema.blob_fields().len());
         WireComponent {
-            lanes: self
-                .schema
-                .lanes()
-                .iter()
-                .map(|lane| (lane.bits, lane.rare))
-                .collect(),
-            blobs: self.schema.blob_fields().len(),
+            lanes: lanes.iter().map(|lane| (lane.bits, lane.rare)).collect(),
+            blobs,
+            is_tag: lanes.is_empty() && blobs == 0 && !self.owner_only && !self.owner_writes,
             owner_writes: self.owner_writes,
         }
     }

@@ -201,9 +201,20 @@ impl<W: Write> Recorder<W> {
     fn code(&mut self, client: &Client, may_skip: bool, body: &mut Vec<u8>) -> bool {
         let (mut lanes, mut blobs, mut layouts, mut rows) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (chunk, slots) in client.chunks() {
+        // A recording has no tags part: entities with other tags have another layout.
+        let groups = client.chunks().flat_map(|(chunk, mut rest)| {
+            std::iter::from_fn(move || {
+                let slots = chunk.with_same_tags(rest);
+                rest &= !slots;
+                (slots != 0).then_some((chunk, slots))
+            })
+        });
+        for (chunk, slots) in groups {
+            let (storage, tags) = (&chunk.storage, chunk.tags(slots.trailing_zeros() as usize));
+            let meta = storage.parts.first().filter(|p| p.kind == PartKind::Meta);
+            let components = storage.components(tags).map(|(_, part)| part);
+            let parts: Vec<_> = meta.into_iter().chain(components).collect();
             // The count of assignments that an owner is sent is no part of the value.
-            let parts = &chunk.storage.parts;
             let kinds = parts.iter().map(|part| {
                 part.kind
                     .component()

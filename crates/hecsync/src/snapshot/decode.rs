@@ -7,7 +7,7 @@ use multiversion::multiversion;
 use rustc_hash::FxHashMap;
 
 use super::encode::part_traits;
-use super::shape::{Part, PartKind, Storage, WireComponent};
+use super::shape::{Outline, Part, PartKind, Storage, WireComponent};
 use super::version::{Column, SLOTS, Version, differing};
 use super::{lane, subset};
 use crate::bits::{BitReader, ones};
@@ -73,6 +73,21 @@ impl Decoded {
         }
     }
 
+    /// The value of a slot's tags lane.
+    pub fn tags(&self, slot: usize) -> u32 {
+        (self.storage.tags_part()).map_or(0, |part| self.version.lanes[part.lanes.start][slot])
+    }
+
+    /// The lowest of `slots`, and the others that have its tags.
+    pub fn with_same_tags(&self, slots: u64) -> u64 {
+        if self.storage.tags.is_empty() || slots == 0 {
+            return slots;
+        }
+        let tags = self.tags(slots.trailing_zeros() as usize);
+        let same = ones(slots).filter(|&slot| self.tags(slot) == tags);
+        same.fold(0, |mask, slot| mask | 1 << slot)
+    }
+
     /// The slots in which any of `lanes` differs from a chunk of the same layout.
     pub fn differing(&self, other: &Self, lanes: Range<usize>) -> u64 {
         differing_lanes(self, other, lanes)
@@ -112,8 +127,8 @@ fn differing_lanes(a: &Decoded, b: &Decoded, lanes: Range<usize>) -> u64 {
 pub(crate) struct BitCosts {
     pub instructions: InstructionSet,
     pub fields: Vec<Vec<u64>>,
-    layouts: FxHashMap<Vec<PartKind>, Arc<Storage>>,
-    kinds: Vec<PartKind>,
+    layouts: FxHashMap<Outline, Arc<Storage>>,
+    outline: Outline,
     last_stamp: u64,
 }
 
@@ -127,7 +142,7 @@ impl BitCosts {
             instructions: InstructionSet::default(),
             fields,
             layouts: FxHashMap::default(),
-            kinds: Vec::new(),
+            outline: Outline::default(),
             last_stamp: 0,
         }
     }
@@ -148,15 +163,16 @@ impl BitCosts {
         input: &mut BitReader<'_>,
         components: &[WireComponent],
     ) -> Arc<Storage> {
-        Storage::read_kinds(input, components, &mut self.kinds);
-        if let Some(storage) = self.layouts.get(&self.kinds) {
+        self.outline.read(input, components);
+        if let Some(storage) = self.layouts.get(&self.outline) {
             return storage.clone();
         }
         if self.layouts.len() == MAX_CACHED_LAYOUTS {
             self.layouts.clear();
         }
-        let storage = Arc::new(Storage::new(self.kinds.iter().copied(), components));
-        self.layouts.insert(self.kinds.clone(), storage.clone());
+        let Outline { kinds, tags } = self.outline.clone();
+        let storage = Arc::new(Storage::with_tags(kinds, tags, components));
+        self.layouts.insert(self.outline.clone(), storage.clone());
         storage
     }
 }

@@ -7,6 +7,9 @@ use crate::bits::{BitReader, BitWriter};
 use crate::ids::ConnectionId;
 use crate::schema::NetId;
 
+/// The tags of one layout: the bits of a lane.
+pub(crate) const MAX_TAGS: usize = 32;
+
 /// What the codec needs to know of a registered component.
 #[derive(Debug, Clone)]
 pub(crate) struct WireComponent {
@@ -14,6 +17,8 @@ pub(crate) struct WireComponent {
     pub lanes: Vec<(u32, bool)>,
     pub blobs: usize,
     pub owner_writes: bool,
+    /// Whether it can be a bit of a tags part: it has no data, and every observer may see it.
+    pub is_tag: bool,
 }
 
 impl WireComponent {
@@ -78,6 +83,8 @@ impl Meta {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum PartKind {
     Meta,
+    /// One lane, with a bit for each of [`Storage::tags`] that says whether the entity has it.
+    Tags,
     Component(usize),
     /// What the server last assigned to a component that the observer writes itself, followed
     /// by one lane that counts such assignments.
@@ -87,7 +94,7 @@ pub(crate) enum PartKind {
 impl PartKind {
     pub fn component(self) -> Option<usize> {
         match self {
-            Self::Meta => None,
+            Self::Meta | Self::Tags => None,
             Self::Component(index) | Self::Assigned(index) => Some(index),
         }
     }
@@ -134,17 +141,34 @@ pub(crate) struct Storage {
     pub parts: Vec<Part>,
     pub lanes: usize,
     pub blobs: usize,
+    /// The component of each bit of the tags part, or nothing if the observer does not know it.
+    pub tags: Vec<Option<usize>>,
+    /// If there are tags, every component in order, each with the tag bit that it needs, if any.
+    with_tags: Vec<(u32, Part)>,
 }
 
 impl Storage {
     pub fn new(kinds: impl IntoIterator<Item = PartKind>, components: &[WireComponent]) -> Self {
+        Self::with_tags(kinds, Vec::new(), components)
+    }
+
+    /// `kinds` has [`PartKind::Tags`], behind the metadata, exactly if there are `tags`.
+    pub fn with_tags(
+        kinds: impl IntoIterator<Item = PartKind>,
+        tags: Vec<Option<usize>>,
+        components: &[WireComponent],
+    ) -> Self {
+        debug_assert!(tags.len() <= MAX_TAGS);
         let mut storage = Self {
             parts: Vec::new(),
             lanes: 2,
             blobs: 0,
+            tags,
+            with_tags: Vec::new(),
         };
         for (index, kind) in kinds.into_iter().enumerate() {
             let (mut widths, blobs) = match kind.component() {
+                None if kind == PartKind::Tags => (vec![(storage.tags.len() as u32, false)], 0),
                 None => (Meta::LANES.to_vec(), 0),
                 Some(index) => (components[index].lanes.clone(), components[index].blobs),
             };
@@ -162,7 +186,43 @@ impl Storage {
                 widths,
             });
         }
+        if !storage.tags.is_empty() {
+            storage.with_tags = storage.merge_tags();
+        }
         storage
+    }
+
+    fn merge_tags(&self) -> Vec<(u32, Part)> {
+        let tags = self.tags.iter().enumerate().filter_map(|(bit, &tag)| {
+            let part = Part {
+                kind: PartKind::Component(tag?),
+                index: self.tags_part()?.index,
+                lanes: 0..0,
+                blobs: 0..0,
+                widths: Vec::new(),
+            };
+            Some((1 << bit, part))
+        });
+        let others = self.parts.iter().map(|part| (0, part.clone()));
+        let mut merged: Vec<_> = others.chain(tags).collect();
+        merged.sort_by_key(|(_, part)| part.kind.component());
+        merged
+    }
+
+    pub fn tags_part(&self) -> Option<&Part> {
+        (self.parts.iter().take(2)).find(|part| part.kind == PartKind::Tags)
+    }
+
+    /// The components of an entity whose tags lane holds `tags`, each by its index. A tag is a
+    /// part with no lanes.
+    pub fn components(&self, tags: u32) -> impl Iterator<Item = (usize, &Part)> {
+        let untagged = self.parts.iter().filter(|_| self.tags.is_empty());
+        let present = self
+            .with_tags
+            .iter()
+            .filter(move |(bit, _)| bit & !tags == 0);
+        (untagged.chain(present.map(|(_, part)| part)))
+            .filter_map(|part| Some((part.kind.component()?, part)))
     }
 
     pub fn meta(&self, version: &Version, slot: usize) -> Meta {
@@ -173,19 +233,45 @@ impl Storage {
             _ => Meta::default(),
         }
     }
+}
 
-    /// Reads the list of parts that [`Shape::new`] wrote.
-    pub(super) fn read_kinds(
-        input: &mut BitReader<'_>,
-        components: &[WireComponent],
-        kinds: &mut Vec<PartKind>,
-    ) {
+/// A layout as the wire names it.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Outline {
+    pub kinds: Vec<PartKind>,
+    pub tags: Vec<Option<usize>>,
+}
+
+impl Outline {
+    /// Reads what [`Shape::with_tags`] wrote. If `input` fails, this is still some valid layout.
+    pub fn read(&mut self, input: &mut BitReader<'_>, components: &[WireComponent]) {
+        let Self { kinds, tags } = self;
         kinds.clear();
+        tags.clear();
         kinds.extend(input.flag().then_some(PartKind::Meta));
+        if input.flag() {
+            let count = input.small() as usize;
+            if !(1..=MAX_TAGS).contains(&count) {
+                return input.fail();
+            }
+            for _ in 0..count {
+                let tag = (input.small() as usize).checked_sub(1);
+                let is_tag = |index: usize| components.get(index).is_some_and(|c| c.is_tag);
+                if tag.is_some_and(|index| !is_tag(index) || tags.contains(&tag)) {
+                    tags.clear();
+                    return input.fail();
+                }
+                tags.push(tag);
+            }
+            kinds.push(PartKind::Tags);
+        }
         let mut next = 0usize;
         for _ in 0..input.small() {
             let index = next.saturating_add(input.small() as usize);
-            let Some(component) = components.get(index) else {
+            let Some(component) = components
+                .get(index)
+                .filter(|_| !tags.contains(&Some(index)))
+            else {
                 return input.fail();
             };
             let assigned = component.owner_writes && input.flag();
@@ -213,22 +299,42 @@ impl Shape {
         components: &[WireComponent],
         number: impl Fn(usize) -> usize,
     ) -> Self {
+        Self::with_tags(parts, &[], components, |index| Some(number(index)))
+    }
+
+    /// `tags` are those of the storage, if `parts` has its tags part. `number` gives nothing for
+    /// a component that the observer does not know, which only a tag may be.
+    pub fn with_tags(
+        parts: Vec<Part>,
+        tags: &[Option<usize>],
+        components: &[WireComponent],
+        number: impl Fn(usize) -> Option<usize>,
+    ) -> Self {
         let mut description = BitWriter::default();
         let has_meta = parts
             .first()
             .is_some_and(|part| part.kind == PartKind::Meta);
         description.flag(has_meta);
-        description.small((parts.len() - usize::from(has_meta)) as u32);
+        let has_tags = parts.iter().any(|part| part.kind == PartKind::Tags);
+        description.flag(has_tags);
+        if has_tags {
+            description.small(tags.len() as u32);
+            for tag in tags {
+                description.small(tag.and_then(&number).map_or(0, |index| index as u32 + 1));
+            }
+        }
+        description.small((parts.len() - usize::from(has_meta) - usize::from(has_tags)) as u32);
         let mut next = 0;
         for part in &parts {
             let Some(index) = part.kind.component() else {
                 continue;
             };
-            description.small((number(index) - next) as u32);
+            let own = number(index).unwrap_or(next);
+            description.small((own - next) as u32);
             if components[index].owner_writes {
                 description.flag(part.kind == PartKind::Assigned(index));
             }
-            next = number(index) + 1;
+            next = own + 1;
         }
         Self { parts, description }
     }

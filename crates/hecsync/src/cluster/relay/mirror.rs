@@ -150,15 +150,12 @@ impl Mirror {
         let Some(entry) = self.entries.get_mut(&id) else {
             return;
         };
-        let numbers = || {
-            storage
-                .parts
-                .iter()
-                .filter_map(|part| part.kind.component())
-        };
+        let tags = chunk.tags(slot);
+        let numbers = || storage.components(tags).map(|(number, _)| number);
         let fits = (Arc::ptr_eq(&entry.storage, storage) || entry.storage == *storage)
             && (Arc::ptr_eq(&entry.zone, zone) || entry.zone == *zone);
-        if !fits || !self.world.satisfies::<&Untyped>(entry.entity) {
+        let held = self.world.query_one_mut::<&Untyped>(entry.entity);
+        if !fits || !held.is_ok_and(|values| values.tags() == tags) {
             let mut builder = EntityBuilder::new();
             let values = Untyped {
                 storage: storage.clone(),
