@@ -44,7 +44,7 @@ fn the_wire_is_as_specified() {
     assert_eq!(
         up,
         [
-            "0400000d616c010cba0af196e422c26140",
+            "0400000de16c010cba0af196e422c26140",
             "02011001",
             "0401010112"
         ]
@@ -55,9 +55,9 @@ fn the_wire_is_as_specified() {
         .collect();
     let expected = [
         "0400000e210000000000001f205001000004", // Welcome
-        "c9d6d3363906690e",                     // both entities, with a long header
+        "c9d6a36d720cd21c",                     // both entities, with a long header
         "040201010a",                           // Joined
-        "0f000600a50649",                       // a delta
+        "0f000600a52623",                       // a delta
         "13000800c503",                         // a predicted delta
         "17000a005527",                         // a despawn
         "0a02627965",                           // the kick

@@ -155,7 +155,7 @@ fn f60_a_load_that_takes_long_raises_one_event_on_each_end() {
 fn a_peer_of_wire_version_1_is_told_why_it_is_refused() {
     // The first datagram of a version 1 client, and a version 1 server's answer to ours.
     const HELLO: &[u8] = b"\x04\x00\x00\x0d\x21\xb6\x00\x06\x5d\x85\x78\x4b\x72\x11\xe1\x30\x20";
-    const CLOSE: &[u8] = b"\x0a\x05the client has wire version 2, the server 1";
+    const CLOSE: &[u8] = b"\x0a\x05the client has wire version 3, the server 1";
     let (transport, now) = (
         TransportTraits::default().authenticated(true),
         Duration::ZERO,
@@ -168,7 +168,7 @@ fn a_peer_of_wire_version_1_is_told_why_it_is_refused() {
     server.handle_datagram(now, connection, HELLO);
     server.receive(now, &mut World::new());
     server.transmit(now, |_, datagram| answers.push(datagram.bytes.to_vec()));
-    assert!(answers.contains(&b"\x0a\x05the client has wire version 1, the server 2".to_vec()));
+    assert!(answers.contains(&b"\x0a\x05the client has wire version 1, the server 3".to_vec()));
 
     let mut client = Client::new(
         game::protocol(),
@@ -179,7 +179,7 @@ fn a_peer_of_wire_version_1_is_told_why_it_is_refused() {
     let [ClientEvent::Disconnected(reason)] = &events[..] else {
         panic!("{events:?}");
     };
-    assert!(reason.to_string().ends_with("wire version 2, the server 1"));
+    assert!(reason.to_string().ends_with("wire version 3, the server 1"));
 }
 
 #[test]
