@@ -30,7 +30,7 @@ fn decades(series: &[Series]) -> std::ops::Range<f64> {
     10f64.powf((low - 0.1).floor())..10f64.powf((high + 0.1).ceil())
 }
 
-/// A group of bars for each category, on a logarithmic axis.
+/// A group of bars for each category, on a logarithmic axis. NaN has no bar.
 pub fn bars(title: &str, categories: &[&str], series: &[Series]) -> anyhow::Result<String> {
     let mut svg = String::new();
     {
@@ -62,7 +62,10 @@ pub fn bars(title: &str, categories: &[&str], series: &[Series]) -> anyhow::Resu
             .draw()?;
         let width = 0.9 / series.len() as f64;
         for (index, ((name, values), colour)) in series.iter().zip(COLOURS).enumerate() {
-            let tops = values.iter().enumerate();
+            let tops = values
+                .iter()
+                .enumerate()
+                .filter(|(_, value)| !value.is_nan());
             let tops =
                 tops.map(|(group, &value)| (group as f64 - 0.45 + index as f64 * width, value));
             let bar = |(x, y)| Rectangle::new([(x, range.start), (x + width, y)], colour.filled());

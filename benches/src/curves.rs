@@ -100,6 +100,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let (mut tables, mut results) = (Vec::new(), Map::new());
     for curve in curves() {
         let Curve { flag, label, .. } = curve;
+        eprintln!("{label}");
         let mut sweeps = Vec::new();
         for workload in curve.workloads {
             let threads = if flag == "threads" { "" } else { "--threads 1" };
@@ -124,7 +125,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             let series: Vec<_> = curve.workloads.into_iter().zip(values).collect();
             let svg = chart::lines(measure.title, label, &curve.values, &series)?;
             args.output
-                .write(&format!("{}-by-{flag}.svg", measure.name), &svg)?;
+                .write_chart(&format!("{}-by-{flag}.svg", measure.name), &svg)?;
         }
         let mut table = costs_table(label);
         for (workload, runs) in curve.workloads.iter().zip(&sweeps) {

@@ -322,11 +322,14 @@ fn serve(workload: &Workload, args: &Args) -> anyhow::Result<()> {
             bytes / ticks / workload.observers as f64,
         ),
     ];
-    let mut table = Table::new(&["`crowd` over UDP, one replication thread", "Measured"]);
+    let mut table =
+        Table::new(&["`crowd` over UDP, one replication thread", "Measured"]).named("end-to-end");
     let mut results = json!({ "ticks": args.ticks, "processes": args.processes, "observers_verified": held.len() });
     for (key, label, value) in figures {
         table.row(&[label.into(), figure(value)]);
         results[key] = json!(value);
     }
-    args.output.report("end-to-end", &[table], &results)
+    let tables = [table];
+    args.output.report("end-to-end", &tables, &results)?;
+    args.output.update_docs(&tables)
 }

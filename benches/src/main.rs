@@ -1,6 +1,7 @@
 //! The measurements behind `docs/performance.md`.
 
 mod chart;
+mod colyseus;
 mod compare;
 mod curves;
 mod end_to_end;

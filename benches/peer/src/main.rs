@@ -27,7 +27,9 @@ fn workload(name: &str) -> Result<Workload, String> {
     match Workload::named(name) {
         None => Err("no such workload".into()),
         Some(_) if name == "million" => Err("its hidden pairs alone need over 30 GiB".into()),
-        Some(workload) if workload.archetypes > 1 => Err("it has no counterpart here".into()),
+        Some(workload) if workload.archetypes > 1 || workload.is_marked => {
+            Err("it has no counterpart here".into())
+        }
         Some(workload) => Ok(workload),
     }
 }
