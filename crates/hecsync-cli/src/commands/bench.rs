@@ -71,6 +71,9 @@ pub struct Args {
     /// Send a workload's floats bit for bit, not quantised
     #[arg(long, conflicts_with = "trace")]
     lossless: bool,
+    /// Time the codec without vector or BMI2 instructions
+    #[arg(long)]
+    portable: bool,
     /// Print one JSON object for each run
     #[arg(long)]
     json: bool,
@@ -132,6 +135,7 @@ fn measure_workload(
     options.threads = args.threads.into();
     options.ticks = args.ticks;
     options.is_lossless = args.lossless;
+    options.is_portable = args.portable;
     options.allocator = Some(allocator::count());
     let report = bench::run_workload(&workload, options)?;
 
@@ -144,6 +148,7 @@ fn measure_workload(
         "observers": workload.observers,
         "loss": workload.link.loss,
         "lossless": args.lossless,
+        "portable": args.portable,
         "seed": args.seed,
         "motion": format!("{:016x}", motion.fingerprint()),
     });
@@ -158,7 +163,7 @@ fn measure_trace(args: &Args, path: &Path, printer: &mut Printer) -> anyhow::Res
     let observers = args.observers.map_or(2, usize::from);
     for delivery in [Delivery::EveryTick, Delivery::Latest] {
         // The engine's own id names an entity, so the trace's id is not sent besides.
-        let bench = Bench::new(Protocol::builder().component::<Position>().build()?)
+        let mut bench = Bench::new(Protocol::builder().component::<Position>().build()?)
             .check(Position::eq)
             .delivery(delivery)
             .link(args.adjust(Link::default()))
@@ -168,6 +173,9 @@ fn measure_trace(args: &Args, path: &Path, printer: &mut Printer) -> anyhow::Res
             .warm_up(0)
             .ticks(length)
             .allocator(allocator::count());
+        if args.portable {
+            bench = bench.portable();
+        }
         let mut source = Source::replay(trace.clone(), args.step);
         let mut has_joined = false;
         // The observers join an empty world, so that every spawn is counted.
@@ -183,6 +191,7 @@ fn measure_trace(args: &Args, path: &Path, printer: &mut Printer) -> anyhow::Res
             "threads": args.threads,
             "observers": observers,
             "step": args.step,
+            "portable": args.portable,
         });
         printer.print(&format!("{name} {delivery}"), setting, &report)?;
     }

@@ -62,6 +62,15 @@ fn join_bytes() {
 }
 
 #[test]
+fn the_portable_path_sends_as_many_bytes() {
+    let [usual, portable] = ["", "--portable"]
+        .map(|flag| bench(&format!("hot --entities 1000 --ticks 5 {flag}"), &[]).remove(0));
+    assert_eq!(portable["portable"], true);
+    let bytes = "bytes_per_observer_tick";
+    assert_eq!(usual[bytes], portable[bytes]);
+}
+
+#[test]
 fn f95_heavy_loss_is_reported_as_staleness_and_age() {
     let run = bench("rough --loss 0.6 --observers 2 --ticks 5", &[]).remove(0);
     for figure in ["staleness_ticks", "worst_staleness_ticks", "age_ticks"] {

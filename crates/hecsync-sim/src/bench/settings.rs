@@ -45,6 +45,7 @@ pub struct Bench {
     pub(super) link: Link,
     pub(super) budget: Option<u32>,
     pub(super) delivery: Delivery,
+    pub(super) is_portable: bool,
     pub(super) observers: usize,
     pub(super) threads: usize,
     pub(super) warm_up: u32,
@@ -65,6 +66,7 @@ impl Bench {
             link: Link::default(),
             budget: None,
             delivery: Delivery::Latest,
+            is_portable: false,
             observers: 2,
             threads: 1,
             warm_up: 30,
@@ -126,6 +128,13 @@ impl Bench {
         self
     }
 
+    /// Keeps both ends to the codec's portable path, as on a processor without vector or BMI2
+    /// instructions. No byte changes.
+    pub fn portable(mut self) -> Self {
+        self.is_portable = true;
+        self
+    }
+
     /// Sets the number of observers.
     pub fn observers(mut self, observers: usize) -> Self {
         self.observers = observers;
@@ -180,6 +189,9 @@ impl Bench {
         if let Some(views) = &self.views {
             settings = settings.interest(views.interest.clone());
         }
+        if self.is_portable {
+            settings = settings.portable();
+        }
         match self.budget {
             Some(budget) => settings.budget(budget),
             None => settings.rate_control(false),
@@ -187,10 +199,15 @@ impl Bench {
     }
 
     pub(super) fn client_settings(&self) -> ClientSettings {
-        ClientSettings::default()
+        let settings = ClientSettings::default()
             .rate_control(self.budget.is_some())
             .transport(transport())
-            .delivery(self.delivery)
+            .delivery(self.delivery);
+        if self.is_portable {
+            settings.portable()
+        } else {
+            settings
+        }
     }
 
     pub(super) fn validate(&self) -> Result<(), Error> {

@@ -22,6 +22,8 @@ pub struct Options {
     pub ticks: Option<u32>,
     /// Sends floats bit for bit, and not quantised.
     pub is_lossless: bool,
+    /// See [`Bench::portable`].
+    pub is_portable: bool,
     /// See [`Bench::allocator`].
     pub allocator: Option<&'static StatsAlloc<System>>,
 }
@@ -32,6 +34,7 @@ impl Default for Options {
             threads: 1,
             ticks: None,
             is_lossless: false,
+            is_portable: false,
             allocator: None,
         }
     }
@@ -87,6 +90,9 @@ fn run<P: Precision>(workload: &Workload, options: Options) -> Result<Report, Er
     }
     if let Some(range) = workload.view_metres {
         bench = bench.views(range, scene::ground::<P>);
+    }
+    if options.is_portable {
+        bench = bench.portable();
     }
     if let Some(allocator) = options.allocator {
         bench = bench.allocator(allocator);
