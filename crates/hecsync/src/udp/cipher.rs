@@ -34,13 +34,13 @@ impl Cipher {
         }
     }
 
-    /// `None` if the datagram would be too long.
-    pub fn seal<'a>(
+    /// Returns the datagram's length, or `None` if it would be too long.
+    pub fn seal(
         &mut self,
         kind: Kind,
         plain: &[u8],
-        out: &'a mut [u8; MAX_DATAGRAM],
-    ) -> Option<&'a [u8]> {
+        out: &mut [u8; MAX_DATAGRAM],
+    ) -> Option<usize> {
         let nonce = self.next_nonce;
         self.next_nonce = nonce.checked_add(1)?;
         let first = (kind as u32) << NONCE_BITS | (nonce % NONCE_SPAN) as u32;
@@ -55,7 +55,7 @@ impl Cipher {
             .noise
             .write_message_with_additional_data(nonce, header, plain, body)
             .ok()?;
-        Some(&out[..header_len + len])
+        Some(header_len + len)
     }
 
     /// Decrypts into `plain`. A datagram that fails is counted and leaves no other trace.

@@ -13,6 +13,7 @@ use mio::{Poll, Token, Waker};
 use rustc_hash::FxHashMap;
 
 use super::laminar::Endpoint;
+use super::moderation::Moderation;
 use super::queue::{
     self, Batch, Consumer, Inbox, Incoming, Outgoing, PeerGauge, Producer, QueueGauge, lock,
 };
@@ -100,6 +101,7 @@ impl Driver {
             outgoing: from_game,
             status: Arc::clone(&status),
             next_rebind: Duration::ZERO,
+            moderation: Moderation::default(),
         };
         let thread = thread::Builder::new()
             .name("hecsync-udp".into())
@@ -165,6 +167,9 @@ impl Driver {
     fn wake(&self) {
         // Should this fail, the thread's timer still wakes it.
         self.waker.wake().ok();
+        if let Some(thread) = &self.thread {
+            thread.thread().unpark();
+        }
     }
 
     /// Blocks until a drain has something to report, and says whether it has.

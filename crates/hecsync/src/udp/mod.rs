@@ -1,6 +1,8 @@
 //! The server and client over encrypted UDP: the only module with a socket, a thread or a clock.
 
 mod acceptor;
+#[cfg(target_os = "linux")]
+mod aes_gcm;
 mod backlog;
 mod batch;
 mod cipher;
@@ -13,6 +15,7 @@ mod format;
 mod hosts;
 mod key;
 mod laminar;
+mod moderation;
 mod noise;
 mod port;
 mod public_key;

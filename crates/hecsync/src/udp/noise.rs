@@ -66,7 +66,11 @@ impl CryptoResolver for Entropy {
     }
 
     fn resolve_cipher(&self, choice: &CipherChoice) -> Option<Box<dyn Cipher>> {
-        DefaultResolver.resolve_cipher(choice)
+        match choice {
+            #[cfg(target_os = "linux")]
+            CipherChoice::AESGCM => Some(Box::new(super::aes_gcm::AesGcm::default())),
+            _ => DefaultResolver.resolve_cipher(choice),
+        }
     }
 }
 

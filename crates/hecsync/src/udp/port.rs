@@ -6,7 +6,7 @@ use super::UdpStats;
 use super::backlog::{Backlog, Flow, Queued};
 use super::batch::SendBatch;
 use super::cipher::Cipher;
-use super::format::{CloseReason, Control, Kind, MAX_DATAGRAM};
+use super::format::{CloseReason, Control, Kind};
 use super::session::{PeerId, SessionEvent};
 use super::wire::{Path, Sent, Wire};
 
@@ -41,7 +41,8 @@ impl<W> Port<W> {
 
 impl<W: Wire + ?Sized> Port<W> {
     pub fn send_handshake(&mut self, path: Path, datagram: &[u8]) {
-        self.send(Flow::Handshakes, path, datagram);
+        self.batch.spare()[..datagram.len()].copy_from_slice(datagram);
+        self.send(Flow::Handshakes, path, datagram.len());
     }
 
     pub fn send_sealed(
@@ -52,8 +53,8 @@ impl<W: Wire + ?Sized> Port<W> {
         kind: Kind,
         plain: &[u8],
     ) {
-        match cipher.seal(kind, plain, &mut [0; MAX_DATAGRAM]) {
-            Some(datagram) => self.send(Flow::Session(peer), path, datagram),
+        match cipher.seal(kind, plain, self.batch.spare()) {
+            Some(len) => self.send(Flow::Session(peer), path, len),
             None => self.stats.send_failures += 1,
         }
     }
@@ -92,39 +93,38 @@ impl<W: Wire + ?Sized> Port<W> {
         !self.backlog.is_empty()
     }
 
-    fn send(&mut self, flow: Flow, path: Path, datagram: &[u8]) {
-        let max_segments = self.wire.max_segments();
-        if !self.batch.accepts(flow, path, datagram.len(), max_segments) {
+    /// Sends the `len` bytes that were written to the batch's spare room.
+    fn send(&mut self, flow: Flow, path: Path, len: usize) {
+        self.batch.push(flow, path, len, self.wire.max_segments());
+        if self.batch.is_full() || self.has_backlog() {
             self.send_batch();
-        }
-        if self.backlog.is_empty() {
-            self.batch.push(flow, path, datagram);
-        } else {
-            self.defer(flow, path, datagram.to_vec());
         }
     }
 
     fn send_batch(&mut self) {
-        let Some((flow, path, bytes, segment)) = self.batch.take() else {
-            return;
-        };
-        let count = bytes.len().div_ceil(segment);
-        match self.wire.send(path, bytes, segment) {
-            Sent::Taken => self.stats.count_sent(count, bytes.len()),
-            Sent::Failed if count == 1 => self.stats.send_failures += 1,
-            // Some interfaces refuse a batch and take its datagrams singly.
-            Sent::Failed | Sent::Full => {
-                for datagram in Vec::from_iter(bytes.chunks(segment).map(<[u8]>::to_vec)) {
-                    self.defer(flow, path, datagram);
+        let (runs, mut next) = (self.batch.runs(), 0);
+        while next < runs.len() && self.backlog.is_empty() {
+            match self.wire.send_runs(&runs[next..], self.batch.bytes()) {
+                Ok(count) => {
+                    for run in &runs[next..][..count] {
+                        self.stats.count_sent(run.datagrams(), run.range.len());
+                    }
+                    next += count;
                 }
+                Err(Sent::Failed) if runs[next].datagrams() == 1 => {
+                    self.stats.send_failures += 1;
+                    next += 1;
+                }
+                // Some interfaces refuse a run and take its datagrams singly.
+                Err(_) => break,
             }
         }
-    }
-
-    fn defer(&mut self, flow: Flow, path: Path, bytes: Vec<u8>) {
-        let since = self.now;
-        let dropped = self.backlog.push(flow, Queued { path, bytes, since });
-        self.stats.send_waits += 1;
-        self.stats.send_failures += dropped as u64;
+        for (flow, path, bytes) in (next..runs.len()).flat_map(|run| self.batch.datagrams(run)) {
+            let (bytes, since) = (bytes.to_vec(), self.now);
+            let dropped = self.backlog.push(flow, Queued { path, bytes, since });
+            self.stats.send_waits += 1;
+            self.stats.send_failures += dropped as u64;
+        }
+        self.batch.clear();
     }
 }

@@ -17,7 +17,7 @@ pub use super::dialer::SERVER;
 pub use super::format::{Kind, MAX_DATAGRAM, MAX_PAYLOAD};
 pub use super::laminar::{Endpoint, Sink};
 pub use super::session::{End, PeerId, PeerInfo};
-pub use super::wire::{Path, Sent, Wire};
+pub use super::wire::{Path, Run, Sent, Wire};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -3,12 +3,14 @@
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::TryRecvError;
 use mio::{Events, Poll};
 
 use super::laminar::Endpoint;
+use super::moderation::Moderation;
 use super::queue::{Batch, Consumer, Inbox, Outgoing, lock};
 use super::socket::{SOCKET_TOKEN, UdpWire, is_address_lost};
 use super::{UdpError, UdpStats};
@@ -33,6 +35,7 @@ pub(super) struct NetworkThread {
     pub outgoing: Consumer<Outgoing>,
     pub status: Arc<Mutex<Status>>,
     pub next_rebind: Duration,
+    pub moderation: Moderation,
 }
 
 impl NetworkThread {
@@ -69,6 +72,13 @@ impl NetworkThread {
             };
             if next.is_some() {
                 timeout = Duration::ZERO;
+            }
+            let received = self.endpoint.stats().datagrams_received;
+            let peers = self.endpoint.peer_count();
+            if let Some(pause) = self.moderation.pause(self.inbox.now, received, peers) {
+                // The game thread ends it, so nothing waits to be sent.
+                thread::park_timeout(pause.min(timeout));
+                timeout = timeout.saturating_sub(pause);
             }
             self.wait(events, timeout)?;
         }

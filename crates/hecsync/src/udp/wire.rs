@@ -2,6 +2,10 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::ops::Range;
+
+/// The most runs that one send is given.
+pub(super) const MAX_RUNS: usize = 32;
 
 /// The two addresses between which a datagram travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +23,23 @@ impl From<SocketAddr> for Path {
             remote,
             local: None,
         }
+    }
+}
+
+/// Datagrams for one path, end to end in a buffer.
+#[derive(Clone, Debug)]
+pub struct Run {
+    /// Where they go.
+    pub path: Path,
+    /// Where they are in the buffer.
+    pub range: Range<usize>,
+    /// The length of each. The last may be shorter.
+    pub segment: usize,
+}
+
+impl Run {
+    pub(super) fn datagrams(&self) -> usize {
+        self.range.len().div_ceil(self.segment)
     }
 }
 
@@ -42,6 +63,18 @@ pub trait Wire {
 
     /// Sends `bytes` without blocking, as datagrams of `segment` bytes. The last may be shorter.
     fn send(&mut self, path: Path, bytes: &[u8], segment: usize) -> Sent;
+
+    /// Sends the first of `runs`, and more if one call can. Returns how many of them it has taken,
+    /// or why it did not take the first.
+    fn send_runs(&mut self, runs: &[Run], bytes: &[u8]) -> Result<usize, Sent> {
+        let Some(run) = runs.first() else {
+            return Ok(0);
+        };
+        match self.send(run.path, &bytes[run.range.clone()], run.segment) {
+            Sent::Taken => Ok(1),
+            refusal => Err(refusal),
+        }
+    }
 
     /// Takes a waiting datagram, cut to fit `buffer`. An error ends the transport.
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<(usize, Path)>>;

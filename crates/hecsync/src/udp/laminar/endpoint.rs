@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use laminar::{Config, ConnectionManager, Packet, SocketEvent};
 use rustc_hash::FxHashMap;
 
+use super::burst::{self, Burst};
 use super::framing::{
     self, KEEP_ALIVE_AFTER, LightConnection, SecureSocket, TIMER_INTERVAL, address_of, peer_at,
 };
@@ -50,6 +51,7 @@ pub struct Endpoint<W: Wire> {
     /// Made at the first reliable packet, since each is large.
     streams: FxHashMap<PeerId, OrderedStream>,
     closing: Vec<(PeerId, Duration)>,
+    burst: Burst,
 }
 
 impl<W: Wire> Endpoint<W> {
@@ -79,6 +81,7 @@ impl<W: Wire> Endpoint<W> {
             peers: FxHashMap::default(),
             streams: FxHashMap::default(),
             closing: Vec::new(),
+            burst: Burst::default(),
         }
     }
 
@@ -90,6 +93,10 @@ impl<W: Wire> Endpoint<W> {
     /// The counters so far.
     pub fn stats(&self) -> UdpStats {
         self.manager.socket().port.stats
+    }
+
+    pub(in crate::udp) fn peer_count(&self) -> usize {
+        self.peers.len()
     }
 
     /// Queues a datagram for the next poll. `reliable` counts only where laminar resends.
@@ -106,7 +113,10 @@ impl<W: Wire> Endpoint<W> {
                 .or_insert_with(|| OrderedStream::new(time))
                 .push(bytes);
         } else {
-            self.queue(Packet::unreliable(address_of(peer), bytes.to_vec()));
+            if !self.burst.accepts(peer) {
+                self.queue_burst();
+            }
+            self.burst.push(peer, bytes);
         }
     }
 
@@ -137,6 +147,7 @@ impl<W: Wire> Endpoint<W> {
     /// Reads, writes and runs the timers. Returns how long the next call can wait if nothing
     /// arrives, nothing is queued and a full wire stays full. Linear in the peers and the datagrams.
     pub fn poll(&mut self, now: Duration, sink: &mut impl Sink) -> io::Result<Duration> {
+        self.queue_burst();
         let time = self.origin + now;
         let socket = self.manager.socket_mut();
         (socket.port.now, socket.budget) = (now, READ_BUDGET);
@@ -174,13 +185,19 @@ impl<W: Wire> Endpoint<W> {
             .expect("the manager holds the receiver");
     }
 
+    fn queue_burst(&mut self) {
+        if let Some((peer, packets)) = self.burst.take() {
+            self.queue(Packet::unreliable(address_of(peer), packets));
+        }
+    }
+
     fn report_openings(&mut self, sink: &mut impl Sink) -> bool {
         let mut opened = false;
         for notice in &self.manager.socket().port.notices {
             match *notice {
                 SessionEvent::Opened(peer, info) => {
                     // The first send makes laminar's connection, and confirms a client's keys.
-                    self.queue(Packet::unreliable(address_of(peer), Vec::new()));
+                    self.queue(Packet::unreliable(address_of(peer), burst::empty_packet()));
                     self.peers.insert(peer, info);
                     sink.opened(peer, info);
                     opened = true;

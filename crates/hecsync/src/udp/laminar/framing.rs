@@ -12,6 +12,7 @@ use laminar::{
     Connection, ConnectionMessenger, DatagramSocket, OrderingGuarantee, Packet, SocketEvent,
 };
 
+use super::burst;
 use crate::udp::format::{Kind, LAMINAR_PLAIN, MAX_DATAGRAM, MAX_PAYLOAD};
 use crate::udp::port::Port;
 use crate::udp::session::{Accepted, PeerId, Sessions};
@@ -132,8 +133,10 @@ impl<W> fmt::Debug for SecureSocket<W> {
 #[derive(Debug)]
 pub(super) struct LightConnection {
     address: SocketAddr,
-    last_heard: Instant,
-    last_sent: Instant,
+    /// Each poll looks at both for every peer, and a comparison costs less than a difference.
+    /// `None` is a timeout too long for the clock.
+    times_out_at: Option<Instant>,
+    keep_alive_at: Instant,
     forgotten: bool,
 }
 
@@ -141,16 +144,11 @@ impl LightConnection {
     fn send(
         &mut self,
         messenger: &mut impl ConnectionMessenger<SocketEvent>,
-        payload: &[u8],
+        packet: &[u8],
         time: Instant,
     ) {
-        const HEADER: usize = LAMINAR_PLAIN.len();
-        let mut packet = [0; HEADER + MAX_PAYLOAD];
-        let packet = &mut packet[..HEADER + payload.len()];
-        packet[..HEADER].copy_from_slice(&LAMINAR_PLAIN);
-        packet[HEADER..].copy_from_slice(payload);
         messenger.send_packet(&self.address, packet);
-        self.last_sent = time;
+        self.keep_alive_at = time + KEEP_ALIVE_AFTER;
     }
 }
 
@@ -159,14 +157,14 @@ impl Connection for LightConnection {
     type ReceiveEvent = SocketEvent;
 
     fn create_connection(
-        _: &mut impl ConnectionMessenger<SocketEvent>,
+        messenger: &mut impl ConnectionMessenger<SocketEvent>,
         address: SocketAddr,
         time: Instant,
     ) -> Self {
         Self {
             address,
-            last_heard: time,
-            last_sent: time,
+            times_out_at: time.checked_add(messenger.config().idle_connection_timeout),
+            keep_alive_at: time + KEEP_ALIVE_AFTER,
             forgotten: false,
         }
     }
@@ -180,7 +178,7 @@ impl Connection for LightConnection {
         messenger: &mut impl ConnectionMessenger<SocketEvent>,
         time: Instant,
     ) -> bool {
-        let silent = time - self.last_heard >= messenger.config().idle_connection_timeout;
+        let silent = self.times_out_at.is_some_and(|at| time >= at);
         if silent {
             messenger.send_event(&self.address, SocketEvent::Timeout(self.address));
         }
@@ -193,7 +191,7 @@ impl Connection for LightConnection {
         packet: &[u8],
         time: Instant,
     ) {
-        self.last_heard = time;
+        self.times_out_at = time.checked_add(messenger.config().idle_connection_timeout);
         let payload = packet[LAMINAR_PLAIN.len()..].to_vec();
         messenger.send_event(
             &self.address,
@@ -208,14 +206,18 @@ impl Connection for LightConnection {
         time: Instant,
     ) {
         match packet.order_guarantee() {
-            OrderingGuarantee::None => self.send(messenger, packet.payload(), time),
+            OrderingGuarantee::None => {
+                for packet in burst::packets(packet.payload()) {
+                    self.send(messenger, packet, time);
+                }
+            }
             _ => self.forgotten = true,
         }
     }
 
     fn update(&mut self, messenger: &mut impl ConnectionMessenger<SocketEvent>, time: Instant) {
-        if time - self.last_sent >= KEEP_ALIVE_AFTER {
-            self.send(messenger, &[], time);
+        if time >= self.keep_alive_at {
+            self.send(messenger, &LAMINAR_PLAIN, time);
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod backoff;
 mod errors;
+#[cfg(target_os = "linux")]
+mod linux;
 mod os;
 mod received;
 
@@ -16,7 +18,7 @@ pub(super) use errors::is_address_lost;
 pub(super) use os::SOCKET_TOKEN;
 
 use super::UdpError;
-use super::wire::{Path, Sent, Wire};
+use super::wire::{Path, Run, Sent, Wire};
 use backoff::Backoff;
 use os::Socket;
 use received::Received;
@@ -142,7 +144,8 @@ impl UdpWire {
                 self.socket.receive(buffers, meta)
             });
             match result {
-                Ok(()) => {}
+                // Linux stops short only when it is dry, and the next datagram raises an event.
+                Ok(()) => self.readable = !cfg!(target_os = "linux") || self.received.is_full(),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
                 Err(error) if errors::is_fatal(&error) => return Err(error),
                 Err(error) => {
@@ -157,10 +160,10 @@ impl UdpWire {
         Ok(())
     }
 
-    fn write(&mut self, path: Path, bytes: &[u8], segment: usize) -> io::Result<()> {
+    fn write(&mut self, runs: &[Run], bytes: &[u8]) -> io::Result<usize> {
         #[cfg(feature = "fuzzing")]
         self.injected.send.next_result()?;
-        self.socket.send(path, bytes, segment)
+        self.socket.send_runs(runs, bytes)
     }
 }
 
@@ -170,28 +173,37 @@ impl Wire for UdpWire {
     }
 
     fn send(&mut self, path: Path, bytes: &[u8], segment: usize) -> Sent {
+        let run = Run {
+            path,
+            range: 0..bytes.len(),
+            segment,
+        };
+        self.send_runs(&[run], bytes).err().unwrap_or(Sent::Taken)
+    }
+
+    fn send_runs(&mut self, runs: &[Run], bytes: &[u8]) -> Result<usize, Sent> {
         if self.send_backoff.remaining(self.now).is_some() {
-            return Sent::Full;
+            return Err(Sent::Full);
         }
-        let result = self.write(path, bytes, segment);
+        let result = self.write(runs, bytes);
         self.full = matches!(&result, Err(error) if error.kind() == ErrorKind::WouldBlock);
         match result {
-            Ok(()) => {
+            Ok(count) => {
                 self.send_backoff.reset();
-                Sent::Taken
+                Ok(count)
             }
-            Err(_) if self.full => Sent::Full,
+            Err(_) if self.full => Err(Sent::Full),
             // No event tells when there is room again. The datagram is given up, so that one
             // stuck interface does not keep the turn.
             Err(error) if errors::is_out_of_buffers(&error) => {
                 self.send_backoff.pause(self.now);
-                Sent::Failed
+                Err(Sent::Failed)
             }
             Err(error) => {
                 // A broken socket fails its reads too, and the next of them reports it.
                 self.readable |= errors::is_fatal(&error);
                 self.note_path_error(error);
-                Sent::Failed
+                Err(Sent::Failed)
             }
         }
     }

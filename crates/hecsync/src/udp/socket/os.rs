@@ -1,7 +1,9 @@
 //! The system calls on one socket.
 
 use std::io::{self, IoSliceMut};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+#[cfg(target_os = "linux")]
+use std::os::fd::AsFd;
 
 use mio::net::UdpSocket;
 use mio::{Interest, Registry, Token};
@@ -9,7 +11,7 @@ use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 use socket2::{Domain, Protocol, Type};
 
 use crate::udp::UdpError;
-use crate::udp::wire::Path;
+use crate::udp::wire::{Path, Run};
 
 pub(in crate::udp) const SOCKET_TOKEN: Token = Token(0);
 const MIN_BUFFER_BYTES: usize = 64 << 10;
@@ -65,6 +67,8 @@ impl Socket {
         socket.bind(&addr.into())?;
         // This also makes the socket non-blocking.
         let state = UdpSocketState::new((&socket).into())?;
+        #[cfg(target_os = "linux")]
+        super::linux::decline_reports(socket.as_fd(), !addr.ip().is_unspecified());
         let io = UdpSocket::from_std(socket.into());
         Ok(Self {
             local: io.local_addr()?,
@@ -95,10 +99,37 @@ impl Socket {
         }
     }
 
-    pub fn send(&self, path: Path, bytes: &[u8], segment: usize) -> io::Result<()> {
-        // On a wildcard address the system would choose the source by its routes.
-        let src_ip = (path.local.map(|local| local.ip()))
-            .filter(|ip| self.local.ip().is_unspecified() && !ip.is_unspecified());
+    /// On a wildcard address the system would choose the source by its routes.
+    fn source_of(&self, path: Path) -> Option<IpAddr> {
+        (path.local.map(|local| local.ip()))
+            .filter(|ip| self.local.ip().is_unspecified() && !ip.is_unspecified())
+    }
+
+    /// Sends the first of `runs`, and on Linux as many more as it can. Returns their number.
+    pub fn send_runs(&self, runs: &[Run], bytes: &[u8]) -> io::Result<usize> {
+        let Some(first) = runs.first() else {
+            return Ok(0);
+        };
+        #[cfg(target_os = "linux")]
+        if runs.len() > 1 {
+            let source = |run: &Run| self.source_of(run.path);
+            match (self.io).try_io(|| super::linux::send(self.io.as_fd(), runs, bytes, source)) {
+                // `quinn-udp` must meet these itself to turn segmentation offload off.
+                // And a sandbox may have no such call.
+                Err(error)
+                    if matches!(
+                        error.raw_os_error(),
+                        Some(libc::EIO | libc::EINVAL | libc::ENOSYS | libc::EPERM | libc::EINTR)
+                    ) => {}
+                result => return result,
+            }
+        }
+        self.send(first.path, &bytes[first.range.clone()], first.segment)?;
+        Ok(1)
+    }
+
+    fn send(&self, path: Path, bytes: &[u8], segment: usize) -> io::Result<()> {
+        let src_ip = self.source_of(path);
         let segment_size = (bytes.len() > segment).then_some(segment);
         match (src_ip, segment_size, self.server) {
             // macOS and the BSDs refuse a destination on a connected socket. They have no batches.

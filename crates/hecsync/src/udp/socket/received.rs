@@ -30,6 +30,11 @@ impl Received {
         self.next.0 >= self.filled
     }
 
+    /// Whether the last read filled every slot.
+    pub fn is_full(&self) -> bool {
+        self.filled == self.meta.len()
+    }
+
     /// Replaces the contents with what `read` gives, which returns the number of slots filled.
     pub fn fill(
         &mut self,
