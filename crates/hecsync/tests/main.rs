@@ -2,6 +2,7 @@
 
 mod bench;
 mod flat_memory;
+mod link_memory;
 mod process;
 mod rules;
 mod schema;

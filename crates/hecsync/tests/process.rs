@@ -36,6 +36,11 @@ pub fn heap_bytes() -> isize {
     stats.bytes_allocated as isize - stats.bytes_deallocated as isize
 }
 
+pub fn allocations() -> usize {
+    let stats = ALLOCATOR.stats();
+    stats.allocations + stats.reallocations
+}
+
 #[cfg(target_os = "linux")]
 pub fn network_threads() -> usize {
     let tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::payloads::PayloadQueue;
 use super::stream::Channel;
 use crate::error::DisconnectReason;
 use crate::ids::PacketSeq;
@@ -95,12 +96,11 @@ pub(super) fn write_ack(out: &mut Vec<u8>, ack: Ack<'_>) {
     out.extend_from_slice(ack.runs);
 }
 
-pub(super) fn write_segment(
+pub(super) fn write_segment_header(
     out: &mut Vec<u8>,
     sequence: PacketSeq,
     channel: Channel,
     number: u64,
-    bytes: &[u8],
 ) {
     out.push(if channel == Channel::Bulk {
         BULK
@@ -109,19 +109,20 @@ pub(super) fn write_segment(
     });
     write_varint(out, sequence.0);
     write_varint(out, number);
-    out.extend_from_slice(bytes);
 }
 
+/// Takes the oldest `count` of `messages`.
 pub(super) fn write_messages(
     out: &mut Vec<u8>,
     sequence: PacketSeq,
-    messages: impl Iterator<Item = Vec<u8>>,
+    messages: &mut PayloadQueue,
+    count: usize,
 ) {
     out.push(MESSAGES);
     write_varint(out, sequence.0);
-    for message in messages {
-        write_varint(out, message.len() as u64);
-        out.extend_from_slice(&message);
+    for _ in 0..count {
+        write_varint(out, messages.peek().map_or(0, |(len, _)| len as u64));
+        messages.pop_into(out);
     }
 }
 

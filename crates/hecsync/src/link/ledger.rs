@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::datagram::Ack;
+use super::elastic::Elastic;
 use super::pacer::{Arrival, Pacer, SendState};
 use super::stream::Channel;
 use crate::bits::BitReader;
@@ -49,11 +50,11 @@ struct Sent {
 pub(super) struct Ledger {
     first: u64,
     start: u64,
-    sent: VecDeque<Sent>,
+    sent: Elastic<VecDeque<Sent>>,
     /// How many entries at the front are no longer in flight.
     settled: usize,
     /// Segments left to the transport, and when to resend them after all.
-    delegated: VecDeque<(Duration, u64, Content)>,
+    delegated: Elastic<VecDeque<(Duration, u64, Content)>>,
     bytes_in_flight: usize,
     /// How many entries at the back have not been handed to the transport.
     waiting: usize,
@@ -94,14 +95,19 @@ impl Ledger {
         self.loss
     }
 
+    pub fn trim(&mut self) {
+        self.sent.trim();
+        self.delegated.trim();
+    }
+
     pub fn record(&mut self, now: Duration, size: usize, content: Content, delegated: bool) {
         if delegated {
-            self.delegated
-                .push_back((now + DELEGATED_TIMEOUT, self.next_sequence().0, content));
+            let entry = (now + DELEGATED_TIMEOUT, self.next_sequence().0, content);
+            self.delegated.room_for(1).push_back(entry);
         }
         self.bytes_in_flight += size;
         self.waiting += 1;
-        self.sent.push_back(Sent {
+        self.sent.room_for(1).push_back(Sent {
             at: now,
             size: size as u32,
             content,

@@ -2,9 +2,11 @@
 
 mod closing;
 mod datagram;
+mod elastic;
 mod ledger;
 mod outbox;
 mod pacer;
+mod payloads;
 mod queues;
 mod received;
 mod sender;
@@ -23,6 +25,7 @@ use crate::ids::PacketSeq;
 use crate::limits::{QueueLimit, QueueLimits};
 use closing::Phase;
 use datagram::Data;
+use elastic::{Elastic, Spares};
 use ledger::Content;
 use queues::SendQueues;
 use received::Received;
@@ -31,6 +34,8 @@ use stream::{RecvStream, SendStream};
 
 /// The bulk stream is filled for this share of a second, which outlasts a frame.
 const BULK_FILLS_PER_SECOND: u64 = 5;
+/// Memory that has gone unused for this long is given back, within as long again.
+const TRIM_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LinkSettings {
@@ -77,12 +82,13 @@ pub(crate) struct Link {
     pub sender: Sender,
     queues: SendQueues,
     receiving: [RecvStream; 2],
-    inbox: VecDeque<InboundMessage>,
+    inbox: Elastic<VecDeque<InboundMessage>>,
     inbox_bytes: usize,
     /// Whole messages of the bulk stream, and their bytes.
     bulk: (VecDeque<Vec<u8>>, usize),
     /// The time of the last call that sent.
     now: Duration,
+    next_trim: Duration,
     /// How much of the bulk stream must arrive before an orderly end.
     needed_bulk: u64,
     /// The dropped unreliable messages that the game has been told of.
@@ -90,6 +96,7 @@ pub(crate) struct Link {
     pub received: Received,
     /// What became of snapshot datagrams: their number, and whether they were acknowledged.
     pub outcomes: Vec<(PacketSeq, bool)>,
+    outcome_spares: Spares<Vec<(PacketSeq, bool)>>,
     /// Messages and bytes that the owner took from the inbox and still holds.
     pub held: (usize, usize),
     pub max_message: usize,
@@ -108,14 +115,16 @@ impl Link {
             sender: Sender::new(now, settings.transport, settings.rate_control),
             queues: SendQueues::new(settings.limits, settings.windows()[0]),
             receiving: Default::default(),
-            inbox: VecDeque::new(),
+            inbox: Elastic::default(),
             inbox_bytes: 0,
             now,
+            next_trim: now + TRIM_INTERVAL,
             needed_bulk: 0,
             reported_drops: 0,
             received: Received::default(),
             bulk: Default::default(),
             outcomes: Vec::new(),
+            outcome_spares: Spares::default(),
             held: (0, 0),
             max_message,
             last_heard: now,
@@ -229,8 +238,12 @@ impl Link {
         }
         if let Some(ack) = data.ack {
             let (sending, outcomes) = (&mut self.queues.streams, &mut self.outcomes);
+            let spares = &mut self.outcome_spares;
             let settle = |sequence, content, on_time| match content {
-                Content::Snapshot if on_time => outcomes.push((sequence, true)),
+                Content::Snapshot if on_time => {
+                    spares.make_room(outcomes, 1);
+                    outcomes.push((sequence, true));
+                }
                 Content::Segment(channel, number) => sending[channel as usize].acknowledge(number),
                 _ => {}
             };
@@ -299,7 +312,9 @@ impl Link {
 
     fn deliver(&mut self, bytes: Vec<u8>, reliable: bool) {
         self.inbox_bytes += bytes.len();
-        self.inbox.push_back(InboundMessage { bytes, reliable });
+        self.inbox
+            .room_for(1)
+            .push_back(InboundMessage { bytes, reliable });
     }
 
     /// Declares lost what has waited too long for its acknowledgement.
@@ -307,7 +322,10 @@ impl Link {
         self.now = now;
         let (sending, outcomes) = (&mut self.queues.streams, &mut self.outcomes);
         self.sender.advance(now, |sequence, content| match content {
-            Content::Snapshot => outcomes.push((sequence, false)),
+            Content::Snapshot => {
+                self.outcome_spares.make_room(outcomes, 1);
+                outcomes.push((sequence, false));
+            }
             Content::Segment(channel, number) => sending[channel as usize].lose(number),
             Content::Messages => {}
         });
@@ -350,6 +368,18 @@ impl Link {
             }
         }
         self.sender.drain(send);
+        if now >= self.next_trim {
+            self.next_trim = now + TRIM_INTERVAL;
+            self.trim();
+        }
+    }
+
+    #[cold]
+    fn trim(&mut self) {
+        self.sender.trim();
+        self.queues.trim();
+        self.inbox.trim();
+        self.outcome_spares.trim(&mut self.outcomes);
     }
 
     /// Ends the connection: after the queued reliable messages if `flush`, else at once.

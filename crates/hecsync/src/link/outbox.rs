@@ -1,6 +1,7 @@
 //! Finished datagrams, and the checksum that guards them on a plain transport.
 
 use super::datagram::MAX_DATAGRAM;
+use super::elastic::Elastic;
 
 const CHECKSUM_BYTES: usize = 4;
 /// Differs from zero so that another program's CRC-32 does not pass for ours.
@@ -63,8 +64,8 @@ impl TransportTraits {
 #[derive(Debug)]
 pub(super) struct Outbox {
     transport: TransportTraits,
-    bytes: Vec<u8>,
-    ends: Vec<(usize, bool)>,
+    bytes: Elastic<Vec<u8>>,
+    ends: Elastic<Vec<(usize, bool)>>,
 }
 
 fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
@@ -77,8 +78,8 @@ impl Outbox {
     pub fn new(transport: TransportTraits) -> Self {
         Self {
             transport,
-            bytes: Vec::new(),
-            ends: Vec::new(),
+            bytes: Elastic::default(),
+            ends: Elastic::default(),
         }
     }
 
@@ -110,15 +111,20 @@ impl Outbox {
     /// Returns the datagram's size on the wire.
     pub fn push(&mut self, reliable: bool, write: impl FnOnce(&mut Vec<u8>)) -> usize {
         let start = self.bytes.len();
-        write(&mut self.bytes);
+        write(self.bytes.room_for(MAX_DATAGRAM + CHECKSUM_BYTES));
         let size = self.bytes.len() - start;
         debug_assert!(size <= MAX_DATAGRAM);
         if !self.transport.authenticated {
             let sum = checksum(&self.bytes[start..]);
             self.bytes.extend(sum);
         }
-        self.ends.push((self.bytes.len(), reliable));
+        self.ends.room_for(1).push((self.bytes.len(), reliable));
         size + self.overhead()
+    }
+
+    pub fn trim(&mut self) {
+        self.bytes.trim();
+        self.ends.trim();
     }
 
     pub fn drain(&mut self, mut send: impl FnMut(Datagram<'_>)) {

@@ -1,10 +1,10 @@
 //! The messages that wait to be sent, and how they share the send rate.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::datagram::{self, MAX_SEGMENT, MAX_UNRELIABLE};
 use super::ledger::Content;
+use super::payloads::PayloadQueue;
 use super::sender::Sender;
 use super::stream::{Channel, SendStream};
 use crate::limits::{QueueLimit, QueueLimits};
@@ -17,12 +17,11 @@ pub(super) struct SendQueues {
     limits: &'static QueueLimits,
     window: &'static QueueLimit,
     pub streams: [SendStream; 2],
-    unreliable: VecDeque<Vec<u8>>,
+    unreliable: PayloadQueue,
     /// The source whose turn it is.
     turn: usize,
     /// Bytes that messages must leave for waiting snapshots.
     pub reserve: Option<usize>,
-    scratch: Vec<u8>,
 }
 
 impl SendQueues {
@@ -31,10 +30,9 @@ impl SendQueues {
             limits,
             window,
             streams: Default::default(),
-            unreliable: VecDeque::new(),
+            unreliable: PayloadQueue::default(),
             turn: 0,
             reserve: None,
-            scratch: Vec::new(),
         }
     }
 
@@ -46,8 +44,10 @@ impl SendQueues {
             self.flush(now, sender);
         }
         let is_full = limit.is_reached(self.unreliable.len());
-        self.unreliable.pop_front_if(|_| is_full);
-        self.unreliable.push_back(message.to_vec());
+        if is_full {
+            self.unreliable.discard();
+        }
+        self.unreliable.push(message, false);
         !is_full
     }
 
@@ -75,6 +75,11 @@ impl SendQueues {
         self.turn = 0;
     }
 
+    pub fn trim(&mut self) {
+        self.streams.iter_mut().for_each(SendStream::trim);
+        self.unreliable.trim();
+    }
+
     fn next_size(&mut self, source: Option<Channel>) -> Option<usize> {
         match source {
             Some(channel) => self.streams[channel as usize].next_size(MAX_SEGMENT, self.window),
@@ -84,8 +89,8 @@ impl SendQueues {
 
     /// The size of the next datagram of unreliable messages after each one that fits.
     fn unreliable_batch(&self) -> impl Iterator<Item = usize> {
-        self.unreliable.iter().scan(0, |size, message| {
-            *size += message.len() + 2;
+        self.unreliable.lengths().scan(0, |size, len| {
+            *size += len + 2;
             (*size <= MAX_SEGMENT).then_some(*size)
         })
     }
@@ -97,17 +102,19 @@ impl SendQueues {
         channel: Channel,
         size: usize,
     ) -> usize {
-        let (number, again) = self.streams[channel as usize].take(size, &mut self.scratch);
+        let stream = &mut self.streams[channel as usize];
+        let (number, again) = stream.take(size);
         let sequence = sender.next_sequence();
         sender.send(now, Content::Segment(channel, number), !again, |out| {
-            datagram::write_segment(out, sequence, channel, number, &self.scratch);
+            datagram::write_segment_header(out, sequence, channel, number);
+            stream.copy_segment(number, out);
         })
     }
 
     fn send_unreliable(&mut self, now: Duration, sender: &mut Sender) -> usize {
         let (count, sequence) = (self.unreliable_batch().count(), sender.next_sequence());
         sender.send(now, Content::Messages, false, |out| {
-            datagram::write_messages(out, sequence, self.unreliable.drain(..count));
+            datagram::write_messages(out, sequence, &mut self.unreliable, count);
         })
     }
 }

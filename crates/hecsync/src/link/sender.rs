@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::datagram::{self, Ack, MAX_DATAGRAM};
 use super::ledger::{Content, Ledger};
 use super::outbox::{Datagram, Outbox, TransportTraits};
-use super::pacer::{Pacer, PacingQueue};
+use super::pacer::Pacer;
+use super::payloads::PayloadQueue;
 use super::received::Received;
 use crate::ids::PacketSeq;
 
@@ -16,7 +17,9 @@ pub(crate) struct Sender {
     transport: TransportTraits,
     ledger: Ledger,
     pacer: Pacer,
-    queue: PacingQueue,
+    /// Datagrams that are packed and not yet released. The pacer's allowance and the ledger's
+    /// limit bound it.
+    queue: PayloadQueue,
     outbox: Outbox,
     /// Whether a poll is under way: from its first `mark_sent` to its `drain`.
     polling: bool,
@@ -32,7 +35,7 @@ impl Sender {
             transport,
             ledger: Ledger::default(),
             pacer: Pacer::new(now, rate_control),
-            queue: PacingQueue::default(),
+            queue: PayloadQueue::default(),
             outbox: Outbox::new(transport),
             polling: false,
             last_sent: now,
@@ -200,8 +203,7 @@ impl Sender {
                 self.count(now, size);
             } else if self.pacer.exceeds_budget(size) {
                 // The budget was lowered after it was packed. It will count as lost.
-                self.scratch.clear();
-                self.queue.pop_into(&mut self.scratch);
+                self.queue.discard();
                 self.pacer.discard(size);
             } else {
                 break;
@@ -225,6 +227,12 @@ impl Sender {
         self.pacer.mark_sent(now);
         self.ledger
             .mark_sent(now, self.queue.len(), &mut self.pacer);
+    }
+
+    pub(super) fn trim(&mut self) {
+        self.ledger.trim();
+        self.queue.trim();
+        self.outbox.trim();
     }
 
     /// Hands every finished datagram to the transport.

@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::elastic::Elastic;
+use super::payloads::copy_range;
 use crate::limits::QueueLimit;
 use crate::varint::{read_varint, write_varint};
 
 /// After this many losses of the oldest segment with none acknowledged, the receiver is taken to be
 /// full, and only that segment is repeated.
 const LOSSES_BEFORE_PROBING: u8 = 3;
-/// A buffer that grew for a large message shrinks back to this.
+/// The most that the length before a message takes.
+const MAX_LENGTH_BYTES: usize = 10;
+/// A receiver's buffer that grew for a large message shrinks back to this.
 const RESTING_CAPACITY: usize = 16 << 10;
 
 /// Large entities have a stream of their own, so that they hold up no message.
@@ -37,12 +41,12 @@ struct Segment {
 #[derive(Debug, Default)]
 pub(super) struct SendStream {
     /// Everything from `delivered` on.
-    bytes: VecDeque<u8>,
+    bytes: Elastic<VecDeque<u8>>,
     delivered: u64,
     segmented: u64,
     first_segment: u64,
-    segments: VecDeque<Segment>,
-    lost: VecDeque<u64>,
+    segments: Elastic<VecDeque<Segment>>,
+    lost: Elastic<VecDeque<u64>>,
     messages: u64,
     /// Losses of the oldest segment since any was acknowledged.
     head_losses: u8,
@@ -50,8 +54,9 @@ pub(super) struct SendStream {
 
 impl SendStream {
     pub fn push(&mut self, message: &[u8]) -> StreamPosition {
-        write_varint(&mut self.bytes, message.len() as u64);
-        self.bytes.extend(message);
+        let bytes = self.bytes.room_for(MAX_LENGTH_BYTES + message.len());
+        write_varint(bytes, message.len() as u64);
+        bytes.extend(message);
         self.messages += 1;
         self.last()
     }
@@ -97,12 +102,12 @@ impl SendStream {
         may_go.then(|| self.unsent().min(max))
     }
 
-    /// Puts the segment that `next_size` measured into `out`. Returns its number, and whether it
-    /// was sent before.
-    pub fn take(&mut self, len: usize, out: &mut Vec<u8>) -> (u64, bool) {
+    /// Takes the segment that `next_size` measured. Returns its number, and whether it was sent
+    /// before.
+    pub fn take(&mut self, len: usize) -> (u64, bool) {
         let again = self.lost.pop_front();
         let number = again.unwrap_or_else(|| {
-            self.segments.push_back(Segment {
+            self.segments.room_for(1).push_back(Segment {
                 start: self.segmented,
                 len,
                 acknowledged: false,
@@ -110,10 +115,14 @@ impl SendStream {
             self.segmented += len as u64;
             self.first_segment + self.segments.len() as u64 - 1
         });
-        let start = self.segments[(number - self.first_segment) as usize].start - self.delivered;
-        out.clear();
-        out.extend(self.bytes.range(start as usize..start as usize + len));
         (number, again.is_some())
+    }
+
+    /// Appends the bytes of a segment that has just been taken.
+    pub fn copy_segment(&self, number: u64, out: &mut Vec<u8>) {
+        let segment = &self.segments[(number - self.first_segment) as usize];
+        let start = (segment.start - self.delivered) as usize;
+        copy_range(&self.bytes, start..start + segment.len, out);
     }
 
     pub fn acknowledge(&mut self, number: u64) {
@@ -127,17 +136,20 @@ impl SendStream {
             self.delivered += segment.len as u64;
             self.first_segment += 1;
         }
-        if self.bytes.is_empty() && self.bytes.capacity() > 64 * RESTING_CAPACITY {
-            self.bytes.shrink_to(RESTING_CAPACITY);
-        }
+    }
+
+    pub fn trim(&mut self) {
+        self.bytes.trim();
+        self.segments.trim();
+        self.lost.trim();
     }
 
     pub fn lose(&mut self, number: u64) {
         if number == self.first_segment && !self.segments.is_empty() {
             self.head_losses = self.head_losses.saturating_add(1);
-            self.lost.push_front(number);
+            self.lost.room_for(1).push_front(number);
         } else if self.unacknowledged(number).is_some() {
-            self.lost.push_back(number);
+            self.lost.room_for(1).push_back(number);
         }
     }
 }

@@ -100,6 +100,18 @@ impl Wire for MemoryWire {
         Sent::Taken
     }
 
+    /// As Linux does, it stops before a run that it refuses, and says why only if that is the first.
+    fn send_runs(&mut self, runs: &[Run], bytes: &[u8]) -> Result<usize, Sent> {
+        for (index, run) in runs.iter().enumerate() {
+            match self.send(run.path, &bytes[run.range.clone()], run.segment) {
+                Sent::Taken => {}
+                refusal if index == 0 => return Err(refusal),
+                _ => return Ok(index),
+            }
+        }
+        Ok(runs.len())
+    }
+
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<(usize, Path)>> {
         Ok(self.arriving.pop_front().map(|(remote, datagram)| {
             let (len, local) = (datagram.len().min(buffer.len()), self.local);

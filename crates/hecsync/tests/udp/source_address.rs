@@ -3,7 +3,9 @@
 
 use std::net::{SocketAddr, UdpSocket};
 
-use hecsync::{DisconnectReason, UdpClient, UdpServer};
+use hecsync::hecs::World;
+use hecsync::udp::UdpSettings;
+use hecsync::{ClientEvent, DisconnectReason, ServerSettings, UdpClient, UdpServer};
 
 use super::loopback::{Game, client_ending, eventually, protocol, run_out};
 use super::proxy::{Proxy, rough};
@@ -64,4 +66,41 @@ fn f55_answers_follow_a_client_to_another_address_of_the_server_over_a_lossy_lin
     proxy.redirect(at("127.0.2.2", &game.server));
     game.converge();
     assert_eq!(game.server.transport_stats().migrations, 1);
+}
+
+#[test]
+fn f55_a_batch_for_many_clients_reaches_each_from_the_address_that_it_dialled() {
+    // Equal lengths and a shorter one share a segmented send; a longer one starts the next.
+    const LENGTHS: [usize; 7] = [900, 900, 900, 700, 800, 1000, 1000];
+    let mut wildcards = Vec::from_iter(cases().into_iter().map(|(wildcard, _)| wildcard));
+    wildcards.dedup();
+    for wildcard in wildcards {
+        let settings = ServerSettings::default().rate_control(false);
+        let udp = UdpSettings::default();
+        let mut server = UdpServer::bind_with(wildcard, protocol(), settings, udp).unwrap();
+        let mut clients = Vec::from_iter((1..=20).map(|host| {
+            let addr = at(&format!("127.0.1.{host}"), &server);
+            (UdpClient::connect(addr, protocol()).unwrap(), 0)
+        }));
+        let (mut world, mut is_sent) = (World::new(), false);
+        eventually("every client has every note", || {
+            server.receive(&mut world).unwrap();
+            if !is_sent
+                && clients
+                    .iter()
+                    .all(|(client, _)| client.connection().is_some())
+            {
+                for len in LENGTHS {
+                    server.broadcast_unreliable(&Note::new(0, len)).unwrap();
+                }
+                is_sent = true;
+            }
+            for (client, notes) in &mut clients {
+                let events = client.receive(&mut World::new()).into_iter();
+                *notes += (events.filter(|event| matches!(event, ClientEvent::Message(_)))).count();
+            }
+            clients.iter().all(|&(_, notes)| notes == LENGTHS.len())
+        });
+        assert_eq!(server.transport_stats().send_failures, 0);
+    }
 }

@@ -10,12 +10,10 @@ mod congestion;
 mod delay;
 mod drain;
 mod loss;
-mod queue;
 mod sampler;
 
 use std::time::Duration;
 
-pub(super) use queue::PacingQueue;
 pub(super) use sampler::{Arrival, SendState};
 
 use bbr::Bbr;

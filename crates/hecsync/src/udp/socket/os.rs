@@ -165,3 +165,35 @@ impl Socket {
         }
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn one_call_serves_many_peers_and_stops_at_a_datagram_that_fails() {
+        let socket = Socket::bind((Ipv4Addr::LOCALHOST, 0).into(), 1 << 20).unwrap();
+        let peers = [(); 5].map(|()| std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
+        let bytes = Vec::from_iter((0..70_000).map(|index| (index % 251) as u8));
+        // The third is too long for UDP.
+        let ranges = [0..10, 10..1000, 0..70_000, 5..6, 7..1207];
+        let runs = Vec::from_iter(peers.iter().zip(ranges).map(|(peer, range)| Run {
+            path: peer.local_addr().unwrap().into(),
+            segment: range.len(),
+            range,
+        }));
+        let send = |first: usize| socket.send_runs(&runs[first..], &bytes);
+        assert_eq!(send(0).unwrap(), 2);
+        assert_eq!(send(2).unwrap_err().raw_os_error(), Some(libc::EMSGSIZE));
+        assert_eq!(send(3).unwrap(), 2);
+        for index in [0, 1, 3, 4] {
+            let (peer, mut buffer) = (&peers[index], [0; 2000]);
+            peer.set_read_timeout(Some(Duration::from_secs(60)))
+                .unwrap();
+            let len = peer.recv(&mut buffer).unwrap();
+            assert_eq!(buffer[..len], bytes[runs[index].range.clone()]);
+        }
+    }
+}
