@@ -17,6 +17,9 @@ pub struct Datagram<'a> {
     pub bytes: &'a [u8],
     /// Whether it carries reliable data, for a transport that resends by itself.
     pub reliable: bool,
+    /// Whether the transport may add more than its overhead, which a budget forbids.
+    #[cfg_attr(target_family = "wasm", allow(dead_code))]
+    pub(crate) may_pad: bool,
 }
 
 /// What the transport under a [`Server`](crate::Server) or [`Client`](crate::Client) provides.
@@ -127,12 +130,13 @@ impl Outbox {
         self.ends.trim();
     }
 
-    pub fn drain(&mut self, mut send: impl FnMut(Datagram<'_>)) {
+    pub fn drain(&mut self, may_pad: bool, mut send: impl FnMut(Datagram<'_>)) {
         let mut start = 0;
         for (end, reliable) in self.ends.drain(..) {
             send(Datagram {
                 bytes: &self.bytes[start..end],
                 reliable,
+                may_pad,
             });
             start = end;
         }

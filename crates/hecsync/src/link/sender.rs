@@ -238,6 +238,6 @@ impl Sender {
     /// Hands every finished datagram to the transport.
     pub(super) fn drain(&mut self, send: impl FnMut(Datagram<'_>)) {
         self.polling = false;
-        self.outbox.drain(send);
+        self.outbox.drain(!self.has_budget(), send);
     }
 }

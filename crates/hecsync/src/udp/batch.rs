@@ -2,10 +2,8 @@
 
 use super::backlog::Flow;
 use super::format::MAX_DATAGRAM;
-use super::wire::{MAX_RUNS, Path, Run};
+use super::wire::{MAX_RUNS, MAX_SEGMENTS, Path, Run};
 
-/// A queue on the way may drop a run as a whole, so it stays well under the system's limit.
-const MAX_SEGMENTS: usize = 16;
 /// The system reads them while they are still in the cache.
 const MAX_BYTES: usize = 32 << 10;
 

@@ -225,8 +225,7 @@ impl UdpClient {
 
     fn send_due(&mut self) {
         self.client.transmit(self.driver.now(), |datagram| {
-            self.driver
-                .push_datagram(SERVER, datagram.bytes, datagram.reliable);
+            self.driver.push_datagram(SERVER, datagram);
         });
         if self.client.is_drained() && !std::mem::replace(&mut self.released, true) {
             self.driver.push(Outgoing::Close(SERVER));

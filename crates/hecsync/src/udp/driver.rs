@@ -21,6 +21,7 @@ use super::session::{End, PeerId, PeerInfo, Sessions};
 use super::socket::UdpWire;
 use super::thread::{NetworkThread, Status};
 use super::{UdpError, UdpStats};
+use crate::Datagram;
 
 const WAKER_TOKEN: Token = Token(1);
 const INCOMING_BATCHES: usize = 512;
@@ -135,13 +136,14 @@ impl Driver {
         self.peers.get(&peer).map(|peer| *lock(&peer.gauge.addr))
     }
 
-    pub fn push_datagram(&mut self, peer: PeerId, bytes: &[u8], reliable: bool) {
+    pub fn push_datagram(&mut self, peer: PeerId, datagram: Datagram<'_>) {
         if let Some(outgoing) = &mut self.outgoing {
-            outgoing.batch.bytes.extend_from_slice(bytes);
+            outgoing.batch.bytes.extend_from_slice(datagram.bytes);
             outgoing.batch.items.push(Outgoing::Datagram {
                 peer,
-                len: bytes.len(),
-                reliable,
+                len: datagram.bytes.len(),
+                reliable: datagram.reliable,
+                may_pad: datagram.may_pad,
             });
         }
     }

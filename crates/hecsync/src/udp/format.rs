@@ -14,6 +14,9 @@ pub(super) const CLIENT_HEADER: usize = 6;
 pub(super) const NONCE_BITS: u32 = 22;
 /// laminar's header for a plain unreliable packet.
 pub(super) const LAMINAR_PLAIN: [u8; 5] = [0x54, 0x09, 0, 0, 0];
+/// Set in that header's last byte, it says that the other bits count bytes of padding.
+const PADDED: u8 = 0x80;
+pub(super) const MAX_PADDING: usize = PADDED as usize - 1;
 
 const MAGIC: [u8; 4] = *b"\0hsy";
 const PREFIX: usize = 6;
@@ -70,6 +73,26 @@ impl Kind {
             _ => None,
         }
     }
+}
+
+/// The header of a plain packet that ends in `padding` bytes, up to [`MAX_PADDING`].
+pub(super) fn plain_header(padding: usize) -> [u8; 5] {
+    let [a, b, c, d, _] = LAMINAR_PLAIN;
+    match padding {
+        0 => LAMINAR_PLAIN,
+        _ => [a, b, c, d, PADDED | padding as u8],
+    }
+}
+
+/// Gives a plain packet laminar's own header, and returns its length without the padding.
+/// `None` if it is malformed.
+pub(super) fn unpad(packet: &mut [u8]) -> Option<usize> {
+    let (header, body) = packet.split_first_chunk_mut::<{ LAMINAR_PLAIN.len() }>()?;
+    let [.., last] = *header;
+    let padding = usize::from(last & !PADDED);
+    let is_valid = *header == plain_header(padding) && body.len() <= MAX_PAYLOAD;
+    *header = LAMINAR_PLAIN;
+    is_valid.then_some(header.len() + body.len().checked_sub(padding)?)
 }
 
 #[derive(Debug, PartialEq, Eq)]

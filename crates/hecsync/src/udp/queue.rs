@@ -103,6 +103,7 @@ pub(super) enum Outgoing {
         peer: PeerId,
         len: usize,
         reliable: bool,
+        may_pad: bool,
     },
     Close(PeerId),
     Rebind,

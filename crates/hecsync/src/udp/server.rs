@@ -170,8 +170,7 @@ impl UdpServer {
         self.server
             .transmit(self.driver.now(), |connection, datagram| {
                 if let Some(&peer) = self.peers.get(&connection) {
-                    self.driver
-                        .push_datagram(peer, datagram.bytes, datagram.reliable);
+                    self.driver.push_datagram(peer, datagram);
                 }
             });
         while let Some(connection) = self.server.poll_closed() {

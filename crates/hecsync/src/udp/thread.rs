@@ -112,10 +112,11 @@ impl NetworkThread {
                     peer,
                     len,
                     reliable,
+                    may_pad,
                 } => {
                     let datagram;
                     (datagram, bytes) = bytes.split_at(len);
-                    self.endpoint.send(peer, datagram, reliable);
+                    self.endpoint.send_with(peer, datagram, reliable, may_pad);
                 }
                 Outgoing::Close(peer) => self.endpoint.close(peer),
                 Outgoing::Rebind => self.rebind(),

@@ -6,6 +6,9 @@ use std::ops::Range;
 
 /// The most runs that one send is given.
 pub(super) const MAX_RUNS: usize = 32;
+/// The most datagrams in a run. A queue on the way may drop a run as a whole, so it stays well
+/// under the system's limit.
+pub(super) const MAX_SEGMENTS: usize = 16;
 
 /// The two addresses between which a datagram travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

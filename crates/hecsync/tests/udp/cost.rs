@@ -133,7 +133,8 @@ impl Host {
     }
 }
 
-/// Prints the nanoseconds of the server's network thread, and the datagrams out and in.
+/// Prints the nanoseconds of the server's network thread, the datagrams out and in, and the bytes
+/// out.
 fn serve(shape: &Shape) -> Result<()> {
     let settings = ServerSettings::default().rate_control(false);
     let mut host = Host {
@@ -162,12 +163,13 @@ fn serve(shape: &Shape) -> Result<()> {
     }
     let sent = after.datagrams_sent - before.datagrams_sent;
     let received = after.datagrams_received - before.datagrams_received;
-    println!("{} {sent} {received}", end - start);
+    let bytes = after.bytes_sent - before.bytes_sent;
+    println!("{} {sent} {received} {bytes}", end - start);
     Ok(())
 }
 
-/// Microseconds for each datagram, and the datagrams out and in for each observer and tick.
-fn measure(program: &Path, shape: &Shape) -> Result<[f64; 3]> {
+/// Microseconds for each datagram, then the other figures for each observer and tick.
+fn measure(program: &Path, shape: &Shape) -> Result<[f64; 4]> {
     let mut command = Command::new(program);
     let output = (command
         .args(["--serve", shape.name])
@@ -175,7 +177,7 @@ fn measure(program: &Path, shape: &Shape) -> Result<[f64; 3]> {
     .output()?;
     let text = String::from_utf8(output.stdout)?;
     let figures = Vec::from_iter(text.split_whitespace().flat_map(str::parse::<f64>));
-    let [nanos, sent, received] = figures[..] else {
+    let [nanos, sent, received, bytes] = figures[..] else {
         return Err(format!("{} failed", program.display()).into());
     };
     let turns = f64::from(TICKS) * shape.observers as f64;
@@ -183,6 +185,7 @@ fn measure(program: &Path, shape: &Shape) -> Result<[f64; 3]> {
         nanos / 1e3 / (sent + received),
         sent / turns,
         received / turns,
+        bytes / turns,
     ])
 }
 
@@ -202,16 +205,13 @@ fn compare(shape: &Shape, against: Option<&Path>, rounds: usize) -> Result<()> {
     }
     for (build, runs) in [("this", &ours), ("other", &theirs)] {
         if !runs.is_empty() {
-            let [time, sent, received] = [0, 1, 2].map(|i| summary(runs.iter().map(|run| run[i])));
-            println!(
-                "| {} | {build} | {time} | {sent} | {received} |",
-                shape.name
-            );
+            let cells = [0, 1, 2, 3].map(|i| summary(runs.iter().map(|run| run[i])));
+            println!("| {} | {build} | {} |", shape.name, cells.join(" | "));
         }
     }
     if against.is_some() {
         let ratios = ours.iter().zip(&theirs).map(|(a, b)| a[0] / b[0]);
-        println!("| {} | ratio | {} | | |", shape.name, summary(ratios));
+        println!("| {} | ratio | {} | | | |", shape.name, summary(ratios));
     }
     Ok(())
 }
@@ -238,7 +238,9 @@ fn main() -> Result<()> {
     if shapes.is_empty() {
         shapes.extend(&SHAPES);
     }
-    println!("| Shape | Build | µs a datagram | Sent for each observer and tick | Received |");
-    println!("|---|---|--:|--:|--:|");
+    println!(
+        "| Shape | Build | µs a datagram | Sent for each observer and tick | Received | Bytes sent |"
+    );
+    println!("|---|---|--:|--:|--:|--:|");
     (shapes.into_iter()).try_for_each(|shape| compare(shape, against.as_deref(), rounds))
 }

@@ -99,8 +99,9 @@ impl<W: Wire> Endpoint<W> {
         self.peers.len()
     }
 
-    /// Queues a datagram for the next poll. `reliable` counts only where laminar resends.
-    pub fn send(&mut self, peer: PeerId, bytes: &[u8], reliable: bool) {
+    /// Queues a datagram for the next poll. `reliable` counts only where laminar resends. If they
+    /// `may_pad`, a peer's datagrams grow by up to 1% in all, where that saves sends.
+    pub fn send_with(&mut self, peer: PeerId, bytes: &[u8], reliable: bool, may_pad: bool) {
         let Some(info) = self.peers.get(&peer) else {
             return;
         };
@@ -116,7 +117,8 @@ impl<W: Wire> Endpoint<W> {
             if !self.burst.accepts(peer) {
                 self.queue_burst();
             }
-            self.burst.push(peer, bytes);
+            let may_pad = may_pad && self.wire().max_segments() > 1;
+            self.burst.push(peer, bytes, may_pad);
         }
     }
 
@@ -298,6 +300,11 @@ impl<W: Wire> Endpoint<W> {
 
 #[cfg(feature = "fuzzing")]
 impl<W: Wire> Endpoint<W> {
+    /// Like [`send_with`](Self::send_with), with no padding.
+    pub fn send(&mut self, peer: PeerId, bytes: &[u8], reliable: bool) {
+        self.send_with(peer, bytes, reliable, false);
+    }
+
     /// Seals and sends any bytes at all, as a misbehaving peer could.
     pub fn send_raw(&mut self, peer: PeerId, kind: Kind, plain: &[u8]) {
         self.manager.socket_mut().send(peer, kind, plain);

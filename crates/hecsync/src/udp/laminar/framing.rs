@@ -13,7 +13,7 @@ use laminar::{
 };
 
 use super::burst;
-use crate::udp::format::{Kind, LAMINAR_PLAIN, MAX_DATAGRAM, MAX_PAYLOAD};
+use crate::udp::format::{self, Kind, LAMINAR_PLAIN, MAX_DATAGRAM};
 use crate::udp::port::Port;
 use crate::udp::session::{Accepted, PeerId, Sessions};
 use crate::udp::wire::Wire;
@@ -84,10 +84,7 @@ impl<W: Wire> SecureSocket<W> {
             };
             if kind == Kind::Ordered {
                 self.ordered_frames.push((peer, plain[..len].to_vec()));
-            } else if plain[..len]
-                .strip_prefix(&LAMINAR_PLAIN)
-                .is_some_and(|payload| payload.len() <= MAX_PAYLOAD)
-            {
+            } else if let Some(len) = format::unpad(&mut plain[..len]) {
                 return Ok(Some((peer, len)));
             } else {
                 self.port.stats.dropped.malformed += 1;
