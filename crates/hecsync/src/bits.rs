@@ -27,6 +27,12 @@ impl BitWriter {
         (self.tail, self.tail_len) = (0, 0);
     }
 
+    /// Makes room for this many bits in all.
+    pub(crate) fn reserve(&mut self, bits: usize) {
+        self.words
+            .reserve((bits / 64).saturating_sub(self.words.len()));
+    }
+
     /// Writes `value`, which must fit in `width` bits (at most 64).
     #[inline(always)]
     pub fn put(&mut self, value: u64, width: u32) {
@@ -82,9 +88,14 @@ impl BitWriter {
     #[inline(always)]
     pub fn number(&mut self, value: u64) {
         let width = u64::BITS - value.leading_zeros();
-        self.small(width);
-        if width > 1 {
-            self.put(value ^ (1 << (width - 1)), width - 1);
+        let (digits, prefix) = (width.saturating_sub(1), (width + 1).ilog2());
+        let length = u64::from(((width + 1) ^ (1 << prefix)) << (prefix + 1) | 1 << prefix);
+        let (rest, length_bits) = (value & !(u64::MAX << digits), 2 * prefix + 1);
+        if length_bits + digits <= u64::BITS {
+            self.put(length | rest << length_bits, length_bits + digits);
+        } else {
+            self.put(length, length_bits);
+            self.put(rest, digits);
         }
     }
 
@@ -111,7 +122,7 @@ impl BitWriter {
     }
 
     #[inline(always)]
-    fn append_words(&mut self, words: &[u64]) {
+    pub(crate) fn append_words(&mut self, words: &[u64]) {
         let (shift, mut tail) = (self.tail_len, self.tail);
         self.words.extend(
             words.iter().map(|&word| {
@@ -119,6 +130,12 @@ impl BitWriter {
             }),
         );
         self.tail = tail;
+    }
+
+    /// The whole words, and the bits behind them.
+    #[inline(always)]
+    pub(crate) fn words(&self) -> (&[u64], u64) {
+        (&self.words, self.tail)
     }
 
     /// Appends the bits to `out`, padded with zeros to a whole byte.

@@ -20,6 +20,7 @@
 
 extern crate self as hecsync;
 
+mod aligned;
 mod bits;
 mod capture;
 mod client;
@@ -41,6 +42,7 @@ mod prefetch;
 mod protocol;
 mod recording;
 mod replicated;
+mod reuse;
 mod rpc;
 mod schema;
 mod scope;

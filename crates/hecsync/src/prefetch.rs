@@ -9,11 +9,34 @@ const LINE_BYTES: usize = 64;
 /// Starts to load `value` into the cache.
 #[inline(always)]
 pub(crate) fn prefetch<T: ?Sized>(value: &T) {
-    let start = std::ptr::from_ref(value).cast::<i8>();
-    let skew = start.addr() % LINE_BYTES;
-    for offset in (0..size_of_val(value) + skew).step_by(LINE_BYTES) {
-        prefetch_line(start.wrapping_sub(skew).wrapping_add(offset));
+    prefetch_bytes(value, size_of_val(value));
+}
+
+/// Starts to load `len` bytes from `start` on into the cache.
+#[inline(always)]
+pub(crate) fn prefetch_bytes<T: ?Sized>(start: *const T, len: usize) {
+    let start = start.cast::<i8>();
+    let (mut line, end) = (
+        start.wrapping_sub(start.addr() % LINE_BYTES),
+        start.wrapping_add(len),
+    );
+    while line < end {
+        prefetch_line(line);
+        line = line.wrapping_add(LINE_BYTES);
     }
+}
+
+/// Starts to load the cache line at `start`.
+#[inline(always)]
+pub(crate) fn prefetch_start<T>(start: *const T) {
+    prefetch_line(start.cast());
+}
+
+/// Starts to load the cache line at `start`, and the next.
+#[inline(always)]
+pub(crate) fn prefetch_line_pair<T>(start: *const T) {
+    prefetch_line(start.cast());
+    prefetch_line(start.cast::<i8>().wrapping_add(LINE_BYTES));
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -92,6 +92,16 @@ impl Scope {
         self.range_bits.map(f64::from_bits)
     }
 
+    /// The same with its range rounded up by a quarter at most, so that similar ones share blocks.
+    pub(crate) fn with_range_class(&self) -> Self {
+        const FINE_BITS: u64 = (1 << 50) - 1;
+        let class = |range: f64| (range.max(0.0).abs().to_bits() + FINE_BITS) & !FINE_BITS;
+        Self {
+            range_bits: self.own_range().map(class),
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn weight(&self) -> f32 {
         f32::from_bits(self.priority_bits)
     }

@@ -6,5 +6,6 @@ mod link_memory;
 mod process;
 mod rules;
 mod schema;
+mod server_memory;
 mod udp;
 mod viewing;

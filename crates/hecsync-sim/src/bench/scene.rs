@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 
 use hecsync::{
-    ComponentSettings, Protocol, Replicate, Replicated, Server,
+    Protocol, Replicate, Replicated, Server,
     hecs::{Entity, EntityBuilder, World},
 };
 
@@ -204,10 +204,9 @@ impl<P: Precision> Scenario for Scene<P> {
             .copied()
     }
 
-    fn call_server(&mut self, server: &mut Server, world: &World) -> Result<(), hecsync::Error> {
+    fn call_server(&mut self, server: &mut Server, _: &World) -> Result<(), hecsync::Error> {
         for &entity in self.changed.iter().flatten() {
-            server.mark::<P::Position>(world, entity)?;
-            server.mark::<P::Heading>(world, entity)?;
+            server.mark_entity(entity);
         }
         (self.gameplay.as_mut()).map_or(Ok(()), |gameplay| gameplay.send_calls(server))
     }
@@ -219,19 +218,11 @@ impl<P: Precision> Scenario for Scene<P> {
 
 /// The protocol of a workload's components.
 pub fn protocol<P: Precision>(workload: &Workload) -> Protocol {
-    fn settings<T: Replicate>(workload: &Workload) -> ComponentSettings<T> {
-        let settings = ComponentSettings::new();
-        if workload.is_marked {
-            settings.marked()
-        } else {
-            settings
-        }
-    }
     let mut protocol = Protocol::builder()
-        .component_with(settings::<P::Position>(workload))
-        .component_with(settings::<P::Heading>(workload))
-        .component_with(settings::<Health>(workload))
-        .component_with(settings::<Kind>(workload));
+        .component::<P::Position>()
+        .component::<P::Heading>()
+        .component::<Health>()
+        .component::<Kind>();
     for marker in markers(workload.archetypes) {
         protocol = (marker.register)(protocol);
     }

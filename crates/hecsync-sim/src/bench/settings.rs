@@ -44,6 +44,7 @@ pub struct Bench {
     pub(super) views: Option<Views>,
     pub(super) link: Link,
     pub(super) budget: Option<u32>,
+    is_marked: bool,
     pub(super) delivery: Delivery,
     pub(super) is_portable: bool,
     pub(super) observers: usize,
@@ -65,6 +66,7 @@ impl Bench {
             views: None,
             link: Link::default(),
             budget: None,
+            is_marked: false,
             delivery: Delivery::Latest,
             is_portable: false,
             observers: 2,
@@ -119,6 +121,13 @@ impl Bench {
     /// is by default. Without this there is neither.
     pub fn budget(mut self, bytes_per_second: u32) -> Self {
         self.budget = Some(bytes_per_second);
+        self
+    }
+
+    /// Makes the server a [marked](ServerSettings::marked) one. The scenario must then declare its
+    /// changes in [`Scenario::call_server`](super::Scenario::call_server).
+    pub fn marked(mut self) -> Self {
+        self.is_marked = true;
         self
     }
 
@@ -186,6 +195,9 @@ impl Bench {
         let mut settings = ServerSettings::default()
             .max_connections(self.observers)
             .transport(transport());
+        if self.is_marked {
+            settings = settings.marked();
+        }
         if let Some(views) = &self.views {
             settings = settings.interest(views.interest.clone());
         }

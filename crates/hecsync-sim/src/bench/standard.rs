@@ -85,6 +85,9 @@ fn run<P: Precision>(workload: &Workload, options: Options) -> Result<Report, Er
     if workload.has_gameplay {
         bench = Gameplay::check(bench);
     }
+    if workload.is_marked {
+        bench = bench.marked();
+    }
     if let Some(budget) = workload.budget {
         bench = bench.budget(budget);
     }

@@ -1,302 +1,313 @@
 //! Up to 64 entities with the same components, their dirty masks and their recent versions.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::bounds::Bounds;
 use super::curve::{FIRST_KEY, Key};
 use super::layout::Layout;
-use crate::bits::BitWriter;
+use super::positions::Positions;
 use crate::ids::FrameNumber;
 use crate::prefetch::prefetch;
-use crate::schema::{Blob, MAX_BLOB_BYTES, NetId};
-use crate::snapshot::{SLOTS, Shape, Version};
+use crate::protocol::SlotRows;
+use crate::schema::{MAX_BLOB_BYTES, NetId};
+use crate::snapshot::{History, SLOTS, Shape};
 
-/// Beyond this many old versions, unused ones are freed instead of kept for reuse.
-const SPARE_VERSIONS: usize = 10;
+/// Fewer entities than this are faster to read one by one.
+const MIN_WHOLE: u32 = 16;
+/// A slot that was left is passed over for at least this many frames.
+const VACANCY_FRAMES: u64 = 8;
 
-/// One entity as it was at one frame.
-#[derive(Debug, Clone)]
-pub(crate) struct PinnedEntity {
-    pub layout: Arc<Layout>,
-    pub version: Arc<Version>,
-    pub slot: usize,
-}
-
-impl PinnedEntity {
-    pub fn id(&self) -> NetId {
-        self.version.id(self.slot)
-    }
-
-    pub fn has_values_of(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.layout.storage.parts, &other.layout.storage.parts);
-        ours.len() == theirs.len()
-            && ours.iter().zip(theirs).all(|(a, b)| {
-                a.kind == b.kind
-                    && a.state(&self.version, self.slot) == b.state(&other.version, other.slot)
-            })
-    }
-
-    /// Whether none of its values is too large to send.
-    pub fn fits(&self) -> bool {
-        (self.version.blobs.iter().flatten()).all(|blob| blob.len() <= MAX_BLOB_BYTES)
-    }
-}
-
-/// All that a chunk of a wholly visible block depends on.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct ShareKey {
-    pub shape: usize,
-    pub base_frame: FrameNumber,
-    pub base_mask: u64,
-    pub moving: u64,
-    pub span: u64,
-}
-
-/// A chunk, and what its encoder found.
-#[derive(Debug, Default)]
-pub(crate) struct Encoding {
-    pub key: ShareKey,
-    pub bits: BitWriter,
-    pub moving: u64,
-    pub differs: bool,
-    pub part_bits: Vec<u32>,
-}
-
-/// The chunks made of a block in one frame, for observers that need the same.
-#[derive(Debug, Default)]
-pub(crate) struct Shared {
-    pub frame: FrameNumber,
-    pub used: usize,
-    pub encodings: Vec<Encoding>,
+/// What became of a block's slots in one frame.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct SlotChanges {
+    /// Those that got a new entity.
+    pub arrived: u64,
+    /// Those whose entity left for another block.
+    pub departed: u64,
+    /// Those in which any part changed.
+    pub dirty: u64,
 }
 
 /// What observers read comes first, in as few cache lines as it can.
 #[derive(Debug)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub(crate) struct Block {
-    pub layout: Arc<Layout>,
-    pub current: Arc<Version>,
-    pub zone: u32,
+    pub occupied: u64,
     /// The frame in which this number was given to this block; zero once it is released.
     pub born: FrameNumber,
-    pub occupied: u64,
-    /// The slots that got a new entity in this frame.
-    pub arrived: u64,
-    /// The slots in which any part changed in this frame.
-    pub(super) any_dirty: u64,
-    /// The interval of every part, if they have the same.
-    common_interval: Option<u32>,
-    /// For each part, the slots that changed in this frame.
-    pub(super) dirty: Vec<u64>,
-    /// For each part, the ticks between the sends that it causes.
-    intervals: Vec<u32>,
-    /// For each lane, the frame of its last change.
-    pub changed_at: Vec<FrameNumber>,
-    /// The entities that left for another block in this frame, and the slots that they had.
-    pub departures: Vec<(usize, NetId)>,
-    /// Each axis of each slot; not a number where vacant.
-    pub positions: Vec<[f64; SLOTS]>,
-    pub bounds: Bounds,
-    pub shared: Mutex<Shared>,
-    pub(super) group: u32,
-    pub(super) capacity: usize,
+    /// The frame that `changes` and `dirty` are of.
+    frame: FrameNumber,
+    pub(super) changes: SlotChanges,
+    pub zone: u32,
+    /// The interval of every part if they have the same, and else zero.
+    common_interval: u32,
+    pub layout: Arc<Layout>,
+    pub positions: Positions,
+    pub history: History,
+    /// For each part: before the fill the slots to read, and after it those that changed.
+    pub(super) dirty: Box<[u64]>,
+    /// Each slot's row, and then each slot's table.
+    rows: Box<[u32]>,
+    sole_table: Option<u32>,
+    /// The slots in which everything is to be read.
+    pub(super) repointed: u64,
+    /// The slots whose position is to be read.
+    pub(super) moved: u64,
+    /// The slots in which anything was read.
+    pub(super) touched: u64,
+    /// The slots that were left in this period of [`VACANCY_FRAMES`], and in the one before.
+    vacated: [u64; 2],
     /// Where its range of the curve starts.
     pub(super) start: Key,
-    pub(super) listed: bool,
-    /// The slots to gather, and those of them that point to another row than before.
-    pub(super) touched: u64,
-    pub(super) repointed: u64,
+    pub(super) group: u32,
+    pub(super) capacity: u8,
     /// Whether anything moved since its entities were last checked against its range.
     pub(super) has_moved: bool,
-    pub(super) tables: [u32; SLOTS],
-    pub(super) rows: [u32; SLOTS],
-    spare: VecDeque<Arc<Version>>,
+    /// Whether an entity left in this frame.
+    has_vacated: bool,
+    /// The ticks between sends that its scope asks for.
+    every: u32,
+}
+
+/// What all the blocks of a group have in common.
+#[derive(Debug)]
+pub(super) struct BlockFormat {
+    pub layout: Arc<Layout>,
+    pub group: u32,
+    pub zone: u32,
+    pub capacity: usize,
+    pub axes: usize,
+    pub has_ranges: bool,
+    pub every: u32,
 }
 
 impl Block {
-    pub(super) fn new(layout: Arc<Layout>, capacity: usize, axes: usize, every: u32) -> Self {
-        let storage = &layout.storage;
-        let intervals: Vec<_> = layout
-            .intervals
-            .iter()
-            .map(|&interval| interval.max(every))
-            .collect();
+    /// The bytes at its start that observers read.
+    pub const OBSERVED_BYTES: usize = std::mem::offset_of!(Self, history) + History::OBSERVED_BYTES;
+
+    /// A block with room for `entities` entities, which grows as more come.
+    pub(super) fn new(format: &BlockFormat, entities: usize, frame: FrameNumber) -> Self {
+        let (layout, width) = (&format.layout, entities.next_power_of_two());
+        let mut intervals = layout.intervals.iter().map(|&own| own.max(format.every));
+        let first = intervals.next().unwrap_or(0);
         Self {
-            current: Arc::new(Version::new(storage.lanes, storage.blobs, capacity)),
-            zone: 0,
-            born: FrameNumber::NONE,
             occupied: 0,
-            arrived: 0,
-            dirty: vec![0; storage.parts.len()],
-            any_dirty: 0,
-            common_interval: (intervals.first().copied())
-                .filter(|first| intervals.iter().all(|other| other == first)),
-            intervals,
-            changed_at: vec![FrameNumber::NONE; storage.lanes],
-            departures: Vec::new(),
-            positions: vec![[f64::NAN; SLOTS]; axes],
-            bounds: Bounds::EMPTY,
-            shared: Mutex::default(),
-            group: 0,
-            capacity,
-            start: FIRST_KEY,
-            listed: false,
-            touched: 0,
+            born: frame,
+            frame,
+            changes: SlotChanges::default(),
+            zone: format.zone,
+            common_interval: if intervals.all(|other| other == first) {
+                first
+            } else {
+                0
+            },
+            layout: layout.clone(),
+            history: History::new(layout.storage.lanes, layout.storage.blobs, width, frame),
+            positions: Positions::new(format.axes, format.has_ranges, width),
+            dirty: vec![0; layout.storage.parts.len()].into(),
+            rows: vec![0; 2 * width].into(),
+            sole_table: None,
             repointed: 0,
+            moved: 0,
+            touched: 0,
+            vacated: [0; 2],
+            start: FIRST_KEY,
+            group: format.group,
+            capacity: format.capacity as u8,
             has_moved: false,
-            tables: [0; SLOTS],
-            rows: [0; SLOTS],
-            spare: VecDeque::new(),
-            layout,
+            has_vacated: false,
+            every: format.every,
         }
     }
 
-    pub(super) fn begin_frame(&mut self) {
-        (self.listed, self.arrived, self.touched, self.repointed) = (false, 0, 0, 0);
-        self.any_dirty = 0;
-        self.dirty.fill(0);
-        self.departures.clear();
+    /// Uses a released block again, for the group that it had.
+    pub(super) fn revive(&mut self, frame: FrameNumber) {
+        self.begin(frame);
+        (self.born, self.vacated) = (frame, [0; 2]);
+        self.history.restart(frame);
     }
 
-    pub(super) fn release(&mut self) {
-        (self.born, self.spare, self.current) = Default::default();
-        self.shared = Mutex::default();
+    /// Frees the memory of a released block.
+    pub(super) fn discard(&mut self) {
+        (self.history, self.dirty, self.rows) = Default::default();
+        self.positions = Positions::new(0, false, 1);
+    }
+
+    /// Must come before a frame's first change.
+    #[inline(always)]
+    pub(super) fn begin(&mut self, frame: FrameNumber) {
+        if self.frame != frame {
+            match frame.0 / VACANCY_FRAMES - self.frame.0 / VACANCY_FRAMES {
+                0 => {}
+                1 => self.vacated = [0, self.vacated[0]],
+                _ => self.vacated = [0; 2],
+            }
+            (self.frame, self.changes) = (frame, SlotChanges::default());
+            (self.repointed, self.moved, self.touched, self.has_vacated) = (0, 0, 0, false);
+            self.dirty.fill(0);
+            self.history.begin(frame, self.occupied);
+        }
+    }
+
+    /// Whether anything in it may have changed in this frame.
+    #[inline(always)]
+    pub fn is_touched(&self, frame: FrameNumber) -> bool {
+        self.frame == frame
+    }
+
+    #[inline(always)]
+    pub fn changes(&self, frame: FrameNumber) -> SlotChanges {
+        match self.is_touched(frame) {
+            true => self.changes,
+            false => SlotChanges::default(),
+        }
+    }
+
+    #[inline]
+    pub fn id(&self, slot: usize) -> NetId {
+        self.history.current().id(slot)
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn meta(&self, slot: usize) -> crate::snapshot::Meta {
+        let part = self.layout.storage.parts.first();
+        let part = part.filter(|part| part.kind == crate::snapshot::PartKind::Meta);
+        part.map_or_else(Default::default, |part| {
+            crate::snapshot::Meta::from_lanes(|lane| {
+                self.history
+                    .current()
+                    .lane(part.lanes.start + lane)
+                    .get(slot)
+            })
+        })
     }
 
     pub(super) fn len(&self) -> usize {
         self.occupied.count_ones() as usize
     }
 
-    pub(super) fn is_outgrown(&self, blob_bytes: usize) -> bool {
-        blob_bytes > MAX_BLOB_BYTES
-            || !self.layout.has_collection && self.layout.capacity(blob_bytes) < self.capacity
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity.into()
     }
 
+    /// About the most that one of its entities takes in full, unless it is a large one.
+    pub fn entity_bits(&self) -> usize {
+        self.layout.entity_bits(self.capacity())
+    }
+
+    pub(super) fn is_outgrown(&self, blob_bytes: usize) -> bool {
+        blob_bytes > MAX_BLOB_BYTES
+            || !self.layout.has_collection && self.layout.capacity(blob_bytes) < self.capacity()
+    }
+
+    /// Has the component at this position among an entity's own read again.
+    #[inline(always)]
+    pub(super) fn mark_stale(&mut self, position: usize, slot: u64) {
+        // One that came from another archetype is read whole, perhaps into another block.
+        if self.repointed & slot == 0 {
+            self.dirty[self.layout.first_component + position] |= slot;
+        }
+    }
+
+    /// Whether its bounds may have changed in this frame.
+    pub(super) fn has_new_bounds(&self) -> bool {
+        self.positions.axes() > 0 && (self.moved != 0 || self.has_vacated)
+    }
+
+    pub(super) fn mark_moved(&mut self, slots: u64) {
+        self.moved |= slots;
+    }
+
+    /// Says where the slot's entity is in the world, and has all of it read.
     pub(super) fn point_to(&mut self, slot: usize, table: u32, row: u32) {
-        (self.tables[slot], self.rows[slot]) = (table, row);
-        self.touched |= 1 << slot;
+        let is_alone = self.occupied == 1 << slot;
+        self.sole_table = Some(table).filter(|_| is_alone || self.sole_table == Some(table));
+        (self.rows[slot], self.rows[self.rows.len() / 2 + slot]) = (row, table);
         self.repointed |= 1 << slot;
     }
 
-    /// Gives the entity the lowest vacant slot.
-    pub(super) fn admit(&mut self, frame: FrameNumber, id: NetId) -> usize {
-        let slot = self.occupied.trailing_ones() as usize;
-        debug_assert!(slot < self.capacity);
+    /// The table and the row of the slot's entity.
+    pub(super) fn row(&self, slot: usize) -> (u32, u32) {
+        (self.rows[self.rows.len() / 2 + slot], self.rows[slot])
+    }
+
+    #[inline(always)]
+    pub(super) fn slot_rows(&self, slots: u64) -> SlotRows<'_> {
+        let (rows, tables) = self.rows.split_at(self.rows.len() / 2);
+        SlotRows {
+            slots,
+            is_whole: slots == self.occupied
+                && rows.len() == SLOTS
+                && slots.count_ones() >= MIN_WHOLE,
+            sole_table: self.sole_table,
+            tables,
+            rows,
+        }
+    }
+
+    /// Makes room for `entities` more.
+    pub(super) fn reserve(&mut self, entities: usize) {
+        let (old, width) = (
+            self.history.width(),
+            (self.len() + entities).next_power_of_two(),
+        );
+        if width > old {
+            self.history.rebuild(width);
+            self.positions.widen(width);
+            let mut rows = vec![0; 2 * width];
+            rows[..old].copy_from_slice(&self.rows[..old]);
+            rows[width..][..old].copy_from_slice(&self.rows[old..]);
+            self.rows = rows.into();
+        }
+    }
+
+    /// Gives the entity a vacant slot: if it can, one that was not left lately, as no baseline is
+    /// then likely to hold it and it costs no copies. Which ones do hold it depends on values that
+    /// an observer may not see, so the choice must not.
+    pub(super) fn admit(&mut self, id: NetId) -> usize {
+        debug_assert!(self.len() < self.capacity());
+        self.reserve(1);
+        let vacant = !self.occupied & u64::MAX >> (SLOTS - self.history.width());
+        let settled = vacant & !(self.vacated[0] | self.vacated[1]);
+        let slot = if settled == 0 { vacant } else { settled }.trailing_zeros() as usize;
         self.occupied |= 1 << slot;
-        self.arrived |= 1 << slot;
-        self.make_writable(frame);
-        self.changed_at[..2].fill(frame);
-        self.version_mut().set_id(slot, id);
+        self.changes.arrived |= 1 << slot;
+        self.history.set(0, slot, id.0 as u32);
+        self.history.set(1, slot, (id.0 >> 32) as u32);
         slot
     }
 
     pub(super) fn vacate(&mut self, slot: usize) {
         self.occupied &= !(1 << slot);
-        self.arrived &= !(1 << slot);
-        self.positions
-            .iter_mut()
-            .for_each(|axis| axis[slot] = f64::NAN);
-        if let Some(version) = Arc::get_mut(&mut self.current) {
-            version
-                .blobs
-                .iter_mut()
-                .for_each(|column| column[slot] = Blob::default());
-        }
+        self.changes.arrived &= !(1 << slot);
+        self.has_vacated = true;
+        self.vacated[0] |= 1 << slot;
+        self.history.vacate(slot);
     }
 
-    /// Makes `current` a version that no observer holds, reusing an old one where it can.
-    pub(super) fn make_writable(&mut self, frame: FrameNumber) {
-        if Arc::strong_count(&self.current) > 1 {
-            let unused = self
-                .spare
-                .iter()
-                .position(|version| Arc::strong_count(version) == 1);
-            let next = match unused.and_then(|index| self.spare.remove(index)) {
-                None => Arc::new(Version::clone(&self.current)),
-                Some(mut old) => {
-                    let version = Arc::make_mut(&mut old);
-                    for (lane, &changed_at) in self.changed_at.iter().enumerate() {
-                        if changed_at > version.frame {
-                            version.lanes[lane] = self.current.lanes[lane];
-                        }
-                    }
-                    version.blobs.clone_from(&self.current.blobs);
-                    old
-                }
-            };
-            self.spare
-                .push_back(std::mem::replace(&mut self.current, next));
-            if self.spare.len() > SPARE_VERSIONS {
-                self.spare
-                    .pop_front_if(|version| Arc::strong_count(version) == 1);
-            }
-        }
-        self.version_mut().frame = frame;
-    }
-
-    /// The first step towards [`prefetch_columns`](Self::prefetch_columns).
-    pub(super) fn prefetch_versions(&self) {
-        self.prefetch_header();
+    /// Asks for what any change reads.
+    #[inline(always)]
+    pub(super) fn prefetch_books(&self) {
+        self.history.prefetch_index();
         prefetch(&self.dirty[..]);
-        self.spare
-            .iter()
-            .take(2)
-            .for_each(|version| prefetch(&**version));
+        prefetch(&self.rows[..self.rows.len() >> u32::from(self.sole_table.is_some())]);
     }
 
-    /// Asks for what an observer reads to find this block's changes.
-    pub fn prefetch_header(&self) {
-        prefetch(&*self.current);
-        prefetch(&self.changed_at[..]);
-    }
-
-    /// Asks for the lanes that changed lately, as they are likely to change again.
-    pub(super) fn prefetch_columns(&self, frame: FrameNumber) {
-        prefetch(&self.positions[..]);
-        for version in self.spare.front().into_iter().chain([&self.current]) {
-            self.prefetch_lanes(version, FrameNumber(frame.0.saturating_sub(2)));
-        }
-    }
-
-    /// Asks for the lanes of one of its versions that changed after `frame`.
-    pub fn prefetch_lanes(&self, version: &Version, frame: FrameNumber) {
-        let lanes = version.lanes.iter().zip(&self.changed_at);
-        lanes
-            .filter(|(_, changed_at)| **changed_at > frame)
-            .for_each(|(lane, _)| prefetch(lane));
-    }
-
-    pub(super) fn version_mut(&mut self) -> &mut Version {
-        Arc::make_mut(&mut self.current)
-    }
-
-    /// The shortest interval among the parts of `shape` that changed in these slots.
-    #[inline]
-    pub fn interval_of_changes(&self, shape: &Shape, slots: u64) -> Option<u32> {
-        if self.any_dirty & slots == 0 {
+    /// The shortest interval among the parts of `shape` that changed in these slots in this frame.
+    #[inline(always)]
+    pub fn interval_of_changes(
+        &self,
+        frame: FrameNumber,
+        shape: &Shape,
+        slots: u64,
+    ) -> Option<u32> {
+        if self.changes(frame).dirty & slots == 0 {
             return None;
         }
-        if self.common_interval.is_some() && shape.parts.len() == self.dirty.len() {
-            return self.common_interval;
+        if self.common_interval != 0 && shape.parts.len() == self.layout.intervals.len() {
+            return Some(self.common_interval);
         }
-        let changed = shape
-            .parts
-            .iter()
-            .filter(|part| self.dirty[part.index] & slots != 0);
-        changed.map(|part| self.intervals[part.index]).min()
-    }
-
-    pub(super) fn history_bytes(&self) -> usize {
-        let held = self
-            .spare
-            .iter()
-            .filter(|version| Arc::strong_count(version) > 1)
-            .count();
-        if held == 0 {
-            0
-        } else {
-            held * self.current.heap_bytes()
-        }
+        let changed = (shape.parts.iter()).filter(|part| self.dirty[part.index] & slots != 0);
+        let interval = changed.map(|part| self.layout.intervals[part.index]).min();
+        interval.map(|interval| interval.max(self.every))
     }
 }

@@ -14,30 +14,4 @@ impl Bounds {
         low: [f64::INFINITY; 3],
         high: [f64::NEG_INFINITY; 3],
     };
-
-    pub(super) fn union(self, other: &Self) -> Self {
-        Self {
-            low: std::array::from_fn(|i| {
-                if other.low[i] < self.low[i] {
-                    other.low[i]
-                } else {
-                    self.low[i]
-                }
-            }),
-            high: std::array::from_fn(|i| {
-                if other.high[i] > self.high[i] {
-                    other.high[i]
-                } else {
-                    self.high[i]
-                }
-            }),
-        }
-    }
-
-    #[inline]
-    pub(super) fn meets(&self, other: &Self) -> bool {
-        (0..3).fold(true, |meets, i| {
-            meets & (self.low[i] <= other.high[i]) & (other.low[i] <= self.high[i])
-        })
-    }
 }

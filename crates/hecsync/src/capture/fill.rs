@@ -1,223 +1,314 @@
-//! The block-order half of capture: gathering changed rows into their blocks.
+//! The block-order half of capture: reading changed rows into their blocks.
+//!
+//! A task takes a run of blocks and goes through it one component at a time, so that the world's
+//! columns are borrowed once a run.
 
-use std::sync::Arc;
+use std::cell::Cell;
 
-use multiversion::multiversion;
+use hecs::World;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 
+use super::attributes::Attributes;
 use super::block::Block;
-use super::table::Table;
-use super::{Capture, EntityAttributes};
+use super::blocks::Work;
+use super::locate::PositionReader;
+use super::needs::Needs;
+use super::shadows::Shadows;
 use crate::bits::ones;
 use crate::ids::FrameNumber;
 use crate::prefetch::prefetch;
-use crate::schema::NetId;
-use crate::snapshot::{PartKind, SLOTS, differing};
+use crate::protocol::{Registry, RowReader};
+use crate::simd::{InstructionSet, Simd, dispatch};
+use crate::snapshot::{Part, PartKind, SLOTS, Update};
 
 /// Changed blocks for fewer tasks than this are not worth a second thread.
 const MIN_TASKS: usize = 4;
+/// As many blocks as stay in the cache from one component to the next.
+const RUN_BLOCKS: usize = 32;
+/// A block gives its spare memory back once it has rested for this many frames.
+const REST_FRAMES: u64 = 64;
 
-impl Capture {
-    pub(super) fn fill(&mut self, task_blocks: Option<usize>) {
-        self.changed.sort_unstable();
-        let (tables, attributes, frame, changed) =
-            (&self.tables, &self.attributes, self.frame, &self.changed);
-        let fill_run = |first: usize, blocks: &mut [Block]| {
-            let from = |index: usize| changed.partition_point(|&block| (block as usize) < index);
-            let run = &changed[from(first)..from(first + blocks.len())];
-            for (position, &index) in run.iter().enumerate() {
-                let ahead = |steps: usize| {
-                    run.get(position + steps)
-                        .map(|&index| &blocks[index as usize - first])
-                };
-                ahead(3).inspect(|block| prefetch(*block));
-                ahead(2).inspect(|block| block.prefetch_versions());
-                ahead(1).inspect(|block| block.prefetch_columns(frame));
-                ahead(1).inspect(|block| prefetch_rows(block, tables));
-                fill_block(
-                    &mut blocks[index as usize - first],
-                    tables,
-                    attributes,
-                    frame,
-                );
+/// One part of one block to read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Job {
+    component: u32,
+    /// Its place in the task's blocks.
+    block: u32,
+    part: u32,
+}
+
+#[derive(Default)]
+struct Scratch {
+    jobs: Vec<Job>,
+    moved: Vec<u32>,
+    lanes: Vec<u32>,
+    coordinates: Vec<f64>,
+}
+
+thread_local!(static SCRATCH: Cell<Scratch> = Cell::default());
+
+/// What blocks are filled from.
+pub(super) struct Fill<'a> {
+    pub world: &'a World,
+    pub registry: &'a Registry,
+    pub positions: Option<&'a PositionReader>,
+    pub shadows: &'a Shadows,
+    pub attributes: &'a Attributes,
+    pub frame: FrameNumber,
+    pub instructions: InstructionSet,
+}
+
+/// The numbers from `first` up to `end` in a sorted list.
+fn between(numbers: &[u32], first: usize, end: usize) -> &[u32] {
+    let position = |bound: usize| numbers.partition_point(|&number| (number as usize) < bound);
+    &numbers[position(first)..position(end)]
+}
+
+impl Fill<'_> {
+    /// With `task_blocks` it runs in parallel, in tasks of that many blocks.
+    pub fn run(&self, work: Work<'_>, task_blocks: Option<usize>) {
+        let task = |first: usize, blocks: &mut [Block]| {
+            let (mut scratch, end) = (SCRATCH.take(), first + blocks.len());
+            let prune = |blocks: &mut [Block], numbers: &[u32]| {
+                dispatch!(self.instructions, |simd| self
+                    .prune(simd, blocks, first, numbers, work.needs))
+            };
+            let mut audited = between(work.audited, first, end);
+            for run in between(work.changed, first, end).chunks(RUN_BLOCKS) {
+                let due = audited.partition_point(|block| Some(block) <= run.last());
+                let due = audited.split_off(..due).unwrap_or_default();
+                self.begin(blocks, first, run);
+                prune(blocks, due);
+                self.fill(blocks, first, run, &mut scratch);
             }
+            prune(blocks, audited);
+            SCRATCH.set(scratch);
         };
-        if let Some(task_blocks) = task_blocks.filter(|size| changed.len() >= MIN_TASKS * size) {
-            let runs = self.blocks.par_chunks_mut(task_blocks).enumerate();
-            runs.for_each(|(number, blocks)| fill_run(number * task_blocks, blocks));
-        } else {
-            fill_run(0, &mut self.blocks);
+        match task_blocks.filter(|size| work.changed.len() >= MIN_TASKS * size) {
+            Some(size) => (work.blocks.par_chunks_mut(size).enumerate())
+                .for_each(|(number, blocks)| task(number * size, blocks)),
+            None => task(0, work.blocks),
         }
-        for &index in &self.changed {
-            self.zones[self.blocks[index as usize].zone]
-                .changed
-                .push(index);
+    }
+
+    fn begin(&self, blocks: &mut [Block], first: usize, run: &[u32]) {
+        let indices = || run.iter().map(|&number| number as usize - first);
+        indices().for_each(|index| prefetch(&blocks[index]));
+        indices().for_each(|index| blocks[index].prefetch_books());
+        for index in indices() {
+            blocks[index].history.prefetch_oldest();
+            blocks[index].begin(self.frame);
         }
-        let Some(positions) = &self.positions else {
-            return;
-        };
-        for zone in self.zones.values_mut() {
-            if zone
-                .changed
-                .first()
-                .is_some_and(|&index| !self.blocks[index as usize].positions.is_empty())
+    }
+
+    #[inline(always)]
+    fn prune(
+        &self,
+        simd: impl Simd,
+        blocks: &mut [Block],
+        first: usize,
+        numbers: &[u32],
+        needs: &Needs,
+    ) {
+        for &number in numbers {
+            let (block, needed) = (&mut blocks[number as usize - first], needs.of(number));
+            if block.born == FrameNumber::NONE || block.born > needed.as_of {
+                continue;
+            }
+            block.history.prune(simd, needed);
+            if block.is_touched(self.frame) {
+                if needed.is_empty() && needed.as_of + 1 == self.frame {
+                    block.history.forget_use();
+                }
+            } else if self.frame - block.history.changed_at() >= REST_FRAMES
+                && block.history.has_spare_room()
             {
-                zone.reindex(&self.blocks, positions, frame);
+                block.history.rebuild(block.history.width());
             }
         }
     }
-}
 
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn fill_block(
-    block: &mut Block,
-    tables: &[Table],
-    attributes: &FxHashMap<NetId, EntityAttributes>,
-    frame: FrameNumber,
-) {
-    let mut rest = block.touched & block.occupied;
-    while rest != 0 {
-        let number = block.tables[rest.trailing_zeros() as usize & 63];
-        let slots = rest & !differing(&block.tables, &[number; SLOTS]);
-        rest &= !slots;
-        let table = &tables[number as usize];
-        let repointed = block.repointed & slots;
-
-        if repointed != 0 || table.shadow_changed.contains(&true) {
-            block.make_writable(frame);
-            gather_parts(block, table, slots, attributes, frame);
-            block.any_dirty = block.dirty.iter().fold(0, |any, dirty| any | dirty);
+    fn fill(&self, blocks: &mut [Block], first: usize, run: &[u32], scratch: &mut Scratch) {
+        let Scratch {
+            jobs,
+            moved,
+            lanes,
+            coordinates,
+        } = scratch;
+        jobs.clear();
+        moved.clear();
+        for index in run.iter().map(|&number| number - first as u32) {
+            self.plan(&mut blocks[index as usize], index, jobs, moved);
         }
-        let moved = if table.moved { slots } else { repointed };
-        if moved != 0 && !block.positions.is_empty() {
-            block.has_moved = true;
-            let points = ones(moved).map(|slot| (slot, table.positions[block.rows[slot] as usize]));
-            match &mut block.positions[..] {
-                [x, y] => points.for_each(|(slot, point)| [x[slot], y[slot], _] = point),
-                [x, y, z] => points.for_each(|(slot, point)| [x[slot], y[slot], z[slot]] = point),
-                _ => {}
+        jobs.sort_unstable();
+        for jobs in jobs.chunk_by(|a, b| a.component == b.component) {
+            let component = jobs[0].component as usize;
+            let wire = &self.registry.wire[component];
+            lanes.resize(lanes.len().max(wire.lanes.len() * SLOTS), 0);
+            for job in jobs.iter().filter(|_| wire.blobs > 0) {
+                self.copy_blobs(&mut blocks[job.block as usize], job.part as usize);
             }
+            (self.registry.ops[component].source).gather(self.world, &mut |reader| {
+                dispatch!(self.instructions, |simd| read_lanes(
+                    (simd, self.instructions),
+                    blocks,
+                    jobs,
+                    reader,
+                    lanes
+                ));
+            });
+        }
+        if let Some(positions) = self.positions.filter(|_| !moved.is_empty()) {
+            coordinates.resize(positions.axes * SLOTS, 0.0);
+            positions.gather(self.world, &mut |reader| {
+                dispatch!(self.instructions, |_simd| read_positions(
+                    self.instructions,
+                    blocks,
+                    moved,
+                    reader,
+                    coordinates
+                ));
+            });
         }
     }
-    if !block.positions.is_empty() {
-        for axis in 0..3 {
-            let extent = block.positions.get(axis).map_or((0.0, 0.0), extent);
-            (block.bounds.low[axis], block.bounds.high[axis]) = extent;
-        }
-    }
-}
 
-/// Rows are scattered, so a block's are asked for while the one before it is filled.
-fn prefetch_rows(block: &Block, tables: &[Table]) {
-    let slots = block.touched & block.occupied;
-    let Some(number) = ones(slots).next().map(|slot| block.tables[slot]) else {
-        return;
-    };
-    let (table, slots) = (
-        &tables[number as usize],
-        slots & !differing(&block.tables, &[number; SLOTS]),
-    );
-    let changed = table
-        .shadows
-        .iter()
-        .zip(&table.shadow_changed)
-        .filter(|(_, changed)| **changed);
-    for (shadow, _) in changed.filter(|(shadow, _)| !shadow.lanes.is_empty()) {
-        let stride = shadow.lanes.len() / table.ids.len();
-        ones(slots).for_each(|slot| prefetch(&shadow.lanes[block.rows[slot] as usize * stride]));
-    }
-    if table.moved {
-        ones(slots).for_each(|slot| prefetch(&table.positions[block.rows[slot] as usize][0]));
-    }
-}
-
-/// The least and greatest of the values that are numbers.
-#[inline(always)]
-fn extent(column: &[f64; SLOTS]) -> (f64, f64) {
-    let (mut low, mut high) = ([f64::INFINITY; 8], [f64::NEG_INFINITY; 8]);
-    for values in column.as_chunks::<8>().0 {
-        for i in 0..8 {
-            low[i] = if values[i] < low[i] {
-                values[i]
-            } else {
-                low[i]
+    /// Lists what the block must read of the world, and writes what comes from elsewhere.
+    fn plan(&self, block: &mut Block, index: u32, jobs: &mut Vec<Job>, moved: &mut Vec<u32>) {
+        let (sweep, occupied) = (&self.shadows.sweep, block.occupied);
+        let repointed = block.repointed & occupied;
+        for (part, slots) in block.layout.storage.parts.iter().zip(&mut block.dirty) {
+            let PartKind::Component(component) = part.kind else {
+                continue;
             };
-            high[i] = if values[i] > high[i] {
-                values[i]
+            let is_swept = sweep.components.get(component).is_some_and(|bit| *bit);
+            *slots = if is_swept {
+                occupied
             } else {
-                high[i]
+                *slots & occupied | repointed
             };
+            block.touched |= *slots;
+            if part.lanes.is_empty() && part.blobs.is_empty() {
+                *slots = 0;
+            } else if *slots != 0 {
+                jobs.push(Job {
+                    component: component as u32,
+                    block: index,
+                    part: part.index as u32,
+                });
+            }
+        }
+        if block.positions.axes() > 0 {
+            block.moved = if sweep.positions {
+                occupied
+            } else {
+                block.moved & occupied | repointed
+            };
+            block.has_moved |= block.moved != 0;
+            moved.extend(block.has_new_bounds().then_some(index));
+        }
+        ones(repointed).for_each(|slot| self.write_own_parts(block, slot));
+    }
+
+    /// Writes an entity's metadata, tags and range.
+    fn write_own_parts(&self, block: &mut Block, slot: usize) {
+        let (table, row) = block.row(slot);
+        let table = &self.shadows.tables[table as usize];
+        for part in &block.layout.storage.parts[..block.layout.first_component] {
+            let changed = if part.kind == PartKind::Meta {
+                let state = self.attributes.meta(block.id(slot)).to_state();
+                block.history.set_state(part.lanes.start, 0, slot, &state)
+            } else {
+                block
+                    .history
+                    .set(part.lanes.start, slot, table.tags.unwrap_or(0))
+            };
+            block.dirty[part.index] |= u64::from(changed) << slot;
+            block.changes.dirty |= u64::from(changed) << slot;
+        }
+        if block.positions.ranges().is_some() {
+            let range = table.scopes[row as usize].own_range();
+            block.positions.set_range(slot, range.unwrap_or(0.0));
         }
     }
-    (
-        low.into_iter().fold(f64::INFINITY, f64::min),
-        high.into_iter().fold(f64::NEG_INFINITY, f64::max),
-    )
+
+    /// Takes a part's blobs from the shadows, which the scan has updated.
+    fn copy_blobs(&self, block: &mut Block, part: usize) {
+        let Part { lanes, blobs, .. } = &block.layout.storage.parts[part];
+        let (position, mut changed) = (part - block.layout.first_component, 0);
+        for slot in ones(block.dirty[part]) {
+            let (table, row) = block.row(slot);
+            let shadow = &self.shadows.tables[table as usize].shadows[position];
+            for (field, blob) in blobs
+                .clone()
+                .zip(&shadow.blobs[row as usize * blobs.len()..])
+            {
+                changed |= u64::from(block.history.set_blob(field, slot, blob)) << slot;
+            }
+        }
+        block.changes.dirty |= changed;
+        if lanes.is_empty() {
+            block.dirty[part] = changed;
+        }
+    }
+}
+
+/// Rows are scattered, so a block's are asked for while the one before it is read.
+#[inline(always)]
+fn read_lanes<S: Simd>(
+    (simd, instructions): (S, InstructionSet),
+    blocks: &mut [Block],
+    jobs: &[Job],
+    reader: &mut dyn RowReader<u32>,
+    scratch: &mut [u32],
+) {
+    for (position, job) in jobs.iter().enumerate() {
+        if let Some(next) = jobs.get(position + 1) {
+            let (block, part) = (&blocks[next.block as usize], next.part as usize);
+            reader.prefetch(&block.slot_rows(block.dirty[part]));
+            (block.history).prefetch_for_update(block.layout.storage.parts[part].lanes.clone());
+        }
+        let (block, part) = (&mut blocks[job.block as usize], job.part as usize);
+        let Part { lanes, blobs, .. } = &block.layout.storage.parts[part];
+        let (lanes, has_blobs, slots) = (lanes.clone(), !blobs.is_empty(), block.dirty[part]);
+        let (rows, values) = (
+            block.slot_rows(slots),
+            &mut scratch[..lanes.len() * block.history.width()],
+        );
+        reader.read(&rows, values, instructions);
+        let update = Update {
+            lanes,
+            slots,
+            is_whole: rows.is_whole,
+        };
+        let changed = block.history.update(simd, update, values);
+        // Until now `changes` has the slots whose blobs changed.
+        block.dirty[part] = changed
+            | if has_blobs {
+                slots & block.changes.dirty
+            } else {
+                0
+            };
+        block.changes.dirty |= changed;
+    }
 }
 
 #[inline(always)]
-fn gather_parts(
-    block: &mut Block,
-    table: &Table,
-    slots: u64,
-    attributes: &FxHashMap<NetId, EntityAttributes>,
-    frame: FrameNumber,
+fn read_positions(
+    instructions: InstructionSet,
+    blocks: &mut [Block],
+    moved: &[u32],
+    reader: &mut dyn RowReader<f64>,
+    scratch: &mut [f64],
 ) {
-    let version = Arc::make_mut(&mut block.current);
-    let mut shadows = table.shadows.iter().zip(&table.shadow_changed);
-    for (part, dirty) in block.layout.storage.parts.iter().zip(&mut block.dirty) {
-        match part.kind {
-            PartKind::Assigned(_) | PartKind::Tags => {}
-            PartKind::Meta => {
-                for slot in ones(block.repointed & slots) {
-                    let meta = attributes
-                        .get(&version.id(slot))
-                        .map(|attributes| attributes.meta);
-                    let state = meta.unwrap_or_default().to_state();
-                    if state != part.state(version, slot) {
-                        version.set_state(part.lanes.start, 0, slot, &state);
-                        block.changed_at[part.lanes.clone()].fill(frame);
-                        *dirty |= 1 << slot;
-                    }
-                }
-            }
-            PartKind::Component(_) => {
-                let (shadow, &changed) = shadows
-                    .next()
-                    .expect("the table has the block's components");
-                let slots = if changed {
-                    slots
-                } else {
-                    slots & block.repointed
-                };
-                if slots == 0 {
-                    continue;
-                }
-                let stride = part.lanes.len();
-                for (field, lane) in part.lanes.clone().enumerate() {
-                    let (column, before) = (&mut version.lanes[lane], &mut [0; SLOTS]);
-                    *before = *column;
-                    for slot in ones(slots) {
-                        column[slot] = shadow.lanes[block.rows[slot] as usize * stride + field];
-                    }
-                    let changes = differing(column, before);
-                    if changes != 0 {
-                        block.changed_at[lane] = frame;
-                        *dirty |= changes;
-                    }
-                }
-                for (field, column) in version.blobs[part.blobs.clone()].iter_mut().enumerate() {
-                    for slot in ones(slots) {
-                        let blob =
-                            &shadow.blobs[block.rows[slot] as usize * part.blobs.len() + field];
-                        if block.arrived >> slot & 1 != 0 || !blob.same(&column[slot]) {
-                            column[slot] = blob.clone();
-                            *dirty |= 1 << slot;
-                        }
-                    }
-                }
-            }
+    for (position, &index) in moved.iter().enumerate() {
+        if let Some(&next) = moved.get(position + 1) {
+            blocks[next as usize].positions.prefetch();
         }
+        let block = &mut blocks[index as usize];
+        let rows = block.slot_rows(block.moved);
+        let values = &mut scratch[..block.positions.axes() * block.history.width()];
+        reader.read(&rows, values, instructions);
+        let slots = (rows.slots, rows.is_whole);
+        block.positions.update(values, slots, block.occupied);
     }
 }

@@ -1,96 +1,91 @@
 //! Where entities are, as the game's own position component says.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use hecs::{Archetype, Component, Entity, World};
-use rayon::prelude::*;
+
+use crate::protocol::{Extract, Reading, ScanMode, Shadow, gather};
 
 pub(crate) type Point = [f64; 3];
 
-const TASK_GROUPS: usize = 128;
-
-trait Positions: Send + Sync {
-    fn one(&self, world: &World, entity: Entity) -> Option<Point>;
-    fn scan(
-        &self,
-        archetype: &Archetype,
-        shadow: &mut Vec<Point>,
-        dirty: &mut [u64],
-        parallel: bool,
-    ) -> bool;
+trait PositionSource: Send + Sync {
+    fn is_in(&self, archetype: &Archetype) -> bool;
+    fn of_entity(&self, world: &World, entity: Entity) -> Option<Point>;
+    fn of_row(&self, archetype: &Archetype, row: usize) -> Option<Point>;
+    fn scan(&self, archetype: &Archetype, shadow: &mut Shadow, mode: ScanMode);
+    fn gather(&self, world: &World, reading: &mut Reading<'_, f64>);
 }
 
-struct Reader<T, F>(F, std::marker::PhantomData<fn(T)>);
+struct Coordinates<T, F, const AXES: usize>(F, PhantomData<fn(T)>);
 
-impl<T: Component, F: Fn(&T) -> Point + Send + Sync> Reader<T, F> {
-    fn scan_rows(&self, values: &[T], shadow: &mut [Point], dirty: &mut [u64]) -> bool {
-        let mut any = 0;
-        for ((values, shadow), dirty) in values.chunks(64).zip(shadow.chunks_mut(64)).zip(dirty) {
-            if *dirty == u64::MAX {
-                values
-                    .iter()
-                    .zip(shadow)
-                    .for_each(|(value, then)| *then = self.0(value));
-                any = u64::MAX;
-                continue;
-            }
-            for (row, (value, then)) in values.iter().zip(shadow).enumerate() {
-                let now = self.0(value);
-                if now.map(f64::to_bits) != then.map(f64::to_bits) {
-                    *then = now;
-                    *dirty |= 1 << row;
-                    any = u64::MAX;
-                }
-            }
+impl<T, F: Fn(&T) -> [f64; AXES], const AXES: usize> Coordinates<T, F, AXES> {
+    fn point(&self, value: &T) -> Point {
+        let mut point = [0.0; 3];
+        point[..AXES].copy_from_slice(&self.0(value));
+        point
+    }
+}
+
+impl<T, F: Fn(&T) -> [f64; AXES] + Sync, const AXES: usize> Extract<T> for Coordinates<T, F, AXES> {
+    type Word = f64;
+    const LEN: usize = AXES;
+
+    #[inline(always)]
+    fn extract(&self, value: &T, words: &mut [f64]) {
+        words.copy_from_slice(&self.0(value));
+    }
+}
+
+/// Coordinates are compared by their bits, or one that is not a number would move for ever.
+struct CoordinateBits<'a, F, const AXES: usize>(&'a F);
+
+impl<T, F, const AXES: usize> Extract<T> for CoordinateBits<'_, F, AXES>
+where
+    F: Fn(&T) -> [f64; AXES] + Sync,
+{
+    type Word = u32;
+    const LEN: usize = 2 * AXES;
+
+    #[inline(always)]
+    fn extract(&self, value: &T, words: &mut [u32]) {
+        for (axis, coordinate) in self.0(value).into_iter().enumerate() {
+            let bits = coordinate.to_bits();
+            (words[2 * axis], words[2 * axis + 1]) = (bits as u32, (bits >> 32) as u32);
         }
-        any != 0
     }
 }
 
-impl<T: Component, F: Fn(&T) -> Point + Send + Sync> Positions for Reader<T, F> {
-    fn one(&self, world: &World, entity: Entity) -> Option<Point> {
-        world.get::<&T>(entity).ok().map(|value| self.0(&value))
+impl<T: Component, F, const AXES: usize> PositionSource for Coordinates<T, F, AXES>
+where
+    F: Fn(&T) -> [f64; AXES] + Send + Sync,
+{
+    fn is_in(&self, archetype: &Archetype) -> bool {
+        archetype.has::<T>()
     }
 
-    fn scan(
-        &self,
-        archetype: &Archetype,
-        shadow: &mut Vec<Point>,
-        dirty: &mut [u64],
-        parallel: bool,
-    ) -> bool {
-        let Some(values) = archetype.get::<&T>() else {
-            return false;
-        };
-        let values: &[T] = &values;
-        shadow.resize(values.len(), [0.0; 3]);
-        if !parallel {
-            return self.scan_rows(values, shadow, dirty);
+    fn of_entity(&self, world: &World, entity: Entity) -> Option<Point> {
+        Some(self.point(&*world.get::<&T>(entity).ok()?))
+    }
+
+    fn of_row(&self, archetype: &Archetype, row: usize) -> Option<Point> {
+        Some(self.point(archetype.get::<&T>()?.get(row)?))
+    }
+
+    fn scan(&self, archetype: &Archetype, shadow: &mut Shadow, mode: ScanMode) {
+        if let Some(values) = archetype.get::<&T>() {
+            shadow.scan(&values, &CoordinateBits(&self.0), mode);
         }
-        in_tasks(shadow, dirty, &|first_row, shadow, dirty| {
-            self.scan_rows(&values[first_row..], shadow, dirty)
-        })
     }
-}
 
-type ScanRows<'a> = dyn Fn(usize, &mut [Point], &mut [u64]) -> bool + Sync + 'a;
-
-// Kept apart from the typed loop, so that `rayon` is compiled once and not for each policy.
-fn in_tasks(shadow: &mut [Point], dirty: &mut [u64], scan_rows: &ScanRows<'_>) -> bool {
-    let rows = TASK_GROUPS * 64;
-    (
-        shadow.par_chunks_mut(rows),
-        dirty.par_chunks_mut(TASK_GROUPS),
-    )
-        .into_par_iter()
-        .enumerate()
-        .map(|(task, (shadow, dirty))| scan_rows(task * rows, shadow, dirty))
-        .reduce(|| false, |a, b| a | b)
+    fn gather(&self, world: &World, reading: &mut Reading<'_, f64>) {
+        gather(world, self, reading);
+    }
 }
 
 #[derive(Clone)]
 pub(crate) struct PositionReader {
-    positions: Arc<dyn Positions>,
+    source: Arc<dyn PositionSource>,
     /// Two or three. With two, the third coordinate is always zero.
     pub axes: usize,
     /// About how far observers see, which sets the grain of the grouping.
@@ -98,30 +93,34 @@ pub(crate) struct PositionReader {
 }
 
 impl PositionReader {
-    pub fn new<T: Component>(
-        axes: usize,
+    pub fn new<T: Component, const AXES: usize>(
         reach: f64,
-        read: impl Fn(&T) -> Point + Send + Sync + 'static,
+        read: impl Fn(&T) -> [f64; AXES] + Send + Sync + 'static,
     ) -> Self {
         Self {
-            positions: Arc::new(Reader(read, std::marker::PhantomData)),
-            axes,
+            source: Arc::new(Coordinates(read, PhantomData)),
+            axes: AXES,
             reach,
         }
     }
 
     pub fn locate(&self, world: &World, entity: Entity) -> Option<Point> {
-        self.positions.one(world, entity)
+        self.source.of_entity(world, entity)
     }
 
-    /// Updates `shadow`, adds the rows that moved to `dirty`, and says whether any may have.
-    pub(super) fn scan(
-        &self,
-        archetype: &Archetype,
-        shadow: &mut Vec<Point>,
-        dirty: &mut [u64],
-        parallel: bool,
-    ) -> bool {
-        self.positions.scan(archetype, shadow, dirty, parallel)
+    pub(super) fn locate_row(&self, world: &World, table: u32, row: u32) -> Option<Point> {
+        (self.source).of_row(world.archetypes().nth(table as usize)?, row as usize)
+    }
+
+    pub(super) fn is_in(&self, archetype: &Archetype) -> bool {
+        self.source.is_in(archetype)
+    }
+
+    pub(super) fn scan(&self, archetype: &Archetype, shadow: &mut Shadow, mode: ScanMode) {
+        self.source.scan(archetype, shadow, mode);
+    }
+
+    pub(super) fn gather(&self, world: &World, reading: &mut Reading<'_, f64>) {
+        self.source.gather(world, reading);
     }
 }

@@ -1,161 +1,287 @@
 //! Capture: from the world's columns to blocks of quantised values with dirty masks.
 //!
-//! Columns are first compared with shadows in the same row order, which is a linear read. Only
-//! what differs is then gathered into its block, where neighbours in space are neighbours in
-//! memory.
+//! Columns are first compared with shadows in the same row order, which is a linear read. What
+//! differs is then read into its block, where neighbours in space are neighbours in memory.
 
+mod attributes;
 mod block;
+mod blocks;
 mod bounds;
-#[cfg(feature = "cluster")]
-mod cluster_ids;
 pub(crate) mod curve;
 mod fill;
-mod group;
+mod grouping;
+mod identities;
 mod layout;
 mod locate;
+mod needs;
+mod pinned;
+mod place;
 mod placement;
-mod record;
-mod row_set;
-mod rows;
+mod positions;
+mod shadows;
 mod slab;
 mod table;
-mod tracking;
+mod tree;
 mod variables;
 mod zone;
 
-use std::collections::BTreeSet;
-
 use hecs::{Entity, World};
-use rustc_hash::FxHashMap;
 
-pub(crate) use block::{Block, Encoding, PinnedEntity, ShareKey, Shared};
+pub(crate) use attributes::EntityAttributes;
+pub(crate) use block::Block;
 pub(crate) use bounds::Bounds;
 pub(crate) use layout::Layout;
 pub(crate) use locate::{Point, PositionReader};
-pub(crate) use record::{EntityAttributes, Place};
-pub(crate) use zone::{Zone, ZoneKey};
+pub(crate) use needs::Needs;
+pub(crate) use pinned::PinnedEntity;
+pub(crate) use place::Place;
+pub(crate) use positions::Positions;
+pub(crate) use zone::ZoneKey;
 
 use crate::error::Error;
 use crate::ids::{ConnectionId, FrameNumber};
-use crate::protocol::Protocol;
+use crate::prefetch::prefetch;
+use crate::protocol::{Borrows, Protocol, ScanMode};
 use crate::replicated::Replicated;
+use crate::reuse::clear_and_trim;
 use crate::schema::NetId;
-use crate::snapshot::{Meta, State};
-use group::{Group, GroupKey};
-use record::{NO_TABLE, Record};
-use slab::Slab;
-use table::Table;
+use crate::simd::InstructionSet;
+use crate::snapshot::{Meta, PartKind, State};
+use attributes::Attributes;
+use blocks::Blocks;
+use fill::Fill;
+use identities::Identities;
+use layout::{ComponentSet, LayoutKey};
+use placement::{Placement, PlacementState};
+use shadows::{Scan, Shadows};
 use variables::Variables;
+use zone::Zones;
+
+/// How a world is captured.
+pub(crate) struct CaptureSettings {
+    pub positions: Option<PositionReader>,
+    /// The top bits of the ids.
+    pub node: u16,
+    /// Whether the game declares every change.
+    pub is_marked: bool,
+    pub instructions: InstructionSet,
+}
 
 pub(crate) struct Capture {
     pub protocol: Protocol,
-    positions: Option<PositionReader>,
-    next_id: u64,
-    tables: Vec<Table>,
-    records: FxHashMap<NetId, Record>,
-    /// The number of records that can come and go without the table growing.
-    churn_room: usize,
-    /// The id that each `hecs` index had last, for entities that are already despawned.
-    by_index: Vec<NetId>,
-    attributes: FxHashMap<NetId, EntityAttributes>,
-    owned: FxHashMap<ConnectionId, BTreeSet<NetId>>,
-    groups: Slab<GroupKey, Group>,
-    free_blocks: Vec<u32>,
-    regroup_cursor: usize,
-    /// Entities that have left their row, and are gone unless they turn up in another.
-    missing: Vec<NetId>,
+    settings: CaptureSettings,
+    pub frame: FrameNumber,
+    ids: Identities,
+    attributes: Attributes,
+    shadows: Shadows,
+    placement: PlacementState,
+    pub blocks: Blocks,
+    pub zones: Zones,
+    pub variables: Variables,
+    /// The components to read again at the next capture.
+    marks: Vec<(NetId, usize)>,
+    /// Entities that the game has declared changed, which may be new or gone.
+    declared: Vec<Entity>,
     /// Entities whose group may have changed.
     to_regroup: Vec<NetId>,
-    /// Entities on their way into a group, by group and place on its curve.
-    unplaced: Vec<(u32, curve::Key)>,
-    spare_unplaced: Vec<(u32, curve::Key)>,
-    /// Scratch space for dividing a range.
-    keys: Vec<curve::Key>,
-    marks: Vec<(usize, NetId)>,
-    /// Scratch space: one set of rows, as masks.
-    masks: Vec<u64>,
-    /// The blocks that changed in this frame.
-    changed: Vec<u32>,
-    pub variables: Variables,
+    /// The entities that this frame found gone.
+    pub removed: Vec<NetId>,
     /// What the last capture could not replicate.
     pub faults: Vec<Error>,
-    pub frame: FrameNumber,
-    pub blocks: Vec<Block>,
-    pub zones: Slab<ZoneKey, Zone>,
-    /// The blocks that an entity left for another in this frame.
-    pub departed: Vec<u32>,
 }
 
 impl Capture {
-    pub fn new(
-        protocol: Protocol,
-        positions: Option<PositionReader>,
-        node: u16,
-        frame: FrameNumber,
-    ) -> Self {
+    /// Its first frame is the one after `frame`.
+    pub fn new(protocol: Protocol, settings: CaptureSettings, frame: FrameNumber) -> Self {
+        let mut ids = Identities::default();
+        ids.number_from(NetId(u64::from(settings.node) << 48 | 1));
         Self {
             protocol,
-            positions,
-            next_id: u64::from(node) << 48 | 1,
-            tables: Vec::new(),
-            records: FxHashMap::default(),
-            churn_room: 0,
-            by_index: Vec::new(),
-            attributes: FxHashMap::default(),
-            owned: FxHashMap::default(),
-            groups: Slab::default(),
-            free_blocks: Vec::new(),
-            regroup_cursor: 0,
-            missing: Vec::new(),
-            to_regroup: Vec::new(),
-            unplaced: Vec::new(),
-            spare_unplaced: Vec::new(),
-            keys: Vec::new(),
-            marks: Vec::new(),
-            masks: Vec::new(),
-            changed: Vec::new(),
-            variables: Variables::default(),
-            faults: Vec::new(),
+            settings,
             frame,
-            blocks: Vec::new(),
-            zones: Slab::default(),
-            departed: Vec::new(),
+            ids,
+            attributes: Attributes::default(),
+            shadows: Shadows::default(),
+            placement: PlacementState::default(),
+            blocks: Blocks::default(),
+            zones: Zones::default(),
+            variables: Variables::default(),
+            marks: Vec::new(),
+            declared: Vec::new(),
+            to_regroup: Vec::new(),
+            removed: Vec::new(),
+            faults: Vec::new(),
         }
     }
 
     /// Starts a frame in which nothing has changed yet.
     pub fn begin_frame(&mut self) {
         self.frame = self.frame + 1;
-        self.departed.clear();
-        let mut changed = std::mem::take(&mut self.changed);
-        for index in changed.drain(..) {
-            let block = &mut self.blocks[index as usize];
-            block.begin_frame();
-            self.zones[block.zone].changed.clear();
-            if block.occupied == 0 {
-                self.release_block(index);
-            }
+        clear_and_trim(&mut self.removed);
+        clear_and_trim(&mut self.placement.reassigned);
+        self.blocks.begin_frame(self.frame);
+        self.zones.begin_frame();
+        while let Some(index) = self.blocks.pop_empty() {
+            (self.placement).release(index, &mut self.blocks, &mut self.zones);
         }
-        self.changed = changed;
-        self.zones
-            .values_mut()
-            .for_each(|zone| zone.drop_released(&self.blocks));
+        self.zones.drop_released(&self.blocks);
     }
 
-    /// Reads the world. Linear in its replicated columns.
+    /// Reads the world. Linear in its replicated columns, unless the game declares its changes.
     ///
-    /// With `task_blocks` it runs in parallel, in tasks of that many blocks.
-    pub fn read(&mut self, world: &World, task_blocks: Option<usize>) {
-        self.match_rows(world);
-        self.scan_columns(world, task_blocks.is_some());
+    /// `is_edited` says that the engine's own calls may have spawned or despawned. With
+    /// `task_blocks` it runs in parallel, in tasks of that many blocks.
+    pub fn read(&mut self, world: &World, is_edited: bool, task_blocks: Option<usize>) {
+        let parallel = task_blocks.is_some();
+        let trusts_rows = self.settings.is_marked && !is_edited && self.has_same_rows(world);
+        self.scan(world, !trusts_rows, parallel);
+        self.assign_slots(world, true);
+        if trusts_rows && !self.are_rows_to_read_right(world) {
+            self.scan(world, true, parallel);
+            self.assign_slots(world, false);
+        }
+        let fill = Fill {
+            world,
+            registry: &self.protocol.0,
+            positions: self.settings.positions.as_ref(),
+            shadows: &self.shadows,
+            attributes: &self.attributes,
+            frame: self.frame,
+            instructions: self.settings.instructions,
+        };
+        fill.run(self.blocks.work(), task_blocks);
+        (self.zones).index_changes(&self.blocks, self.settings.positions.as_ref(), self.frame);
+        (self.variables).track(&self.protocol.0, &mut self.blocks, &self.ids, self.frame);
+        self.marks.clear();
+        clear_and_trim(&mut self.declared);
+    }
+
+    /// Whether nothing points to a spawn, a despawn, an insertion or a removal.
+    fn has_same_rows(&self, world: &World) -> bool {
+        if !self.ids.missing.is_empty() || !self.shadows.have_sizes_of(world) {
+            return false;
+        }
+        self.declared
+            .iter()
+            .for_each(|&entity| self.ids.prefetch(entity));
+        let mut markers = Borrows::new(world);
+        for &entity in &self.declared {
+            if let Some((_, record)) = self.ids.by_handle(entity) {
+                markers
+                    .column(record.table)
+                    .get(record.row as usize)
+                    .inspect(|&marker| prefetch(marker));
+                record
+                    .place
+                    .known()
+                    .inspect(|place| prefetch(&self.blocks[place.block()]));
+            }
+        }
+        self.declared
+            .iter()
+            .all(|&entity| match self.ids.by_handle(entity) {
+                Some((id, record)) => record.is_in_row(id, &mut markers),
+                None => !world.satisfies::<&Replicated>(entity),
+            })
+    }
+
+    /// Rows move when others go, so a change that was not declared could put one entity's values
+    /// into another's slot.
+    fn are_rows_to_read_right(&self, world: &World) -> bool {
+        let mut markers = Borrows::new(world);
+        let mut to_read = (self.marks.iter().map(|(id, _)| id)).chain(self.reassigned());
+        to_read.all(|&id| {
+            self.ids
+                .get(id)
+                .is_none_or(|record| record.is_in_row(id, &mut markers))
+        })
+    }
+
+    fn scan(&mut self, world: &World, matches_rows: bool, parallel: bool) {
+        let (registry, is_marked) = (&*self.protocol.0, self.settings.is_marked);
+        let scan = &mut Scan {
+            world,
+            registry,
+            positions: self.settings.positions.as_ref(),
+            mode: ScanMode {
+                parallel,
+                instructions: self.settings.instructions,
+            },
+            ids: &mut self.ids,
+            blocks: &mut self.blocks,
+            to_regroup: &mut self.to_regroup,
+        };
+        if matches_rows {
+            self.shadows.match_rows(scan);
+            (self.shadows).read_replaced(scan, |component| {
+                is_marked || registry.ops[component].marked
+            });
+            self.shadows.compare_scopes(scan, !is_marked);
+        }
+        if !is_marked {
+            self.shadows.scan_columns(scan);
+        }
+        for &entity in &self.declared {
+            if let Some((id, _)) = scan.ids.by_handle(entity) {
+                self.shadows.read_again(scan, id, None);
+            }
+        }
+        for &(id, component) in &self.marks {
+            self.shadows
+                .read_again(scan, id, Some(component).filter(|_| !is_marked));
+        }
         self.remove_missing();
-        self.assign_blocks();
-        self.fill(task_blocks);
-        self.track_variables();
+    }
+
+    fn remove_missing(&mut self) {
+        while let Some(id) = self.ids.missing.pop() {
+            let Some(&record) = self.ids.get(id).filter(|r| !self.shadows.is_in_row(id, r)) else {
+                continue;
+            };
+            self.ids.remove(id);
+            if let Some(place) = record.place.known() {
+                self.placement.vacate(place, &mut self.blocks);
+            }
+            self.attributes.remove(id);
+            self.variables.retain(id, |_| false);
+            self.removed.push(id);
+        }
+        clear_and_trim(&mut self.ids.missing);
+    }
+
+    /// Moves entities whose group changed and, with `regroups`, some of those that strayed.
+    fn assign_slots(&mut self, world: &World, regroups: bool) {
+        let (registry, positions) = (&*self.protocol.0, self.settings.positions.as_ref());
+        let placement = &mut Placement {
+            state: &mut self.placement,
+            world,
+            positions,
+            frame: self.frame,
+            ids: &mut self.ids,
+            tables: &mut self.shadows.tables,
+            blocks: &mut self.blocks,
+            zones: &mut self.zones,
+        };
+        self.to_regroup.sort_unstable();
+        self.to_regroup.dedup();
+        for &id in &self.to_regroup {
+            match placement.assign_group(registry, id, self.attributes.get(id)) {
+                Ok(Some(kept)) => self
+                    .variables
+                    .retain(id, |component| kept.contains(&component)),
+                Ok(None) => {}
+                Err(fault) => self.faults.push(fault),
+            }
+        }
+        clear_and_trim(&mut self.to_regroup);
+        if regroups && positions.is_some() {
+            placement.regroup_some();
+        }
+        placement.place_all();
     }
 
     pub fn len(&self) -> usize {
-        self.records.len()
+        self.ids.len()
     }
 
     /// The entity's id, which it is given now if it has none.
@@ -163,71 +289,56 @@ impl Capture {
         let marker = (world.get::<&Replicated>(entity).ok())
             .filter(|marker| marker.get() != Replicated::LINGERING)
             .ok_or(Error::NotReplicated(entity))?;
-        if self.handle(marker.get()) != Some(entity) {
-            marker.set(self.register(entity));
-            self.missing.push(marker.get());
+        if self.ids.identify(&marker, entity) {
+            self.ids.missing.push(marker.get());
         }
         Ok(marker.get())
     }
 
-    fn register(&mut self, entity: Entity) -> NetId {
-        let id = NetId(self.next_id);
-        self.next_id += 1;
-        self.records.insert(
-            id,
-            Record {
-                entity,
-                table: NO_TABLE,
-                row: 0,
-                place: Place::NONE,
-            },
-        );
-        let index = entity.id() as usize;
-        if index >= self.by_index.len() {
-            self.by_index.resize(index + 1, Replicated::UNASSIGNED);
-        }
-        self.by_index[index] = id;
-        id
+    /// Sets the next id that is given out.
+    #[cfg(feature = "cluster")]
+    pub fn number_from(&mut self, id: NetId) {
+        self.ids.number_from(id);
+    }
+
+    /// Gives an entity whose marker holds `id` that very id.
+    #[cfg(feature = "cluster")]
+    pub fn register_as(&mut self, entity: Entity, id: NetId) {
+        self.ids.register(entity, id);
+        self.ids.missing.push(id);
     }
 
     /// The handle that the entity had at the last capture.
     pub fn handle(&self, id: NetId) -> Option<Entity> {
-        self.records.get(&id).map(|record| record.entity)
+        self.ids.handle(id)
     }
 
     /// The entity with this id, if it still exists.
     pub fn entity(&self, world: &World, id: NetId) -> Option<Entity> {
-        self.handle(id)
-            .filter(|&entity| Replicated::id_of(world, entity) == Some(id))
+        (self.handle(id)).filter(|&entity| Replicated::id_of(world, entity) == Some(id))
     }
 
     /// The id that this handle had at the last capture.
     pub fn last_id(&self, entity: Entity) -> Option<NetId> {
-        let id = self.by_index.get(entity.id() as usize).copied();
-        id.filter(|&id| self.handle(id) == Some(entity))
+        self.ids.by_handle(entity).map(|(id, _)| id)
     }
 
     pub fn place(&self, id: NetId) -> Option<Place> {
-        self.records.get(&id)?.place.known()
+        self.ids.get(id)?.place.known()
     }
 
-    pub fn attributes(&self, id: NetId) -> Option<&EntityAttributes> {
-        self.attributes.get(&id)
-    }
-
-    pub fn attributes_of(&self, world: &World, entity: Entity) -> Option<&EntityAttributes> {
-        let id = Replicated::id_of(world, entity).filter(|&id| self.handle(id) == Some(entity))?;
-        self.attributes(id)
+    /// The entities that got a slot in this frame, or whose attributes may have changed.
+    pub fn reassigned(&self) -> &[NetId] {
+        &self.placement.reassigned
     }
 
     /// The entity in this slot, as it is in this frame.
     pub fn pin(&self, place: Place) -> PinnedEntity {
-        let block = &self.blocks[place.block() as usize];
-        PinnedEntity {
-            layout: block.layout.clone(),
-            version: block.current.clone(),
-            slot: place.slot(),
-        }
+        let block = &self.blocks[place.block()];
+        PinnedEntity::new(
+            block.layout.clone(),
+            block.history.current().entity(place.slot()),
+        )
     }
 
     /// Where and how the entity is in this frame.
@@ -235,10 +346,64 @@ impl Capture {
         self.place(id).map(|place| (place, self.pin(place)))
     }
 
-    pub fn meta(&self, id: NetId) -> Meta {
+    /// Reads one entity now, as it despawns before the next frame.
+    pub fn read_final_state(&mut self, world: &World, entity: Entity, id: NetId) -> PinnedEntity {
+        let (registry, meta) = (&*self.protocol.0, self.meta(id));
+        let types = Vec::from_iter(
+            world
+                .entity(entity)
+                .iter()
+                .flat_map(|e| e.component_types()),
+        );
+        let point = (self.settings.positions.as_ref()).and_then(|p| p.locate(world, entity));
+        let ComponentSet { parts, tags } = ComponentSet::new(registry, types, point.is_some());
+        let key = LayoutKey::new(registry, parts, tags.is_some(), meta);
+        let layout = self.placement.groups.layout(registry, &key);
+        let mut values = State::default();
+        values.lanes.extend([id.0 as u32, (id.0 >> 32) as u32]);
+        for part in &layout.storage.parts {
+            let read = |index: usize| {
+                registry.ops[index]
+                    .column
+                    .state(world, entity)
+                    .unwrap_or_default()
+            };
+            let state = match part.kind {
+                PartKind::Meta => meta.to_state(),
+                PartKind::Tags => State {
+                    lanes: Vec::from_iter(tags),
+                    blobs: Vec::new(),
+                },
+                PartKind::Assigned(index) => {
+                    (self
+                        .variables
+                        .assigned((id, index), read(index), self.frame + 1))
+                    .clone()
+                }
+                PartKind::Component(index) => read(index),
+            };
+            values.lanes.extend_from_slice(&state.lanes);
+            values.blobs.extend_from_slice(&state.blobs);
+            if let PartKind::Component(index) = part.kind
+                && registry.ops[index].has_hook()
+            {
+                self.variables.observe(id, entity, index, state);
+            }
+        }
+        PinnedEntity::new(layout, values)
+    }
+
+    pub fn attributes(&self, id: NetId) -> Option<&EntityAttributes> {
+        self.attributes.get(id)
+    }
+
+    pub fn attributes_of(&self, world: &World, entity: Entity) -> Option<&EntityAttributes> {
+        let id = Replicated::id_of(world, entity).filter(|&id| self.handle(id) == Some(entity))?;
         self.attributes(id)
-            .map(|attributes| attributes.meta)
-            .unwrap_or_default()
+    }
+
+    pub fn meta(&self, id: NetId) -> Meta {
+        self.attributes.meta(id)
     }
 
     /// Use [`set_owner`](Self::set_owner) for the owner.
@@ -246,91 +411,48 @@ impl Capture {
         if self.to_regroup.last() != Some(&id) {
             self.to_regroup.push(id);
         }
-        self.attributes.entry(id).or_default()
+        self.attributes.get_mut(id)
     }
 
     pub fn set_owner(&mut self, id: NetId, owner: Option<ConnectionId>) {
-        let old = std::mem::replace(&mut self.attributes_mut(id).meta.owner, owner);
-        if old != owner {
-            self.disown(id, old);
+        self.attributes_mut(id);
+        if self.attributes.set_owner(id, owner) {
             self.variables.forget_owner(id);
-            if let Some(owner) = owner {
-                self.owned.entry(owner).or_default().insert(id);
-            }
-        }
-    }
-
-    fn disown(&mut self, id: NetId, owner: Option<ConnectionId>) {
-        let Some(owner) = owner else { return };
-        if self
-            .owned
-            .get_mut(&owner)
-            .is_some_and(|owned| owned.remove(&id) && owned.is_empty())
-        {
-            self.owned.remove(&owner);
         }
     }
 
     pub fn owned(&self, owner: ConnectionId) -> impl Iterator<Item = NetId> {
-        self.owned.get(&owner).into_iter().flatten().copied()
+        self.attributes.owned(owner).into_iter().flatten().copied()
+    }
+
+    pub fn owned_count(&self, owner: ConnectionId) -> usize {
+        self.attributes.owned(owner).map_or(0, |owned| owned.len())
     }
 
     pub fn persistent(&self) -> impl Iterator<Item = NetId> {
-        self.attributes
-            .iter()
-            .filter(|(_, attributes)| attributes.meta.persistent)
-            .map(|(&id, _)| id)
+        self.attributes.persistent()
     }
 
     /// Has the next capture read this component again.
     pub fn mark(&mut self, component: usize, id: NetId) {
-        self.marks.push((component, id));
+        self.marks.push((id, component));
         self.variables.correct(id, component);
+    }
+
+    /// Has the next capture read all of an entity, which may be new or gone.
+    pub fn declare(&mut self, entity: Entity) {
+        // Without frames the list must not grow for ever.
+        if self.declared.len() == self.declared.capacity() && self.declared.len() > 2 * self.len() {
+            self.declared.sort_unstable();
+            self.declared.dedup();
+            self.declared.reserve(self.declared.len());
+        }
+        self.declared.push(entity);
     }
 
     /// Notes that an owner's `write` is in the world, which holds it as `value`.
     pub fn accept_write(&mut self, component: usize, id: NetId, write: State, value: State) {
-        self.marks.push((component, id));
+        self.marks.push((id, component));
         self.variables.agree(id, component, write, value);
-    }
-
-    /// The memory of old versions that observers still need.
-    pub fn history_bytes(&self) -> usize {
-        self.blocks.iter().map(Block::history_bytes).sum()
-    }
-
-    fn remove_missing(&mut self) {
-        while let Some(id) = self.missing.pop() {
-            let Some(&record) = self.records.get(&id) else {
-                continue;
-            };
-            let table = self.tables.get(record.table as usize);
-            if table.is_some_and(|table| table.ids.get(record.row as usize) == Some(&id)) {
-                continue;
-            }
-            if self.records.len() > self.churn_room {
-                // Churn would make the table double at some later tick. Half empty, it never does.
-                self.churn_room = self.records.len() * 9 / 8;
-                self.records
-                    .reserve(self.churn_room * 2 - self.records.len());
-            }
-            self.records.remove(&id);
-            if let Some(place) = record.place.known() {
-                self.vacate(place);
-            }
-            if let Some(attributes) = self.attributes.remove(&id) {
-                self.disown(id, attributes.meta.owner);
-            }
-            self.variables.retain(id, |_| false);
-        }
-    }
-
-    /// The block, entered in the list of those that changed.
-    fn touch(&mut self, index: u32) -> &mut Block {
-        let block = &mut self.blocks[index as usize];
-        if !std::mem::replace(&mut block.listed, true) {
-            self.changed.push(index);
-        }
-        block
     }
 }

@@ -48,6 +48,14 @@ impl<K: Hash + Eq + Clone, V> Slab<K, V> {
         }
     }
 
+    /// The number that the next entry will get.
+    pub fn next_number(&self) -> u32 {
+        self.free
+            .last()
+            .copied()
+            .unwrap_or(self.entries.len() as u32)
+    }
+
     /// Changes with each insertion and removal.
     pub fn generation(&self) -> u64 {
         self.generation
@@ -66,8 +74,13 @@ impl<K: Hash + Eq + Clone, V> Slab<K, V> {
             .filter_map(|(number, entry)| Some((number, &entry.as_ref()?.0)))
     }
 
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
-        self.entries.iter_mut().flatten().map(|(_, value)| value)
+    pub fn get(&self, number: u32) -> Option<(&K, &V)> {
+        let (key, value) = self.entries.get(number as usize)?.as_ref()?;
+        Some((key, value))
+    }
+
+    pub fn get_mut(&mut self, number: u32) -> Option<&mut V> {
+        Some(&mut self.entries.get_mut(number as usize)?.as_mut()?.1)
     }
 }
 

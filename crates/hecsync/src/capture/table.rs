@@ -3,51 +3,55 @@
 use std::any::TypeId;
 use std::sync::Arc;
 
-use bitvec::vec::BitVec;
 use hecs::Archetype;
+use rayon::prelude::*;
 
-use super::locate::Point;
-use super::record::Place;
-use super::row_set;
-use crate::protocol::{Registry, Shadow};
+use super::layout::ComponentSet;
+use super::locate::PositionReader;
+use super::place::Place;
+use crate::protocol::{GROUP, Registry, RowSet, ScanMode, Shadow, TASK_GROUPS, fit_rows, rows_in};
 use crate::replicated::Replicated;
-use crate::schema::NetId;
+use crate::schema::{Blob, NetId};
 use crate::scope::Scope;
+use crate::simd::dispatch;
 
 #[derive(Debug, Default)]
 pub(super) struct Table {
     types: Vec<TypeId>,
-    /// The registered components, in the protocol's order; each has its shadow.
+    /// The registered components that are parts of a block, in the protocol's order. Each has its
+    /// shadow.
     pub components: Arc<[usize]>,
     pub shadows: Vec<Shadow>,
+    /// The value of the tags' lane, if its blocks have one.
+    pub tags: Option<u32>,
+    /// Nothing unless the archetype has a position.
+    pub positions: Option<Shadow>,
     pub ids: Vec<NetId>,
     pub handles: Vec<u32>,
     pub places: Vec<Place>,
-    /// Empty unless the archetype has a position, or a scope.
-    pub positions: Vec<Point>,
+    /// Empty unless the archetype has a scope.
     pub scopes: Vec<Scope>,
+    pub has_blobs: bool,
     /// The rows that hold another entity than before.
-    pub replaced: BitVec,
-    /// The rows in which anything changed.
-    pub dirty: BitVec,
-    /// Whether anything changed in each shadow, and in the positions.
-    pub shadow_changed: Vec<bool>,
-    pub moved: bool,
+    pub replaced: RowSet,
 }
 
 impl Table {
-    pub fn new(archetype: &Archetype, registry: &Registry) -> Self {
-        let types: Vec<_> = archetype.component_types().collect();
-        let mut components: Vec<_> = types
-            .iter()
-            .filter_map(|id| registry.component_by_type.get(id).copied())
-            .collect();
-        components.sort_unstable();
+    pub fn new(
+        archetype: &Archetype,
+        registry: &Registry,
+        reader: Option<&PositionReader>,
+    ) -> Self {
+        let is_located = reader.is_some_and(|reader| reader.is_in(archetype));
+        let ComponentSet { parts, tags } =
+            ComponentSet::new(registry, archetype.component_types(), is_located);
         Self {
-            types,
-            shadows: components.iter().map(|_| Shadow::default()).collect(),
-            shadow_changed: vec![false; components.len()],
-            components: components.into(),
+            types: archetype.component_types().collect(),
+            shadows: parts.iter().map(|_| Shadow::default()).collect(),
+            has_blobs: parts.iter().any(|&part| registry.wire[part].blobs > 0),
+            components: parts,
+            tags,
+            positions: is_located.then(Shadow::default),
             ..Self::default()
         }
     }
@@ -58,7 +62,12 @@ impl Table {
     }
 
     /// Finds the replaced rows, and adds the entities that were in them to `missing`.
-    pub fn compare_rows(&mut self, archetype: &Archetype, missing: &mut Vec<NetId>) -> bool {
+    pub fn compare_rows(
+        &mut self,
+        archetype: &Archetype,
+        missing: &mut Vec<NetId>,
+        mode: ScanMode,
+    ) -> bool {
         let Some(mut markers) = archetype.get::<&mut Replicated>() else {
             return false;
         };
@@ -68,53 +77,112 @@ impl Table {
         // No entity has this index, so new rows compare as replaced.
         self.handles.resize(len, u32::MAX);
         self.places.resize(len, Place::NONE);
-        row_set::reset(&mut self.replaced, len);
-        let same_handles = self.handles == handles;
-        let mut any = false;
-        for (group, (markers, ids)) in markers.chunks_mut(64).zip(self.ids.chunks(64)).enumerate() {
-            let rows = group * 64..group * 64 + ids.len();
-            let difference = markers
-                .iter_mut()
-                .zip(ids)
-                .fold(0, |bits, (m, id)| bits | (m.get_exclusive().0 ^ id.0));
-            if difference == 0
-                && (same_handles || self.handles[rows.clone()] == handles[rows.clone()])
-            {
-                continue;
-            }
-            let mut mask = 0;
-            for (bit, row) in rows.enumerate() {
-                if markers[bit].get() != ids[bit] || self.handles[row] != handles[row] {
-                    mask |= 1 << bit;
-                    missing.extend((ids[bit] != Replicated::UNASSIGNED).then_some(ids[bit]));
-                }
-            }
-            row_set::insert_masks(&mut self.replaced[group * 64..], &[mask]);
-            any = true;
+        fit_rows(&mut self.replaced, len);
+        let (masks, rows) = (self.replaced.as_raw_mut_slice(), TASK_GROUPS * GROUP);
+        let compare = |first: usize, markers: &mut [Replicated], masks: &mut [u32]| {
+            let known = (&self.ids[first..], &self.handles[first..]);
+            dispatch!(mode.instructions, |_simd| find_replaced(
+                markers,
+                &handles[first..],
+                known,
+                masks
+            ))
+        };
+        let any = if mode.parallel && len > rows {
+            let tasks = (markers.par_chunks_mut(rows)).zip(masks.par_chunks_mut(TASK_GROUPS));
+            let found =
+                (tasks.enumerate()).map(|(n, (markers, masks))| compare(n * rows, markers, masks));
+            found.reduce(|| false, |a, b| a | b)
+        } else {
+            compare(0, &mut markers, masks)
+        };
+        if any {
+            let ids = rows_in(&self.replaced).map(|row| self.ids[row]);
+            missing.extend(ids.filter(|&id| id != Replicated::UNASSIGNED));
         }
         any
     }
 
-    /// Adds the entities whose scope changed to `to_regroup`.
-    pub fn compare_scopes(&mut self, archetype: &Archetype, to_regroup: &mut Vec<NetId>) {
+    /// Adds those of these rows whose scope changed to `to_regroup`.
+    pub fn compare_scopes(
+        &mut self,
+        archetype: &Archetype,
+        rows: impl Iterator<Item = usize>,
+        to_regroup: &mut Vec<NetId>,
+    ) {
         let Some(scopes) = archetype.get::<&Scope>() else {
             return;
         };
         self.scopes.resize(scopes.len(), Scope::new());
-        for (row, (now, then)) in scopes.iter().zip(&mut self.scopes).enumerate() {
-            if now != then || self.replaced[row] {
-                then.clone_from(now);
+        for row in rows {
+            if scopes[row] != self.scopes[row] || self.replaced[row] {
+                self.scopes[row].clone_from(&scopes[row]);
                 to_regroup.push(self.ids[row]);
             }
         }
     }
 
-    /// The size of a row's variable-length values.
-    pub fn blob_bytes(&self, row: usize) -> usize {
-        let blobs = self.shadows.iter().flat_map(|shadow| {
-            let per_row = shadow.blobs.len() / self.ids.len();
-            &shadow.blobs[row * per_row..][..per_row]
-        });
-        blobs.map(|blob| blob.len()).sum()
+    /// Reads the blobs of one row of the component at this position.
+    pub fn read_blobs(
+        &mut self,
+        archetype: &Archetype,
+        registry: &Registry,
+        position: usize,
+        row: usize,
+    ) {
+        let component = self.components[position];
+        let (count, blobs) = (
+            registry.wire[component].blobs,
+            &mut self.shadows[position].blobs,
+        );
+        if count > 0 {
+            blobs.resize(self.ids.len() * count, Blob::default());
+            let source = &registry.ops[component].source;
+            source.read_blobs(archetype, row, &mut blobs[row * count..][..count]);
+        }
     }
+
+    /// The size of a row's variable-length values.
+    pub fn blob_bytes(&self, registry: &Registry, row: usize) -> usize {
+        let shadows = self.components.iter().zip(&self.shadows);
+        let blobs = shadows.flat_map(|(&component, shadow)| {
+            let count = registry.wire[component].blobs;
+            &shadow.blobs[row * count..][..count]
+        });
+        blobs.map(Blob::len).sum()
+    }
+}
+
+/// Sets a mask for each group of rows, and returns whether any is not empty.
+#[inline(always)]
+fn find_replaced(
+    markers: &mut [Replicated],
+    handles: &[u32],
+    (ids, known_handles): (&[NetId], &[u32]),
+    masks: &mut [u32],
+) -> bool {
+    let mut any = false;
+    for (group, (markers, mask)) in markers.chunks_mut(GROUP).zip(masks).enumerate() {
+        let rows = group * GROUP..group * GROUP + markers.len();
+        let (ids, handles, known) = (
+            &ids[rows.clone()],
+            &handles[rows.clone()],
+            &known_handles[rows],
+        );
+        let (mut id_bits, mut handle_bits) = (0, 0);
+        for row in 0..markers.len() {
+            id_bits |= markers[row].get_exclusive().0 ^ ids[row].0;
+            handle_bits |= handles[row] ^ known[row];
+        }
+        *mask = 0;
+        if id_bits != 0 || handle_bits != 0 {
+            for row in 0..markers.len() {
+                let differs =
+                    markers[row].get_exclusive() != ids[row] || handles[row] != known[row];
+                *mask |= u32::from(differs) << row;
+            }
+            any = true;
+        }
+    }
+    any
 }

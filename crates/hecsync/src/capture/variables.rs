@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use hecs::Entity;
 
+use super::blocks::Blocks;
+use super::identities::Identities;
+use crate::bits::ones;
 use crate::ids::FrameNumber;
-use crate::protocol::ComponentChange;
+use crate::protocol::{ComponentChange, Registry};
 use crate::schema::NetId;
-use crate::snapshot::State;
+use crate::snapshot::{PartKind, State};
 
 /// Hooks that may wait for a `receive` call; later changes fire none.
 const MAX_WAITING_HOOKS: usize = 1 << 20;
@@ -113,6 +116,59 @@ impl Variables {
             (written.agreed, written.last_write) = (Some(value), None);
         }
         &written.assigned
+    }
+
+    /// Follows the hooked and the owner-written components through a frame's changes.
+    pub(super) fn track(
+        &mut self,
+        registry: &Registry,
+        blocks: &mut Blocks,
+        ids: &Identities,
+        frame: FrameNumber,
+    ) {
+        let is_tracked =
+            |index: usize| registry.ops[index].has_hook() || registry.wire[index].owner_writes;
+        if !(0..registry.ops.len()).any(is_tracked) {
+            return;
+        }
+        for position in 0..blocks.changed().len() {
+            let block = blocks.get_mut(blocks.changed()[position]);
+            let parts = &block.layout.storage.parts;
+            for part in parts {
+                match part.kind {
+                    PartKind::Component(component) if registry.ops[component].has_hook() => {
+                        let changed = block.dirty[part.index] | block.changes.arrived;
+                        for slot in ones(changed & block.occupied) {
+                            let (id, state) =
+                                (block.id(slot), block.history.current().part(part, slot));
+                            if let Some(entity) = ids.handle(id) {
+                                self.observe(id, entity, component, state);
+                            }
+                        }
+                    }
+                    PartKind::Assigned(component) => {
+                        let source = parts
+                            .iter()
+                            .find(|p| p.kind == PartKind::Component(component));
+                        let source = source.expect("an assigned part follows its component");
+                        for slot in ones(block.touched & block.occupied) {
+                            let value = block.history.current().part(source, slot);
+                            let state = self.assigned((block.id(slot), component), value, frame);
+                            if (block.history).set_state(
+                                part.lanes.start,
+                                part.blobs.start,
+                                slot,
+                                state,
+                            ) {
+                                block.dirty[part.index] |= 1 << slot;
+                                block.changes.dirty |= 1 << slot;
+                            }
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
     }
 
     pub(super) fn observe(&mut self, id: NetId, entity: Entity, component: usize, new: State) {

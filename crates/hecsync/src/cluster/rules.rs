@@ -47,10 +47,12 @@ impl Rules {
 
     /// The same policies, for entities that are [`Located`].
     pub fn to_interest(&self) -> Interest {
-        let axes = if self.in_space { 3 } else { 2 };
+        let reader = |reach| match self.in_space {
+            true => PositionReader::new(reach, |at: &Located| at.0),
+            false => PositionReader::new(reach, |&Located([x, y, _])| [x, y]),
+        };
         Interest {
-            positions: (self.reach)
-                .map(|reach| PositionReader::new(axes, reach, |at: &Located| at.0)),
+            positions: self.reach.map(reader),
             range: self.range,
             cell: self.cell,
             margin: self.margin,

@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use crate::bits::{BitReader, BitWriter, ones};
-use crate::capture::{Block, Layout, PinnedEntity, Point, ZoneKey};
+use crate::bits::{BitReader, BitWriter};
+use crate::capture::{Layout, PinnedEntity, Point, ZoneKey};
 use crate::ids::FrameNumber;
 use crate::protocol::Registry;
 use crate::schema::DecodeError;
 use crate::snapshot::{
-    BitCosts, Chunk, Decoded, Encoder, PartKind, SLOTS, Shape, Storage, Version, WireComponent,
-    decode_chunk, empty_chunk_follows,
+    BitCosts, Decoded, Encoder, PartKind, Shape, Storage, WireComponent, decode_chunk,
+    empty_chunk_follows,
 };
 use crate::wire::WireFormat;
 
@@ -22,7 +22,8 @@ pub(super) const GONE: u64 = 1;
 pub(super) const FULL: u64 = 2;
 pub(super) const DELTA: u64 = 3;
 
-const POSITION_LANES: usize = 6;
+/// Two for each axis, and two for the range.
+pub(super) const POSITION_LANES: usize = 8;
 pub(super) const UNREADABLE: DecodeError = DecodeError::new("a region's frame does not decode");
 
 /// The nearest `f32`, which predicts well, and the rest, which is zero if the game uses `f32`.
@@ -46,28 +47,24 @@ pub(super) fn position(lanes: &[u32]) -> Point {
     std::array::from_fn(|axis| join(lanes[2 * axis], lanes[2 * axis + 1]))
 }
 
-/// A block's values, with its positions behind them.
-pub(super) fn widen(block: &Block) -> Version {
-    let mut version = with_position_lanes(&block.current);
-    let first = block.current.lanes.len();
-    for (axis, lanes) in block
-        .positions
-        .iter()
-        .zip(version.lanes[first..].chunks_mut(2))
-    {
-        for slot in ones(block.occupied) {
-            [lanes[0][slot], lanes[1][slot]] = split(axis[slot]);
-        }
-    }
-    version
+/// The range of its own in the lanes of one entity, if its zone has one.
+pub(super) fn range(lanes: &[u32]) -> f64 {
+    let [low, high] = *lanes.last_chunk().unwrap_or(&[0; 2]);
+    f64::from_bits(u64::from(high) << 32 | u64::from(low))
 }
 
-fn with_position_lanes(version: &Version) -> Version {
-    Version {
-        frame: version.frame,
-        lanes: [&version.lanes[..], &[[0; SLOTS]; POSITION_LANES]].concat(),
-        blobs: version.blobs.clone(),
-    }
+pub(super) fn position_lanes(point: Point, range: Option<f64>) -> [u32; POSITION_LANES] {
+    let ([x, y, z], range) = (point.map(split), range.map_or(0, f64::to_bits));
+    [
+        x[0],
+        x[1],
+        y[0],
+        y[1],
+        z[0],
+        z[1],
+        range as u32,
+        (range >> 32) as u32,
+    ]
 }
 
 /// Some entities of one block.
@@ -99,7 +96,10 @@ impl RegionSchema {
             .map(|c| plain(c.lanes.clone(), c.blobs));
         let assignments =
             (registry.wire.iter()).map(|c| plain([&c.lanes[..], &[(32, false)]].concat(), c.blobs));
-        let position = plain([(32, false), (32, true)].repeat(3), 0);
+        let position = plain(
+            [[(32, false), (32, true)].repeat(3), vec![(32, true); 2]].concat(),
+            0,
+        );
         let wire: Vec<_> = values.chain(assignments).chain([position]).collect();
         Self {
             costs: BitCosts::new(&wire),
@@ -108,7 +108,7 @@ impl RegionSchema {
         }
     }
 
-    /// The shape of a block with this layout, once it is [widened](widen).
+    /// The shape of a block with this layout, with its positions behind its lanes.
     pub fn shape(&self, layout: &Layout) -> Shape {
         let kinds = layout.storage.parts.iter().map(|part| match part.kind {
             PartKind::Assigned(index) => PartKind::Component(self.components + index),
@@ -127,25 +127,14 @@ impl RegionSchema {
         point: Option<Point>,
         zone: &ZoneKey,
     ) -> Vec<u8> {
-        let mut version = with_position_lanes(&state.version);
-        let values = point.into_iter().flatten().flat_map(split);
-        for (lane, value) in version.lanes[state.version.lanes.len()..]
-            .iter_mut()
-            .zip(values)
-        {
-            lane[state.slot] = value;
-        }
-        let chunk = Chunk {
-            frame: FrameNumber::NONE,
-            shape: &self.shape(&state.layout),
-            version: &version,
-            changed_at: &[],
-            mask: 1 << state.slot,
-            baseline: None,
-        };
+        let mut values = state.values().clone();
+        (values.lanes).extend(position_lanes(
+            point.unwrap_or_default(),
+            zone.scope.own_range(),
+        ));
         let mut out = BitWriter::default();
         zone.write(&mut out);
-        Encoder::default().encode(&chunk, &mut out);
+        Encoder::encode_entity(&self.shape(state.layout()), &values, &mut out);
         out.to_bytes()
     }
 

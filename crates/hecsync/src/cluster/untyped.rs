@@ -8,8 +8,12 @@ use std::sync::Arc;
 
 use hecs::{Archetype, Entity, EntityBuilder, World};
 
-use crate::protocol::{ComponentOps, Protocol, Rows, Scan, Shadow, TypedColumn};
+use crate::protocol::{
+    Borrows, ColumnSource, ComponentOps, Protocol, Reading, RowReader, Rows, ScanMode, Shadow,
+    SlotRows, TypedColumn,
+};
 use crate::schema::{Blob, DecodeError};
+use crate::simd::InstructionSet;
 use crate::snapshot::{Part, PartKind, State, Storage};
 
 /// One for each marker type.
@@ -79,50 +83,84 @@ pub(super) fn protocol(description: &[u8], intervals: &[u32]) -> Option<Protocol
     let registry = Arc::get_mut(&mut protocol.0)?;
     for (component, wire) in registry.wire.iter().enumerate() {
         let type_id = MARKERS.as_flattened().get(component)?.type_id;
-        let column = Box::new(Column {
+        let column = Column {
             component,
-            lanes: wire.lanes.len(),
             blobs: wire.blobs,
-        });
+        };
         let every = (*intervals.get(component)?).max(1);
-        registry.ops.push(ComponentOps::new(type_id, column, every));
+        registry.ops.push(ComponentOps::new(
+            type_id,
+            Box::new(column),
+            Box::new(column),
+            every,
+        ));
         registry.component_by_type.insert(type_id, component);
     }
     Some(protocol)
 }
 
+#[derive(Clone, Copy)]
 struct Column {
     component: usize,
-    lanes: usize,
     blobs: usize,
 }
 
-/// Only capture's half works: the rest is for clients and owners' writes, which need the type.
-impl TypedColumn for Column {
-    fn scan(&self, archetype: &Archetype, shadow: &mut Shadow, scan: Scan<'_>) {
+impl Column {
+    fn copy_blobs(&self, values: &Untyped, blobs: &mut [Blob]) {
+        if let Some(part) = values.part(self.component) {
+            blobs.clone_from_slice(&values.state.blobs[part.blobs.clone()]);
+        }
+    }
+}
+
+impl ColumnSource for Column {
+    fn scan(&self, archetype: &Archetype, shadow: &mut Shadow, _: ScanMode) {
         let Some(rows) = archetype.get::<&Untyped>() else {
             return;
         };
-        shadow.lanes.resize(rows.len() * self.lanes, 0);
-        shadow
-            .blobs
-            .resize(rows.len() * self.blobs, Blob::default());
-        shadow.changed.clear();
-        shadow.changed.extend_from_slice(scan.forced);
-        for (row, values) in rows.iter().enumerate() {
-            let (changed, bit) = (&mut shadow.changed[row / 64], 1 << (row % 64));
-            if (values.fresh || *changed & bit != 0)
-                && let Some(part) = values.part(self.component)
-            {
-                *changed |= bit;
-                shadow.lanes[row * self.lanes..][..self.lanes]
-                    .copy_from_slice(&values.state.lanes[part.lanes.clone()]);
-                shadow.blobs[row * self.blobs..][..self.blobs]
-                    .clone_from_slice(&values.state.blobs[part.blobs.clone()]);
+        shadow.clear_changes();
+        shadow.scan_rows(rows.len(), self.blobs, &mut |row, blobs| {
+            // An entity that is not fresh may still be new to this row.
+            if self.blobs > 0 {
+                self.copy_blobs(&rows[row], blobs);
             }
+            rows[row].fresh
+        });
+    }
+
+    fn read_blobs(&self, archetype: &Archetype, row: usize, blobs: &mut [Blob]) {
+        if let Some(rows) = archetype.get::<&Untyped>() {
+            self.copy_blobs(&rows[row], blobs);
         }
     }
 
+    fn gather(&self, world: &World, reading: &mut Reading<'_, u32>) {
+        reading(&mut Reader(Borrows::new(world), self.component));
+    }
+}
+
+/// Reads one component's lanes.
+struct Reader<'w>(Borrows<'w, Untyped>, usize);
+
+impl RowReader<u32> for Reader<'_> {
+    fn prefetch(&mut self, _: &SlotRows<'_>) {}
+
+    fn read(&mut self, at: &SlotRows<'_>, out: &mut [u32], _: InstructionSet) {
+        self.0.for_each(at, |slot, values| {
+            let lanes = values.part(self.1).map_or(0..0, |part| part.lanes.clone());
+            for (lane, &value) in out
+                .chunks_mut(at.rows.len())
+                .zip(&values.state.lanes[lanes])
+            {
+                lane[slot] = value;
+            }
+        });
+        at.fill_others(out);
+    }
+}
+
+/// Only reading works: the rest is for clients and owners' writes, which need the type.
+impl TypedColumn for Column {
     fn state(&self, world: &World, entity: Entity) -> Option<State> {
         world
             .get::<&Untyped>(entity)

@@ -99,10 +99,8 @@ impl Interest {
             reach > 0.0,
             "a range or cell size must be positive, not {reach}"
         );
-        self.positions = Some(PositionReader::new(AXES, reach, move |value| {
-            let mut point = [0.0; 3];
-            point[..AXES].copy_from_slice(&position(value).map(Into::into));
-            point
+        self.positions = Some(PositionReader::new(reach, move |value| {
+            position(value).map(Into::into)
         }));
         self
     }

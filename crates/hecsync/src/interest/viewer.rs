@@ -1,17 +1,19 @@
 //! The policies applied for one observer: to a zone, to a block, or to one entity.
 
+use std::hash::BuildHasher;
+use std::ops::BitOrAssign;
 use std::sync::Arc;
 
 use hecs::{Entity, World};
-use multiversion::multiversion;
 
 use super::policy::{Interest, Origin, Viewer, Viewpoint};
+use super::region::Region;
 use crate::bits::ones;
 use crate::capture::{Block, Bounds, Capture, Point, ZoneKey, curve};
 use crate::ids::ConnectionId;
 use crate::replicated::Replicated;
 use crate::scope::Scope;
-use crate::snapshot::SLOTS;
+use crate::simd::Simd;
 
 /// What interest reads: the world, its capture, and the policies.
 #[derive(Clone, Copy)]
@@ -61,7 +63,7 @@ pub(crate) enum ZoneVisibility {
 }
 
 /// What an observer belongs to.
-#[derive(Debug, Default, Clone, PartialEq)]
+#[derive(Debug, Default, Clone, PartialEq, Hash)]
 struct Membership {
     scope: Scope,
     scene: Option<Arc<str>>,
@@ -70,12 +72,19 @@ struct Membership {
     everywhere: bool,
 }
 
-/// The region that one viewpoint sees: a ball, cut by a half-open box.
-#[derive(Debug, Clone, Copy)]
-struct Region {
-    centre: Point,
-    radius: f64,
-    square: Option<[[f64; 2]; 2]>,
+/// What changed of an observer since its last frame.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct ViewerChanges {
+    /// Any zone's visibility may have changed.
+    pub membership: bool,
+    pub position: bool,
+}
+
+impl BitOrAssign for ViewerChanges {
+    fn bitor_assign(&mut self, other: Self) {
+        self.membership |= other.membership;
+        self.position |= other.position;
+    }
 }
 
 /// Where one observer stands in this frame.
@@ -84,6 +93,7 @@ pub(crate) struct ViewerState {
     viewer: Viewer,
     membership: Membership,
     points: Vec<(Point, Option<f64>)>,
+    changes: ViewerChanges,
     /// The first viewpoint's place on the curve; zero without one.
     pub place: u64,
 }
@@ -97,14 +107,14 @@ impl ViewerState {
             },
             membership: Membership::default(),
             points: Vec::new(),
+            changes: ViewerChanges::default(),
             place: 0,
         }
     }
 
-    /// Returns whether any zone's visibility may have changed.
-    pub fn update(&mut self, view: WorldView<'_>, from: &[Viewpoint]) -> bool {
+    pub fn update(&mut self, view: WorldView<'_>, from: &[Viewpoint]) {
         let (interest, mut membership) = (view.interest, Membership::default());
-        self.points.clear();
+        let known = self.points.len();
         self.viewer.entity = None;
         for viewpoint in from {
             let point = match viewpoint.origin {
@@ -126,6 +136,8 @@ impl ViewerState {
             self.points
                 .extend(point.map(|point| (point, viewpoint.range)));
         }
+        self.changes.position |= self.points[..known] != self.points[known..];
+        self.points.drain(..known);
         let first = interest.positions.as_ref().zip(self.points.first());
         self.place = first.map_or(0, |(positions, point)| curve::index(positions, point.0));
         let by_scope = interest.scenes || interest.matches || interest.teams || interest.rooms;
@@ -133,7 +145,25 @@ impl ViewerState {
             let (_, key) = view.locate(entity);
             (membership.scope, membership.scene) = (key.scope, key.scene);
         }
-        std::mem::replace(&mut self.membership, membership) != self.membership
+        self.changes.membership |=
+            std::mem::replace(&mut self.membership, membership) != self.membership;
+    }
+
+    pub fn take_changes(&mut self) -> ViewerChanges {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Whether its position decides nothing.
+    pub fn sees_whole_zones(&self, interest: &Interest) -> bool {
+        interest.positions.is_none() || self.membership.everywhere
+    }
+
+    pub fn has_membership_of(&self, other: &Self) -> bool {
+        self.membership == other.membership
+    }
+
+    pub fn membership_hash(&self) -> u64 {
+        rustc_hash::FxBuildHasher.hash_one(&self.membership)
     }
 
     pub fn zone_visibility(&self, interest: &Interest, zone: &ZoneKey) -> ZoneVisibility {
@@ -158,68 +188,32 @@ impl ViewerState {
         }
     }
 
-    fn regions(
-        &self,
-        interest: &Interest,
-        zone: &ZoneKey,
-        margin: f64,
-    ) -> impl Iterator<Item = Region> {
-        self.points.iter().map(move |&(centre, range)| {
-            let range = zone
-                .scope
-                .own_range()
-                .filter(|_| interest.range.is_some())
-                .or(range)
-                .or(interest.range);
-            let side = |cell: f64, axis: usize| {
-                let own = (centre[axis] / cell).floor();
-                [(own - 1.0) * cell - margin, (own + 2.0) * cell + margin]
-            };
-            let square = interest.cell.map(|cell| [side(cell, 0), side(cell, 1)]);
-            Region {
-                centre,
-                radius: range.map_or(f64::INFINITY, |range| range.max(0.0) + margin),
-                square,
-            }
-        })
-    }
-
     /// Boxes that together hold all that the observer can see of a zone.
     pub fn areas(&self, interest: &Interest, zone: &ZoneKey) -> impl Iterator<Item = Bounds> {
-        self.regions(interest, zone, interest.margin).map(
-            |Region {
-                 centre,
-                 radius,
-                 square,
-             }| {
-                let mut area = Bounds {
-                    low: centre.map(|c| c - radius),
-                    high: centre.map(|c| c + radius),
-                };
-                for (axis, [low, high]) in square.into_iter().flatten().enumerate() {
-                    (area.low[axis], area.high[axis]) =
-                        (area.low[axis].max(low), area.high[axis].min(high));
-                }
-                area
-            },
-        )
+        let own_range = zone.scope.own_range();
+        (self.points.iter())
+            .map(move |&from| region(interest, from, own_range, interest.margin).bounds())
     }
 
     /// The slots that are near enough. Those `in_view` already are given the margin.
-    pub fn near(&self, interest: &Interest, zone: &ZoneKey, block: &Block, in_view: u64) -> u64 {
-        let within = |margin| {
-            let regions = self.regions(interest, zone, margin);
-            regions.fold(0, |mask, region| {
-                mask | slots_within(&block.positions, &region)
-            })
-        };
-        let near = within(0.0);
-        let lingering = in_view & !near != 0 && interest.margin > 0.0;
-        (if lingering {
-            near | within(interest.margin) & in_view
-        } else {
-            near
-        }) & block.occupied
+    #[inline(always)]
+    pub fn near(&self, simd: impl Simd, interest: &Interest, block: &Block, in_view: u64) -> u64 {
+        let (mut near, own_ranges) = (0, interest.range.is_some());
+        for (margin, slots) in [
+            (0.0, block.occupied),
+            (interest.margin, in_view & block.occupied),
+        ] {
+            for &from in &self.points {
+                if slots & !near != 0 {
+                    let region = region(interest, from, None, margin);
+                    near |= region.slots_within(simd, &block.positions, own_ranges) & slots;
+                }
+            }
+            if interest.margin == 0.0 {
+                break;
+            }
+        }
+        near
     }
 
     /// From 1 at a viewpoint down to a tenth at the end of the range.
@@ -227,16 +221,13 @@ impl ViewerState {
         let Some(positions) = interest
             .positions
             .as_ref()
-            .filter(|_| !block.positions.is_empty())
+            .filter(|_| block.positions.axes() > 0)
         else {
             return 1.0;
         };
         let share = |&(centre, range): &(Point, Option<f64>)| {
-            let squares = block
-                .positions
-                .iter()
-                .zip(centre)
-                .map(|(axis, c)| (axis[slot] - c).powi(2));
+            let squares =
+                (block.positions.point(slot).into_iter().zip(centre)).map(|(a, b)| (a - b).powi(2));
             squares.sum::<f64>().sqrt() / range.unwrap_or(positions.reach)
         };
         let share = self.points.iter().map(share).fold(1.0, f64::min).max(0.0);
@@ -252,7 +243,7 @@ impl ViewerState {
     /// in the last frame.
     pub fn filter(&self, view: WorldView<'_>, block: &Block, mask: u64, before: u64) -> u64 {
         let allowed = |&slot: &usize| {
-            let id = block.current.id(slot);
+            let id = block.id(slot);
             match view.capture.handle(id) {
                 // No policy is asked about an entity that has gone since the capture.
                 Some(entity) if !view.is_captured && !Replicated::holds(view.world, entity, id) => {
@@ -277,9 +268,8 @@ impl ViewerState {
     pub fn sees(&self, view: WorldView<'_>, entity: Entity) -> bool {
         let (interest, (point, zone)) = (view.interest, view.locate(entity));
         let near = |point: Point| {
-            let positions = point.map(|coordinate| [coordinate; SLOTS]);
-            self.regions(interest, &zone, 0.0)
-                .any(|region| slots_within(&positions, &region) != 0)
+            let own_range = zone.scope.own_range();
+            (self.points.iter()).any(|&from| region(interest, from, own_range, 0.0).contains(point))
         };
         let passes = match self.zone_visibility(interest, &zone) {
             ZoneVisibility::Hidden => false,
@@ -290,25 +280,26 @@ impl ViewerState {
     }
 }
 
+/// What a viewpoint sees of entities that have this range of their own, or none.
 #[inline(always)]
-fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
-    (0..SLOTS).fold(0, |mask, slot| {
-        mask | if test(slot) { 1 << slot } else { 0 }
-    })
-}
-
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn slots_within(positions: &[[f64; SLOTS]], region: &Region) -> u64 {
-    let mut squares = [0.0; SLOTS];
-    for (axis, centre) in positions.iter().zip(region.centre) {
-        for (square, coordinate) in squares.iter_mut().zip(axis) {
-            *square += (coordinate - centre) * (coordinate - centre);
-        }
+fn region(
+    interest: &Interest,
+    (centre, range): (Point, Option<f64>),
+    own_range: Option<f64>,
+    margin: f64,
+) -> Region {
+    let range = own_range
+        .filter(|_| interest.range.is_some())
+        .or(range)
+        .or(interest.range);
+    let side = |cell: f64, axis: usize| {
+        let own = (centre[axis] / cell).floor();
+        [(own - 1.0) * cell - margin, (own + 2.0) * cell + margin]
+    };
+    Region {
+        centre,
+        range: range.unwrap_or(f64::INFINITY),
+        margin,
+        square: interest.cell.map(|cell| [side(cell, 0), side(cell, 1)]),
     }
-    let limit = region.radius * region.radius;
-    let mut mask = mask_where(|slot| squares[slot] < limit);
-    for (axis, [low, high]) in positions.iter().zip(region.square.into_iter().flatten()) {
-        mask &= mask_where(|slot| (low <= axis[slot]) & (axis[slot] < high));
-    }
-    mask
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hecs::World;
 
+use super::call_index::CallIndex;
 use super::outgoing::Outgoing;
 use crate::capture::Capture;
 use crate::ids::{FrameNumber, Tick, Timestamp};
@@ -32,6 +33,7 @@ pub(crate) struct Frame<'a> {
     pub interest: &'a Interest,
     pub registry: &'a Registry,
     pub outgoing: &'a [Outgoing],
+    pub calls: &'a CallIndex,
     pub kind: FrameKind,
     /// Whether the capture has read the world in this frame.
     pub has_read: bool,
@@ -40,8 +42,9 @@ pub(crate) struct Frame<'a> {
     pub loading: bool,
     /// Whether observers run on several threads.
     pub parallel: bool,
-    /// Whether other observers may want the same chunks.
-    pub share: bool,
+    /// How many connections there are.
+    pub observers: usize,
+    pub stopwatch: Option<fn() -> Duration>,
     /// Whether to count bits by component.
     pub count_components: bool,
     pub instructions: InstructionSet,
@@ -50,6 +53,11 @@ pub(crate) struct Frame<'a> {
 impl Frame<'_> {
     pub fn number(&self) -> FrameNumber {
         self.capture.frame
+    }
+
+    /// The stopwatch's time, or zero.
+    pub fn elapsed(&self) -> Duration {
+        self.stopwatch.map_or(Duration::ZERO, |now| now())
     }
 
     pub fn time(&self) -> Timestamp {

@@ -1,97 +1,112 @@
-//! What each snapshot carried. Only an acknowledgement moves a baseline.
+//! What each snapshot under way carried.
+//!
+//! A *body* is the chunks and records of one datagram. Bodies have numbers of their own, as the
+//! observers of a cohort send the same one under different packet numbers.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use super::retained::{RecordKey, Retained};
-use super::view::{SentState, Views};
-use crate::ids::{FrameNumber, PacketSeq, Tick};
+use super::view::{SentChunk, USUAL_VIEWS, Views};
+use crate::capture::{Capture, Needs};
+use crate::ids::FrameNumber;
 use crate::link::{Channel, Link, StreamPosition};
-use crate::prefetch::prefetch;
+use crate::prefetch::prefetch_start;
 
-/// A baseline is given up after this many losses in a row, in case the client lacks it.
-const MAX_LOSSES: u8 = 64;
-const MAX_SPARE_LISTS: usize = 32;
+/// A list of chunks that a burst left larger than this is cut down.
+const RESTING_CHUNKS: usize = 1024;
+/// Beyond a few chunks, it makes room at once for the usual views over a short round trip.
+const FEW_CHUNKS: usize = 16;
+const USUAL_CHUNKS: usize = 3 * USUAL_VIEWS;
 
-/// One chunk under way.
-#[derive(Debug)]
-pub(super) struct SentChunk {
-    pub view: u32,
-    pub frame: FrameNumber,
-    pub dirty_since: FrameNumber,
-    /// Nothing for a chunk that empties its view.
-    pub sent: Option<SentState>,
-}
-
-/// One snapshot datagram under way.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct SentDatagram {
-    pub sequence: PacketSeq,
-    pub frame: FrameNumber,
-    pub tick: Tick,
-    /// Whether a client that has it holds its whole tick.
-    pub suffices: bool,
+struct Body {
+    frame: FrameNumber,
+    /// The oldest frame that its chunks need as baselines.
+    oldest: FrameNumber,
+    /// The number of its first chunk, counted from the first that was ever sent.
+    first_chunk: u64,
+    chunks: usize,
+    is_settled: bool,
 }
 
 /// One message of the bulk stream under way.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) enum BulkContent {
     Chunk(SentChunk),
     Records(Vec<RecordKey>),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct InFlight {
-    /// Each with its chunks, until it is settled.
-    datagrams: VecDeque<(SentDatagram, Option<Vec<SentChunk>>)>,
-    /// The chunks of the datagram that is being filled.
-    filling: Vec<SentChunk>,
-    /// Lists that were just emptied, and so are still in the cache.
-    spare: Vec<Vec<SentChunk>>,
-    /// No datagram before this one holds a chunk that is the newest of its view.
-    relied_on: PacketSeq,
+    bodies: VecDeque<Body>,
+    first_body: u64,
+    /// Those of the bodies, and then those of the one that is being filled.
+    chunks: VecDeque<SentChunk>,
+    first_chunk: u64,
+    /// How many are in the one that is being filled, and the most frames that any looks back.
+    filling: (usize, u64),
+    /// No body before this one holds a chunk that is the newest of its view.
+    relied_on: u64,
     /// The newest frame with chunks, and how many it has.
     newest_chunks: (FrameNumber, usize),
-    /// The records in the datagrams, each with its datagram's number.
-    records: VecDeque<(PacketSeq, RecordKey)>,
+    /// The records in the bodies, each with its body's number.
+    records: VecDeque<(u64, RecordKey)>,
     /// Each with the bytes that it counts for in `paced_bytes`.
     bulk: VecDeque<(StreamPosition, BulkContent, usize)>,
     /// The bytes on the bulk stream that were let in only as the link had room.
     pub paced_bytes: usize,
-    /// Whole frames on the control stream, each with its last message.
-    pub frames: VecDeque<(StreamPosition, Tick)>,
-    /// The frame and tick of the newest acknowledged datagram.
-    pub acknowledged_frame: Option<FrameNumber>,
-    pub acknowledged_tick: Option<Tick>,
-    pub whole_tick: Option<Tick>,
-    /// The tick's offset from the frame, and the frame since which it has held.
-    pub offset: (u64, FrameNumber),
-    /// The client holds a whole tick, and nothing was sent since.
-    pub at_rest: bool,
-    /// The last frame whose datagrams had something to say.
-    pub last_content_frame: FrameNumber,
-    /// For an observer that takes whole frames, the last tick that had.
-    pub last_content_tick: Tick,
-    /// When the last datagram or whole frame went, and with which tick.
-    pub last_sent: Option<(Duration, Tick)>,
 }
 
 impl InFlight {
-    #[inline(always)]
-    pub fn record_chunk(&mut self, chunk: SentChunk) {
-        if self.filling.is_empty() {
-            self.filling = self.spare.pop().unwrap_or_default();
-        }
-        if self.newest_chunks.0 != chunk.frame {
-            self.newest_chunks = (chunk.frame, 0);
-        }
-        self.newest_chunks.1 += 1;
-        self.filling.push(chunk);
+    /// The number of the body that is being filled.
+    pub fn next_body(&self) -> u64 {
+        self.first_body + self.bodies.len() as u64
     }
 
-    /// Notes a record in the datagram with this number, which is being filled.
-    pub fn record_entity(&mut self, sequence: PacketSeq, key: RecordKey) {
-        self.records.push_back((sequence, key));
+    #[inline(always)]
+    pub fn record_chunk(&mut self, chunk: SentChunk) {
+        let state = &chunk.state;
+        if self.newest_chunks.0 != state.frame {
+            self.newest_chunks = (state.frame, 0);
+        }
+        self.newest_chunks.1 += 1;
+        self.filling = (
+            self.filling.0 + 1,
+            self.filling.1.max(state.frame - state.oldest()),
+        );
+        if self.chunks.len() == self.chunks.capacity() {
+            self.grow();
+        }
+        self.chunks.push_back(chunk);
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let len = self.chunks.len();
+        self.chunks.reserve(if len < FEW_CHUNKS {
+            1
+        } else {
+            USUAL_CHUNKS.saturating_sub(len).max(1)
+        });
+        self.bodies.reserve(FEW_CHUNKS);
+        self.records.reserve(FEW_CHUNKS);
+    }
+
+    /// Notes a record in the body that is being filled.
+    pub fn record_entity(&mut self, key: RecordKey) {
+        self.records.push_back((self.next_body(), key));
+    }
+
+    /// Notes that the recorded chunks and records have gone out.
+    pub fn close_body(&mut self, frame: FrameNumber) {
+        let (chunks, reach) = std::mem::take(&mut self.filling);
+        self.bodies.push_back(Body {
+            frame,
+            oldest: FrameNumber(frame.0 - reach),
+            first_chunk: self.first_chunk + (self.chunks.len() - chunks) as u64,
+            chunks,
+            is_settled: false,
+        });
     }
 
     /// Puts a snapshot on the bulk stream. One that `is_paced` waited for room there.
@@ -104,8 +119,18 @@ impl InFlight {
     ) {
         let paced = if is_paced { bytes.len() } else { 0 };
         self.paced_bytes += paced;
-        self.bulk
-            .push_back((link.send(Channel::Bulk, bytes), content, paced));
+        (self.bulk).push_back((link.send(Channel::Bulk, bytes), content, paced));
+    }
+
+    /// Asks for the chunks that are likely to be acknowledged next.
+    pub fn prefetch(&self) {
+        if let Some(body) = self
+            .bodies
+            .front()
+            .filter(|_| self.chunks.len() <= RESTING_CHUNKS)
+        {
+            self.chunks_of(body).for_each(|chunk| prefetch_start(chunk));
+        }
     }
 
     pub fn has_bulk(&self) -> bool {
@@ -118,72 +143,70 @@ impl InFlight {
         self.newest_chunks = (frame, usize::MAX / 2);
     }
 
-    fn records_in(&self, sequence: PacketSeq) -> std::ops::Range<usize> {
+    fn records_in(&self, body: u64) -> std::ops::Range<usize> {
         let before = |end| self.records.partition_point(|record| record.0 < end);
-        before(sequence)..before(sequence + 1)
+        before(body)..before(body + 1)
     }
 
-    /// Notes that the recorded chunks have gone out in this datagram.
-    pub fn record_datagram(&mut self, datagram: SentDatagram) {
-        let chunks = std::mem::take(&mut self.filling);
-        self.datagrams.push_back((datagram, Some(chunks)));
+    fn chunks_of(&self, body: &Body) -> impl Iterator<Item = &SentChunk> {
+        let first = (body.first_chunk - self.first_chunk) as usize;
+        self.chunks.range(first..first + body.chunks)
     }
 
-    /// The oldest datagram under way that the client needs in order to be up to date.
-    pub fn oldest_needed(&mut self, views: &Views, frame: FrameNumber) -> Option<PacketSeq> {
+    /// The oldest body under way that the client needs in order to be up to date.
+    pub fn oldest_needed(&mut self, views: &Views, frame: FrameNumber) -> Option<u64> {
         let is_all_renewed = self.newest_chunks == (frame, views.busy);
-        let first =
-            (self.datagrams).partition_point(|(datagram, _)| datagram.sequence < self.relied_on);
-        for (datagram, chunks) in self.datagrams.range(first..) {
-            let is_newest = |chunk: &SentChunk| views[chunk.view].last_sent == chunk.frame;
-            let is_outdated = is_all_renewed && datagram.frame < frame;
-            let has_records = chunks.is_some() && !self.records_in(datagram.sequence).is_empty();
-            if has_records || !is_outdated && chunks.iter().flatten().any(is_newest) {
-                return Some(datagram.sequence);
+        self.relied_on = self.relied_on.max(self.first_body);
+        while let Some(body) = self.bodies.get((self.relied_on - self.first_body) as usize) {
+            let is_newest = |chunk: &SentChunk| views[chunk.view].last_sent == body.frame;
+            let is_outdated = is_all_renewed && body.frame < frame;
+            if !body.is_settled
+                && (!self.records_in(self.relied_on).is_empty()
+                    || !is_outdated && self.chunks_of(body).any(is_newest))
+            {
+                return Some(self.relied_on);
             }
-            self.relied_on = datagram.sequence + 1;
+            self.relied_on += 1;
         }
         None
     }
 
-    /// Takes in what the link has learned.
-    pub fn process_acks(
+    /// Takes in which bodies were acknowledged, and which lost.
+    pub fn settle(
         &mut self,
-        link: &mut Link,
-        views: &mut Views,
-        retained: &mut Retained,
+        outcomes: &[(u64, bool)],
+        (views, retained): (&mut Views, &mut Retained),
         frame: FrameNumber,
     ) {
-        for (sequence, acknowledged) in link.outcomes.drain(..) {
-            let found =
-                (self.datagrams).binary_search_by_key(&sequence, |(datagram, _)| datagram.sequence);
-            let Ok(index) = found else { continue };
-            let (datagram, chunks) = &mut self.datagrams[index];
-            let (datagram, mut chunks) = (*datagram, chunks.take().unwrap_or_default());
-            prefetch(&chunks[..]);
-            chunks.iter().for_each(|chunk| prefetch(&views[chunk.view]));
-            for chunk in chunks.drain(..) {
-                resolve_chunk(views, chunk, acknowledged, frame);
-            }
-            for &(_, key) in self.records.range(self.records_in(sequence)) {
+        for &(number, acknowledged) in outcomes {
+            let index = (number - self.first_body) as usize;
+            self.bodies[index].is_settled = true;
+            let chunks = self.chunks_of(&self.bodies[index]);
+            chunks.for_each(|chunk| views.resolve(chunk, acknowledged, frame));
+            for &(_, key) in self.records.range(self.records_in(number)) {
                 retained.resolve(key, acknowledged);
             }
-            if chunks.capacity() > 0 && self.spare.len() < MAX_SPARE_LISTS {
-                self.spare.push(chunks);
-            }
-            if acknowledged && self.acknowledged_frame <= Some(datagram.frame) {
-                (self.acknowledged_frame, self.acknowledged_tick) =
-                    (Some(datagram.frame), Some(datagram.tick));
-            }
-            if acknowledged && datagram.suffices && datagram.frame >= self.last_content_frame {
-                self.whole_tick = self.acknowledged_tick;
-                self.at_rest = true;
-            }
         }
-        while let Some((datagram, _)) = self.datagrams.pop_front_if(|(_, chunks)| chunks.is_none())
-        {
-            self.records.drain(self.records_in(datagram.sequence));
+        let before = self.chunks.len();
+        while let Some(body) = self.bodies.pop_front_if(|body| body.is_settled) {
+            self.records.drain(self.records_in(self.first_body));
+            self.chunks.drain(..body.chunks);
+            self.first_body += 1;
+            self.first_chunk += body.chunks as u64;
         }
+        if self.chunks.capacity() > RESTING_CHUNKS.max(8 * before) {
+            self.chunks.shrink_to(4 * before);
+            self.bodies.shrink_to(4 * self.bodies.len());
+        }
+    }
+
+    /// Takes in what has arrived of the bulk stream.
+    pub fn settle_bulk(
+        &mut self,
+        link: &Link,
+        (views, retained): (&mut Views, &mut Retained),
+        frame: FrameNumber,
+    ) {
         while let Some((_, content, paced)) =
             (self.bulk).pop_front_if(|(end, ..)| link.has_delivered(Channel::Bulk, *end))
         {
@@ -191,63 +214,60 @@ impl InFlight {
             match content {
                 BulkContent::Chunk(chunk) => {
                     views[chunk.view].in_bulk = false;
-                    resolve_chunk(views, chunk, true, frame);
+                    views.resolve(&chunk, true, frame);
                 }
                 BulkContent::Records(keys) => {
                     keys.into_iter().for_each(|key| retained.resolve(key, true));
                 }
             }
         }
-        self.process_frame_acks(link);
     }
 
-    /// Says that the stream holds something that only a later whole frame will vouch for.
-    pub fn await_next_frame(&mut self) {
-        let next = self.last_sent.map_or(0, |(_, tick)| tick.0.wrapping_add(1));
-        (self.at_rest, self.last_content_tick) = (false, Tick(next));
+    /// Names the versions that are too old for their views to know that chunks need them.
+    pub fn report(&self, views: &Views, capture: &Capture, needs: &mut Needs) {
+        let is_old = |body: &&Body| !body.is_settled && capture.frame - body.oldest >= 64;
+        let in_bodies = self
+            .bodies
+            .iter()
+            .filter(is_old)
+            .flat_map(|body| self.chunks_of(body));
+        let in_bulk = self
+            .bulk
+            .iter()
+            .filter_map(|(_, content, _)| match content {
+                BulkContent::Chunk(chunk) => Some(chunk),
+                BulkContent::Records(_) => None,
+            });
+        for chunk in in_bodies.chain(in_bulk) {
+            let view = &views[chunk.view];
+            if chunk.state.frame >= view.floor
+                && capture.blocks[view.block].is_touched(capture.frame)
+            {
+                chunk.state.report(view.block, needs);
+            }
+        }
     }
 
-    fn process_frame_acks(&mut self, link: &Link) {
-        while let Some((_, tick)) = self
-            .frames
-            .pop_front_if(|(end, _)| link.has_delivered(Channel::Control, *end))
-        {
-            self.acknowledged_tick = Some(tick);
-            self.at_rest |= tick >= self.last_content_tick;
-            self.whole_tick = Some(tick).filter(|_| self.frames.is_empty());
-        }
+    /// The frame of the oldest body, or one after all.
+    pub fn oldest_frame(&self) -> FrameNumber {
+        self.bodies
+            .front()
+            .map_or(FrameNumber(u64::MAX), |body| body.frame)
     }
-}
 
-#[inline(always)]
-pub(super) fn resolve_chunk(
-    views: &mut Views,
-    chunk: SentChunk,
-    acknowledged: bool,
-    frame: FrameNumber,
-) {
-    views.busy -= usize::from(views[chunk.view].in_flight == 1);
-    let view = &mut views[chunk.view];
-    view.in_flight -= 1;
-    if acknowledged {
-        view.losses = 0;
-        if chunk.frame >= view.floor
-            && view
-                .base
-                .as_ref()
-                .is_none_or(|base| base.frame < chunk.frame)
-        {
-            view.base = chunk.sent;
-        }
-    } else {
-        view.losses += 1;
-        if view.losses >= MAX_LOSSES {
-            view.drop_baseline(frame);
-        }
-        if view.last_sent == chunk.frame {
-            views.schedule(chunk.view, frame, FrameNumber::NONE);
-            views[chunk.view].dirty_since = chunk.dirty_since;
-        }
+    /// Equal for those that [`equals`](Self::equals) finds alike.
+    pub fn fingerprint(&self) -> (FrameNumber, usize) {
+        (self.oldest_frame(), self.chunks.len())
     }
-    views.free_if_done(chunk.view);
+
+    /// Whether both have the same chunks under way, under whatever numbers, and nothing else.
+    pub fn equals(&self, other: &Self) -> bool {
+        let is_plain = |of: &Self| of.records.is_empty() && of.bulk.is_empty();
+        let body = |body: &Body| (body.frame, body.chunks, body.is_settled);
+        let chunk = |chunk: &SentChunk| (chunk.view, chunk.state);
+        is_plain(self)
+            && is_plain(other)
+            && (self.bodies.iter().map(body)).eq(other.bodies.iter().map(body))
+            && (self.chunks.iter().map(chunk)).eq(other.chunks.iter().map(chunk))
+    }
 }

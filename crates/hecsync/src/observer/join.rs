@@ -3,7 +3,7 @@
 use super::view::Views;
 use crate::ids::FrameNumber;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) enum Join {
     /// No frame has run for it since it became ready.
     #[default]
@@ -14,6 +14,10 @@ pub(super) enum Join {
 }
 
 impl Join {
+    pub fn is_complete(&self) -> bool {
+        matches!(self, Self::Complete)
+    }
+
     /// Whether the join still waits for this block.
     pub fn awaits(&self, block: u32) -> bool {
         matches!(self, Self::Filling(_, blocks) if blocks.binary_search(&block).is_ok())

@@ -2,75 +2,91 @@
 //!
 //! Observers read the shared capture and write only their own state, so they run in parallel.
 
-mod calls;
-mod chunk;
+mod call_index;
+mod cohort;
+mod coverage;
+mod encoder;
+mod exceptions;
 mod frame;
 mod in_flight;
+mod interest;
 mod join;
+mod ordering;
 mod outgoing;
-mod pack;
+mod packer;
+mod progress;
+mod recipient;
 mod retained;
 mod schedule;
+mod stages;
+mod state;
 mod view;
-mod visibility_cache;
-mod visible;
-
-use std::collections::VecDeque;
+mod whole_frames;
 
 use hecs::Entity;
-use rustc_hash::FxHashMap;
 
+pub(crate) use call_index::CallIndex;
+pub(crate) use cohort::merge;
 pub(crate) use frame::{Frame, FrameKind};
 pub(crate) use outgoing::{CalledEntity, Envelope, FinalState, Outgoing, RpcCall};
+pub(crate) use stages::Worker;
 
-use crate::bits::BitWriter;
 use crate::capture::{Capture, Place};
 use crate::delivery::Delivery;
-use crate::ids::{ConnectionId, FrameNumber, Tick};
-use crate::interest::{ViewerState, Viewpoint};
+use crate::ids::{ConnectionId, FrameNumber, Tick, Timestamp};
+use crate::interest::{ViewerState, Viewpoint, WorldView};
 use crate::link::Link;
+use crate::prefetch::prefetch;
+use crate::protocol::Registry;
 use crate::schema::NetId;
-use calls::PriorSight;
-use chunk::PackStats;
-use in_flight::InFlight;
+use cohort::Merging;
+use encoder::PackStats;
+use exceptions::Exceptions;
 use join::Join;
-use retained::Retained;
-use schedule::Schedule;
-use view::Views;
-use visibility_cache::VisibilityCache;
+use ordering::{Calls, Ordering};
+use progress::Progress;
+use recipient::Recipient;
+use state::{SharedState, ViewState};
 
 pub(crate) struct Observer {
-    pub connection: ConnectionId,
-    pub delivery: Delivery,
-    pub spectator: bool,
-    /// A spectator's components, unless it takes all.
-    subset: Option<Vec<usize>>,
-    /// Whether it is sent RPCs and snapshots.
-    pub ready: bool,
-    /// Whether it, or the server, is loading a scene.
-    pub loading: bool,
+    pub recipient: Recipient,
     pub viewpoints: Vec<Viewpoint>,
     pub player: Option<Entity>,
-    /// The entities that it is shown, or not shown, whatever the policies say.
-    pub overrides: FxHashMap<NetId, bool>,
+    pub exceptions: Exceptions,
     pub stats: PackStats,
     viewer: ViewerState,
-    visibility: VisibilityCache,
-    views: Views,
-    in_flight: InFlight,
-    retained: Retained,
-    schedule: Schedule,
-    join: Join,
-    /// One for each RPC of this frame.
-    prior_sights: Vec<PriorSight>,
-    /// Messages that wait for the next whole frame.
-    deferred: VecDeque<Vec<u8>>,
-    deferred_bytes: usize,
-    message_buffers: (BitWriter, Vec<u8>),
-    /// The most that one frame has put on a stream at once, since the server last asked.
-    largest_snapshot: usize,
-    /// Whether the last frame ran out of room.
-    starved: bool,
+    /// Whether its readiness, viewpoints or overrides changed since the last frame.
+    is_stale: bool,
+    state: SharedState,
+    progress: Progress,
+    ordering: Ordering,
+    merging: Merging,
+}
+
+/// An observer and its link, for the length of a frame.
+pub(crate) struct Member<'a> {
+    pub link: &'a mut Link,
+    pub observer: &'a mut Observer,
+    /// Those that share a state are equal in this, and neighbours read the same blocks.
+    pub order: (u64, usize),
+}
+
+impl<'a> Member<'a> {
+    pub fn new(link: &'a mut Link, observer: &'a mut Observer) -> Self {
+        let order = (observer.state.rank, observer.state.identity());
+        Self {
+            link,
+            observer,
+            order,
+        }
+    }
+
+    /// Asks for what its turn starts with.
+    pub fn prefetch(&self) {
+        prefetch(&*self.link);
+        prefetch(&*self.observer);
+        prefetch(&*self.observer.state);
+    }
 }
 
 impl Observer {
@@ -81,131 +97,159 @@ impl Observer {
         subset: Option<Vec<usize>>,
     ) -> Self {
         Self {
-            connection,
-            delivery,
-            spectator,
-            subset,
-            ready: false,
-            loading: false,
+            recipient: Recipient {
+                connection,
+                delivery,
+                spectator,
+                subset,
+                ready: false,
+                loading: false,
+            },
             viewpoints: Vec::new(),
             player: None,
-            overrides: FxHashMap::default(),
+            exceptions: Exceptions::default(),
             stats: PackStats::default(),
             viewer: ViewerState::new(connection),
-            visibility: VisibilityCache::default(),
-            views: Views::default(),
-            in_flight: InFlight::default(),
-            retained: Retained::default(),
-            schedule: Schedule::default(),
-            join: Join::default(),
-            prior_sights: Vec::new(),
-            deferred: VecDeque::new(),
-            deferred_bytes: 0,
-            message_buffers: Default::default(),
-            largest_snapshot: 0,
-            starved: false,
+            is_stale: false,
+            state: SharedState::default(),
+            progress: Progress::default(),
+            ordering: Ordering::default(),
+            merging: Merging::default(),
         }
     }
 
     /// Whether it saw this slot in the last frame.
     pub fn sees(&self, place: Place) -> bool {
-        self.views.sees(place)
+        self.state.views.sees(place)
     }
 
-    /// Observers that are close in this order read the same blocks, or the same versions of them.
-    pub fn rank(&self) -> u64 {
-        match self.viewer.place {
-            0 => self.in_flight.acknowledged_frame.map_or(0, |frame| frame.0),
-            place => place,
+    /// Whether it sees an entity that may not have been captured yet.
+    pub fn would_see(&mut self, view: WorldView<'_>, entity: Entity, id: NetId) -> bool {
+        if view.capture.meta(id).owner == Some(self.recipient.connection) {
+            return true;
+        }
+        if let Some(place) = (view.capture.place(id)).filter(|_| self.state.coverage.is_evaluated())
+        {
+            return self.sees(place);
+        }
+        self.update_viewer(view);
+        (self.exceptions.get(id)).unwrap_or_else(|| self.viewer.sees(view, entity))
+    }
+
+    fn update_viewer(&mut self, view: WorldView<'_>) {
+        let player = self.player.map(Viewpoint::entity);
+        let has_own = !self.viewpoints.is_empty();
+        (self.viewer).update(
+            view,
+            if has_own {
+                &self.viewpoints
+            } else {
+                player.as_slice()
+            },
+        );
+    }
+
+    fn calls<'a>(&'a mut self, state: &'a mut ViewState) -> Calls<'a> {
+        Calls {
+            recipient: &self.recipient,
+            exceptions: &self.exceptions,
+            ordering: &mut self.ordering,
+            progress: &mut self.progress,
+            state,
         }
     }
 
-    pub fn view_count(&self) -> usize {
-        self.views.len()
+    /// Sends a message that waits for no entity, if it is for this observer.
+    pub fn send_message(&mut self, link: &mut Link, message: &Envelope) {
+        (self.ordering).send_message(link, message, (&self.recipient, &mut self.progress));
+    }
+
+    /// Sends a reliable message, behind any that wait for a whole frame.
+    pub fn send_in_order(&mut self, link: &mut Link, bytes: &[u8]) {
+        (self.ordering).send_in_order(link, bytes, (&self.recipient, &mut self.progress));
+    }
+
+    /// Snapshots are about to stop for good. `now` is the time of the last frame.
+    pub fn flush(&mut self, link: &mut Link, registry: &Registry, now: Timestamp) {
+        let mut shared = self.state.take();
+        self.calls(shared.make_mut()).flush(link, registry, now);
+        self.state = shared;
+    }
+
+    /// The views that a frame must go through for it, shared out over its cohort.
+    pub fn work(&self) -> usize {
+        self.state.views.len() / self.state.holders()
     }
 
     pub fn visible_entities(&self) -> usize {
-        self.views
-            .iter()
-            .map(|view| view.mask.count_ones() as usize)
-            .sum()
+        let views = self.state.views.iter();
+        views.map(|view| view.mask.count_ones() as usize).sum()
     }
 
     /// The entities whose move, call or removal it has yet to acknowledge.
     pub fn retained_entities(&self) -> usize {
-        self.retained.len()
+        self.state.retained.len()
     }
 
     pub fn has_deferred(&self) -> bool {
-        !self.deferred.is_empty()
+        self.ordering.has_deferred()
     }
 
     /// The reliable bytes that it is behind, without those that only go as its link has room.
     pub fn backlog(&self, link: &Link) -> usize {
-        (link.backlog() + self.deferred_bytes).saturating_sub(self.in_flight.paced_bytes)
+        (link.backlog() + self.ordering.deferred_bytes).saturating_sub(self.paced_bytes())
     }
 
     pub fn paced_bytes(&self) -> usize {
-        self.in_flight.paced_bytes
+        self.state.in_flight.paced_bytes
     }
 
+    /// The most that one frame has put on a stream at once, since the last call.
     pub fn take_largest_snapshot(&mut self) -> usize {
-        std::mem::take(&mut self.largest_snapshot)
+        std::mem::take(&mut self.ordering.largest_snapshot)
     }
 
     /// Whether it is known to hold the whole of `tick`.
     pub fn holds(&self, tick: Tick) -> bool {
-        self.in_flight.whole_tick == Some(tick) && !self.has_pending()
+        self.progress.whole_tick == Some(tick) && !self.state.has_pending()
     }
 
     /// Whether it is known to have every change.
     pub fn is_at_rest(&self) -> bool {
-        self.in_flight.at_rest && !self.has_pending() && self.deferred.is_empty()
-    }
-
-    fn has_pending(&self) -> bool {
-        !self.views.pending.is_empty() || !self.retained.is_empty()
+        self.progress.at_rest && !self.state.has_pending() && !self.has_deferred()
     }
 
     /// Whether the last frame left changes unsent for lack of room.
     pub fn is_starved(&self) -> bool {
-        self.starved && self.ready && !self.loading
+        self.state.starved && self.recipient.is_served()
     }
 
     pub fn make_ready(&mut self) {
-        (self.ready, self.join) = (true, Join::Due);
+        (self.recipient.ready, self.state.make_mut().join) = (true, Join::Due);
         self.invalidate_interest();
     }
 
     /// How many ticks its newest acknowledged snapshot is behind `tick`.
     pub fn lag(&self, tick: Tick) -> u64 {
-        if self.delivery == Delivery::Latest && self.is_at_rest() {
-            0
-        } else {
-            self.in_flight
-                .acknowledged_tick
-                .map_or(0, |known| tick.0.saturating_sub(known.0))
+        if !self.recipient.takes_whole_ticks() && self.is_at_rest() {
+            return 0;
         }
+        (self.progress.acknowledged_tick).map_or(0, |known| tick.0.saturating_sub(known.0))
     }
 
     /// The frames for which its longest-waiting change has been waiting.
     pub fn staleness(&self, frame: FrameNumber) -> u64 {
-        let waiting = self
-            .views
+        let views = &self.state.views;
+        let waiting = views
             .pending
             .iter()
-            .map(|&(_, index)| self.views[index].dirty_since);
+            .map(|&(_, index)| views[index].dirty_since);
         waiting.min().map_or(0, |since| frame + 1 - since)
     }
 
     /// Whether a frame would do anything for it, although the world has not changed.
     pub fn has_work(&self, tick: Tick) -> bool {
-        let unsettled = !self.holds(tick) || self.visibility.stale;
-        self.ready && (unsettled || !self.deferred.is_empty())
-    }
-
-    pub fn takes_whole_ticks(&self) -> bool {
-        self.delivery != Delivery::Latest
+        self.recipient.ready && (!self.holds(tick) || self.is_stale || self.has_deferred())
     }
 
     pub fn set_viewpoints(&mut self, viewpoints: impl IntoIterator<Item = Viewpoint>) {
@@ -216,11 +260,11 @@ impl Observer {
 
     /// Says that its readiness, viewpoints or overrides changed.
     pub fn invalidate_interest(&mut self) {
-        self.visibility.stale = true;
+        self.is_stale = true;
     }
 
     /// Drops the baselines from before `frame` that keep an old version alive.
     pub fn forget_before(&mut self, capture: &Capture, frame: FrameNumber) {
-        self.views.forget_before(capture, frame);
+        self.state.make_mut().views.forget_before(capture, frame);
     }
 }

@@ -1,8 +1,8 @@
 //! The messages, RPCs and final states that go out with a frame.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use crate::capture::{PinnedEntity, Place};
+use crate::capture::{Capture, PinnedEntity, Place};
 use crate::ids::ConnectionId;
 use crate::rpc::Target;
 use crate::schema::NetId;
@@ -72,6 +72,32 @@ pub(crate) struct CalledEntity {
     /// Where and how it was in the frame before.
     pub before: Option<(Place, PinnedEntity)>,
     pub final_state: Option<Arc<FinalState>>,
+    /// The same in this frame, found by the first observer that asks.
+    place: OnceLock<Option<Place>>,
+    state: OnceLock<PinnedEntity>,
+}
+
+impl CalledEntity {
+    /// `capture` is still that of the frame before.
+    pub fn new(id: NetId, capture: &Capture, final_state: Option<Arc<FinalState>>) -> Self {
+        Self {
+            id,
+            before: capture.find(id),
+            final_state,
+            place: OnceLock::new(),
+            state: OnceLock::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn place(&self, capture: &Capture) -> Option<Place> {
+        *self.place.get_or_init(|| capture.place(self.id))
+    }
+
+    pub(super) fn state(&self, capture: &Capture) -> Option<PinnedEntity> {
+        let place = self.place(capture)?;
+        Some(self.state.get_or_init(|| capture.pin(place)).clone())
+    }
 }
 
 #[derive(Debug)]

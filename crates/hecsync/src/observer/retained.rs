@@ -13,23 +13,49 @@ use super::view::Views;
 use crate::capture::{Capture, PinnedEntity, Place};
 use crate::ids::{FrameNumber, Timestamp};
 use crate::link::{Channel, Link, StreamPosition};
+use crate::prefetch::prefetch;
 use crate::schema::NetId;
 
 /// A table that grew beyond this for one burst is freed once it is empty.
 const RESTING_CAPACITY: usize = 1024;
+/// Where one entity changes block, this many are likely to be doing so at some time.
+const USUAL_MOVES: usize = 112;
+const MAX_PREFETCHED: usize = 128;
 
-#[derive(Debug, Default)]
-struct Entry {
-    /// Its slot while it is in view, and the frame from which that view's chunks hold it.
-    place: Option<(Place, FrameNumber)>,
-    /// The client is not yet known to have it in that slot at this frame, or a later one.
-    awaited: Option<FrameNumber>,
+/// A frame or none, in the size of a frame.
+#[derive(Debug, Default, Clone, Copy)]
+struct OptionalFrame(FrameNumber);
+
+impl OptionalFrame {
+    fn get(self) -> Option<FrameNumber> {
+        Some(self.0).filter(|&frame| frame != FrameNumber::NONE)
+    }
+
+    fn set(&mut self, frame: Option<FrameNumber>) {
+        self.0 = frame.unwrap_or(FrameNumber::NONE);
+    }
+}
+
+/// What a call or a final state needs of an entity.
+#[derive(Debug, Default, Clone)]
+struct Call {
     /// What a record would bring, until the client is known to have as much.
     state: Option<(PinnedEntity, Timestamp)>,
     /// The last reliable message that needs it, until that has arrived.
-    last_call: Option<StreamPosition>,
+    message: Option<StreamPosition>,
+}
+
+#[derive(Debug, Default, Clone)]
+struct Entry {
+    /// Its slot while it is in view, and the frame from which that view's chunks hold it.
+    place: Option<Place>,
+    since: FrameNumber,
+    /// The client is not yet known to have it in that slot at this frame, or a later one.
+    awaited: OptionalFrame,
+    /// Apart, as most entries are for moves alone.
+    call: Option<Box<Call>>,
     /// The frame at which it left view, until the client is known to have heard.
-    gone: Option<FrameNumber>,
+    gone: OptionalFrame,
     /// Changes with `state` and `gone`, so that an older record's fate does not count.
     serial: u64,
     is_queued: bool,
@@ -40,17 +66,39 @@ struct Entry {
 }
 
 impl Entry {
+    fn state(&self) -> Option<&(PinnedEntity, Timestamp)> {
+        self.call.as_ref()?.state.as_ref()
+    }
+
+    fn message(&self) -> Option<StreamPosition> {
+        self.call.as_ref()?.message
+    }
+
+    fn set_state(&mut self, state: PinnedEntity, time: Timestamp) {
+        self.call.get_or_insert_default().state = Some((state, time));
+    }
+
+    fn clear_state(&mut self) {
+        if let Some(call) = &mut self.call {
+            call.state = None;
+        }
+    }
+
+    fn is_gone(&self) -> bool {
+        self.gone.get().is_some()
+    }
+
     fn supersede(&mut self, serials: &mut u64) {
         *serials += 1;
         (self.serial, self.is_on_stream) = (*serials, false);
     }
 
     fn record(&self, id: NetId) -> Record<'_> {
-        let last_call = self.last_call.map_or(0, |call| call.number);
+        let last_call = self.message().map_or(0, |call| call.number);
         Record {
             key: RecordKey(id, self.serial),
-            state: self.state.as_ref(),
-            gone: self.gone.map(|frame| (frame, last_call)),
+            state: self.state(),
+            gone: self.gone.get().map(|frame| (frame, last_call)),
         }
     }
 }
@@ -83,7 +131,7 @@ pub(super) enum Size {
     Large,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct Retained {
     entries: FxHashMap<NetId, Entry>,
     /// Sorted by block and id.
@@ -93,6 +141,8 @@ pub(super) struct Retained {
     serials: u64,
     /// How many entries were for the join at the last update.
     pub for_join: usize,
+    /// How many had a call or a state then.
+    calls: usize,
 }
 
 impl Retained {
@@ -108,13 +158,26 @@ impl Retained {
         self.entries.contains_key(&id)
     }
 
+    /// Whether a call, or the state for one, is under way.
+    pub fn has_calls(&self) -> bool {
+        self.calls > 0
+    }
+
+    pub fn prefetch(&self) {
+        if self.entries.len() <= MAX_PREFETCHED {
+            self.entries.values().for_each(prefetch);
+            prefetch(&self.departures[..]);
+        }
+    }
+
     pub fn unsent(&self) -> usize {
         self.unsent.iter().map(VecDeque::len).sum()
     }
 
     fn entry_at(&mut self, id: NetId, place: Place, is_sent: bool, now: FrameNumber) -> &mut Entry {
         self.entries.entry(id).or_insert_with(|| Entry {
-            place: Some((place, if is_sent { FrameNumber::NONE } else { now })),
+            place: Some(place),
+            since: if is_sent { FrameNumber::NONE } else { now },
             ..Entry::default()
         })
     }
@@ -133,8 +196,13 @@ impl Retained {
         for_join: bool,
         now: FrameNumber,
     ) {
+        if self.departures.capacity() == 0 {
+            self.entries.reserve(USUAL_MOVES);
+            self.departures.reserve(USUAL_MOVES);
+            self.unsent[Size::Small as usize].reserve(USUAL_MOVES / 8);
+        }
         let entry = self.entry_at(id, from, is_sent, now);
-        entry.awaited = Some(now);
+        entry.awaited.set(Some(now));
         entry.for_join |= for_join;
     }
 
@@ -149,7 +217,8 @@ impl Retained {
         let id = state.id();
         self.entry_at(id, place, is_sent, now.frame);
         if let Some(entry) = self.entries.get_mut(&id) {
-            (entry.awaited, entry.state) = (Some(now.frame), Some((state, now)));
+            entry.awaited.set(Some(now.frame));
+            entry.set_state(state, now);
             entry.supersede(&mut self.serials);
         }
     }
@@ -158,7 +227,8 @@ impl Retained {
     pub fn send_last(&mut self, state: PinnedEntity, time: Timestamp, now: FrameNumber) {
         let id = state.id();
         let entry = self.entries.entry(id).or_default();
-        (entry.state, entry.gone) = (Some((state, time)), Some(now));
+        entry.set_state(state, time);
+        entry.gone.set(Some(now));
         entry.supersede(&mut self.serials);
         if !std::mem::replace(&mut entry.is_queued, true) {
             self.unsent[Size::Small as usize].push_back(id);
@@ -167,38 +237,49 @@ impl Retained {
 
     /// Notes a reliable message that the entity's removal must wait for.
     pub fn note_call(&mut self, id: NetId, call: StreamPosition) {
-        (self.entries.entry(id)).and_modify(|entry| entry.last_call = Some(call));
+        (self.entries.entry(id))
+            .and_modify(|entry| entry.call.get_or_insert_default().message = Some(call));
     }
 
     /// Follows each entity to where this frame has it, and forgets those that the client is done
     /// with. Without `by_chunk`, whole frames settle them all at once.
     pub fn update(&mut self, capture: &Capture, views: &Views, link: &Link, by_chunk: bool) {
+        if self.entries.is_empty() && self.departures.is_empty() {
+            return (self.for_join, self.calls) = (0, 0);
+        }
         let (now, known_departures) = (capture.frame, self.departures.len());
-        self.for_join = 0;
+        (self.for_join, self.calls) = (0, 0);
         self.entries.retain(|&id, entry| {
-            entry
-                .last_call
-                .take_if(|call| link.has_delivered(Channel::Control, *call));
-            let is_in = |place: Place| {
-                let block = &capture.blocks[place.block() as usize];
-                views.sees(place) && block.current.id(place.slot()) == id
+            if let Some(call) = &mut entry.call {
+                (call.message).take_if(|message| link.has_delivered(Channel::Control, *message));
+            }
+            let in_view = |place: Place| {
+                let view = views
+                    .find(place.block())
+                    .filter(|view| view.mask & place.bit() != 0)?;
+                let block = &capture.blocks[place.block()];
+                // It was there in the last frame, so only an arrival can have replaced it.
+                let is_replaced =
+                    block.changes(now).arrived & place.bit() != 0 && block.id(place.slot()) != id;
+                debug_assert_eq!(is_replaced, block.id(place.slot()) != id);
+                (!is_replaced).then_some((view, place))
             };
-            if let Some((place, _)) = entry.place.filter(|&(place, _)| is_in(place)) {
-                if by_chunk
-                    && entry
-                        .awaited
-                        .is_some_and(|frame| views.has_acknowledged(place, id, frame))
-                {
-                    (entry.awaited, entry.state, entry.for_join) = (None, None, false);
+            if let Some((view, place)) = entry.place.and_then(in_view) {
+                let has_arrived = |frame| view.has_acknowledged(place, frame);
+                if by_chunk && entry.awaited.get().is_some_and(has_arrived) {
+                    entry.awaited.set(None);
+                    entry.clear_state();
+                    entry.for_join = false;
                 }
             } else if let to = capture.place(id).filter(|&place| views.sees(place))
                 && (to.is_some() || entry.place.is_some())
             {
-                let must_stay = to.is_some() || entry.state.is_some() || entry.last_call.is_some();
-                if let Some((from, since)) = entry.place.filter(|_| must_stay && by_chunk)
+                let must_stay =
+                    to.is_some() || entry.state().is_some() || entry.message().is_some();
+                if let Some(from) = entry.place.filter(|_| must_stay && by_chunk)
                     && views
                         .find(from.block())
-                        .is_some_and(|view| view.last_sent >= since)
+                        .is_some_and(|view| view.last_sent >= entry.since)
                 {
                     self.departures.push(Departure {
                         id,
@@ -206,8 +287,9 @@ impl Retained {
                         frame: now,
                     });
                 }
-                entry.place = to.map(|place| (place, now));
-                (entry.awaited, entry.gone) = (to.map(|_| now), to.is_none().then_some(now));
+                (entry.place, entry.since) = (to, now);
+                entry.awaited.set(to.map(|_| now));
+                entry.gone.set(to.is_none().then_some(now));
                 entry.for_join &= to.is_some();
                 entry.supersede(&mut self.serials);
                 if to.is_none() && !std::mem::replace(&mut entry.is_queued, true) {
@@ -215,9 +297,13 @@ impl Retained {
                 }
             }
             self.for_join += usize::from(entry.for_join);
-            entry.awaited.is_some()
-                || entry.gone.is_some()
-                || entry.last_call.is_some()
+            entry
+                .call
+                .take_if(|call| call.state.is_none() && call.message.is_none());
+            self.calls += usize::from(entry.call.is_some());
+            entry.awaited.get().is_some()
+                || entry.is_gone()
+                || entry.message().is_some()
                 || entry.is_queued
         });
         self.update_departures(views, known_departures);
@@ -252,7 +338,7 @@ impl Retained {
     pub fn peek(&mut self, size: Size) -> Option<Record<'_>> {
         loop {
             let id = *self.unsent[size as usize].front()?;
-            let is_due = |entry: &Entry| entry.gone.is_some() && !entry.is_on_stream;
+            let is_due = |entry: &Entry| entry.is_gone() && !entry.is_on_stream;
             if self.entries.get(&id).is_some_and(is_due) {
                 return Some(self.entries[&id].record(id));
             }
@@ -281,7 +367,8 @@ impl Retained {
             return;
         };
         if acknowledged {
-            (entry.state, entry.gone) = (None, None);
+            entry.clear_state();
+            entry.gone.set(None);
         } else if !std::mem::replace(&mut entry.is_queued, true) {
             self.unsent[Size::Small as usize].push_back(id);
         }
@@ -290,7 +377,7 @@ impl Retained {
     /// Hands over each record for a reliable stream, in the order of the ids. With `in_view`, the
     /// states that calls wait for are among them.
     pub fn take_for_stream(&mut self, in_view: bool, mut send: impl FnMut(Record<'_>)) {
-        let has_record = |entry: &Entry| entry.gone.is_some() || in_view && entry.state.is_some();
+        let has_record = |entry: &Entry| entry.is_gone() || in_view && entry.state().is_some();
         let due = self
             .entries
             .iter_mut()
@@ -305,14 +392,12 @@ impl Retained {
 
     /// Whether a record is on a reliable stream, and not known to have arrived.
     pub fn has_any_on_stream(&self) -> bool {
-        (self.entries.values()).any(|e| e.is_on_stream && (e.gone.is_some() || e.state.is_some()))
+        (self.entries.values()).any(|e| e.is_on_stream && (e.is_gone() || e.state().is_some()))
     }
 
     /// The slots of the entities in view.
     pub fn places(&self) -> impl Iterator<Item = Place> {
-        self.entries
-            .values()
-            .filter_map(|entry| Some(entry.place?.0))
+        self.entries.values().filter_map(|entry| entry.place)
     }
 
     pub fn clear(&mut self) {

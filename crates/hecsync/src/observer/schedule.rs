@@ -7,6 +7,7 @@ use super::view::{View, Views};
 use crate::ids::ConnectionId;
 use crate::interest::ViewerState;
 use crate::link::MAX_DATAGRAM;
+use crate::snapshot::MAX_HEADER_BYTES;
 
 /// The urgent views that go before each other one.
 const URGENT_RUN: usize = 3;
@@ -14,7 +15,23 @@ const URGENT_RUN: usize = 3;
 const RECORD_SHARE: usize = 3;
 const FIRST_RECORD_CREDIT: usize = 4 * MAX_DATAGRAM;
 
-#[derive(Debug, Default)]
+/// Whether the pending views are likely to fit `room` bytes with some to spare, so that their
+/// order does not matter.
+pub(super) fn fits(frame: &Frame<'_>, views: &Views, room: usize) -> bool {
+    let mut bits = 0;
+    for &(block, index) in &views.pending {
+        let view = &views[index];
+        let known = if view.has_baseline() { view.sent } else { 0 };
+        bits += 64 * usize::from(view.last_words);
+        if view.mask & !known != 0 {
+            let new = (view.mask & !known).count_ones() as usize;
+            bits += new * frame.capture.blocks[block].entity_bits();
+        }
+    }
+    bits / 8 + bits / 64 + MAX_HEADER_BYTES <= room
+}
+
+#[derive(Debug, Default, Clone)]
 pub(super) struct Schedule {
     /// The urgent views that have gone since the last other one.
     urgent_run: usize,
@@ -42,7 +59,7 @@ impl Schedule {
             }
         }
         for &(block, index) in &*pending {
-            let (view, block) = (&mut views[index], &capture.blocks[block as usize]);
+            let (view, block) = (&mut views[index], &capture.blocks[block]);
             view.urgent |= view.forced;
             view.priority += if view.urgent || view.mask == 0 {
                 1.0

@@ -8,6 +8,7 @@ use hecs::{Component, Entity};
 
 use super::column::{Column, TypedColumn};
 use super::description::ComponentInfo;
+use super::source::{ColumnSource, Lanes};
 use crate::error::Error;
 use crate::rpc::{Invocation, RpcContext};
 use crate::schema::NetId;
@@ -31,6 +32,7 @@ pub(crate) struct ComponentChange {
 pub(crate) struct ComponentOps {
     pub type_id: TypeId,
     pub column: Box<dyn TypedColumn>,
+    pub source: Box<dyn ColumnSource>,
     pub marked: bool,
     pub every: u32,
     on_change: Option<Hook>,
@@ -38,10 +40,16 @@ pub(crate) struct ComponentOps {
 }
 
 impl ComponentOps {
-    pub fn new(type_id: TypeId, column: Box<dyn TypedColumn>, every: u32) -> Self {
+    pub fn new(
+        type_id: TypeId,
+        column: Box<dyn TypedColumn>,
+        source: Box<dyn ColumnSource>,
+        every: u32,
+    ) -> Self {
         Self {
             type_id,
             column,
+            source,
             marked: false,
             every,
             on_change: None,
@@ -140,7 +148,8 @@ impl<T: Component> ComponentSettings<T> {
     where
         T: Field<M>,
     {
-        let ops = ComponentOps::new(TypeId::of::<T>(), Box::new(Column::<T, M>::new()), 1);
+        let (column, source) = (Column::<T, M>::new(), Lanes::<T, M>::new());
+        let ops = ComponentOps::new(TypeId::of::<T>(), Box::new(column), Box::new(source), 1);
         Self {
             info: ComponentInfo::new(name, T::schema()),
             ops,

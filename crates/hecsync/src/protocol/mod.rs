@@ -4,20 +4,27 @@ mod builder;
 mod column;
 mod component;
 mod description;
+mod gather;
 mod message;
 mod prefab;
 mod registry;
+mod shadow;
+mod source;
 
 pub use builder::ProtocolBuilder;
+pub(crate) use column::Rows;
 #[cfg(feature = "cluster")]
 pub(crate) use column::TypedColumn;
-pub(crate) use column::{Rows, Scan, Shadow};
 pub use component::ComponentSettings;
 pub(crate) use component::{ComponentChange, ComponentOps};
 pub use description::{ComponentInfo, RpcInfo};
 pub(crate) use description::{read_text, write_text};
+pub(crate) use gather::{Borrows, Extract, Reading, RowReader, SlotRows, gather};
 pub use message::Message;
 pub use prefab::Prefab;
+pub(crate) use shadow::{GROUP, RowSet, ScanMode, Shadow, TASK_GROUPS, fit_rows, rows_in};
+#[cfg(feature = "cluster")]
+pub(crate) use source::ColumnSource;
 
 pub use registry::Protocol;
 pub(crate) use registry::Registry;

@@ -82,12 +82,12 @@ impl Server {
 impl Server {
     /// The accepted connections, in the order in which they came.
     pub fn connections(&self) -> impl Iterator<Item = ConnectionId> + use<'_> {
-        (self.connections.sessions()).map(|(_, session)| session.observer.connection)
+        (self.connections.sessions()).map(|(_, session)| session.observer.recipient.connection)
     }
 
     /// Whether the connection has said that it is ready, and so observes entities.
     pub fn is_ready(&self, connection: ConnectionId) -> bool {
-        (self.connections.session(connection)).is_ok_and(|session| session.observer.ready)
+        (self.connections.session(connection)).is_ok_and(|session| session.observer.recipient.ready)
     }
 
     /// Accepts a connection whose approval was put off.
@@ -173,7 +173,7 @@ impl Server {
 
     pub(crate) fn make_ready(&mut self, connection: ConnectionId) {
         if let Ok(session) = self.edit_session(connection)
-            && !session.observer.ready
+            && !session.observer.recipient.ready
         {
             session.observer.make_ready();
             self.events.push(ServerEvent::Ready(connection));
@@ -332,6 +332,29 @@ impl Server {
         Ok(())
     }
 
+    /// Announces any change to an entity, for a [`marked`](crate::ServerSettings::marked) server: a
+    /// write, an insertion, a removal, its spawn or its despawn. The next tick reads all of it.
+    ///
+    /// ```
+    /// use hecsync::{Protocol, Replicate, Replicated, Server, ServerSettings, hecs::World};
+    ///
+    /// #[derive(Replicate)]
+    /// struct Health(u16);
+    ///
+    /// let protocol = Protocol::builder().component::<Health>().build()?;
+    /// let mut server = Server::new(protocol, ServerSettings::default().marked());
+    /// let mut world = World::new();
+    /// let tree = world.spawn((Replicated::new(), Health(100)));
+    /// server.mark_entity(tree);
+    ///
+    /// world.get::<&mut Health>(tree).unwrap().0 -= 10;
+    /// server.mark_entity(tree);
+    /// # Ok::<(), hecsync::ProtocolError>(())
+    /// ```
+    pub fn mark_entity(&mut self, entity: Entity) {
+        self.entities.capture.declare(entity);
+    }
+
     /// The connection that owns the entity; `None` if the server does.
     pub fn owner(&self, world: &World, entity: Entity) -> Option<ConnectionId> {
         self.attributes(world, entity)?.meta.owner
@@ -408,10 +431,7 @@ impl Server {
     ) -> Result<(), Error> {
         let id = self.id(world, entity)?;
         let observer = &mut self.edit_session(connection)?.observer;
-        match visibility.forced() {
-            Some(visible) => observer.overrides.insert(id, visible),
-            None => observer.overrides.remove(&id),
-        };
+        observer.exceptions.set(id, visibility.forced());
         observer.invalidate_interest();
         if visibility == Visibility::Hidden {
             self.calls.note_hidden(id, Some(connection));
@@ -429,7 +449,9 @@ impl Server {
     ) -> impl Iterator<Item = ConnectionId> + use<'_> {
         let place = Replicated::id_of(world, entity).and_then(|id| self.entities.capture.place(id));
         let observers = self.connections.sessions().map(|(_, s)| &s.observer);
-        observers.filter_map(move |o| (o.ready && o.sees(place?)).then_some(o.connection))
+        observers.filter_map(move |o| {
+            (o.recipient.ready && o.sees(place?)).then_some(o.recipient.connection)
+        })
     }
 
     /// Sets a value that belongs to the world, such as a score. Everyone sees it, and it outlasts
@@ -516,7 +538,7 @@ impl Server {
         (self.entities).make_player(id, connection, &self.protocol.0.prefabs);
         let session = self.edit_session(connection)?;
         session.set_player(Some((id, entity)));
-        if !session.observer.ready {
+        if !session.observer.recipient.ready {
             self.post(Envelope::control(Some(connection), &ToClient::MadeReady));
             self.make_ready(connection);
         }

@@ -213,11 +213,7 @@ impl Calls {
     }
 
     fn find(&self, position: usize, capture: &Capture, id: NetId) -> CalledEntity {
-        CalledEntity {
-            id,
-            before: capture.find(id),
-            final_state: self.despawned_after(position, id).cloned(),
-        }
+        CalledEntity::new(id, capture, self.despawned_after(position, id).cloned())
     }
 
     /// Adds to the call at this place in the queue what observers need to know of its entities.

@@ -69,7 +69,7 @@ impl Connections {
 
     /// Fails unless the connection is accepted and is no spectator.
     pub(super) fn check_player(&self, id: ConnectionId) -> Result<(), Error> {
-        let spectator = self.session(id)?.observer.spectator;
+        let spectator = self.session(id)?.observer.recipient.spectator;
         (!spectator).then_some(()).ok_or(Error::Spectator)
     }
 
@@ -79,11 +79,6 @@ impl Connections {
 
     pub(super) fn sessions_mut(&mut self) -> impl Iterator<Item = (&mut Link, &mut Session)> {
         self.list.iter_mut().filter_map(Connection::session_mut)
-    }
-
-    /// The session of the connection at this place in [`all`](Self::all).
-    pub(super) fn session_at(&mut self, index: usize) -> Option<(&mut Link, &mut Session)> {
-        self.list[index].session_mut()
     }
 
     /// The observers that the next frame's calls go to, also those that have ended since the last.
@@ -98,7 +93,7 @@ impl Connections {
     /// Drops the players and viewpoints whose handles no longer name their entities.
     pub fn check_handles(&mut self, world: &World, events: &mut Events) {
         for (_, session) in self.sessions_mut() {
-            let id = Some(session.observer.connection);
+            let id = Some(session.observer.recipient.connection);
             session.check_handles(world, |entity| {
                 events.report(id, Error::StaleHandle(entity))
             });

@@ -125,8 +125,11 @@ impl Server {
             }
             _ => return Ok(()),
         };
-        let (ready, spectator, current) =
-            (observer.ready, observer.spectator, self.scenes.counter());
+        let (ready, spectator, current) = (
+            observer.recipient.ready,
+            observer.recipient.spectator,
+            self.scenes.counter(),
+        );
         match message {
             ToServer::Loaded => {
                 let (_, session) = self.connections.session_mut(from)?;

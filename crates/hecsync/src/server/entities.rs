@@ -6,7 +6,7 @@ use hecs::{Component, DynamicBundle, Entity, EntityBuilder, World};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::settings::ServerSettings;
-use crate::capture::{Capture, EntityAttributes};
+use crate::capture::{Capture, CaptureSettings, EntityAttributes};
 use crate::error::Error;
 use crate::forest::Forest;
 use crate::ids::{ConnectionId, FrameNumber};
@@ -32,9 +32,14 @@ pub(crate) struct Entities {
 impl Entities {
     /// Its first frame is the one after `frame`.
     pub fn new(protocol: &Protocol, settings: &ServerSettings, frame: FrameNumber) -> Self {
-        let positions = settings.interest.positions.clone();
+        let settings = CaptureSettings {
+            positions: settings.interest.positions.clone(),
+            node: settings.node,
+            is_marked: settings.marked,
+            instructions: settings.instructions,
+        };
         Self {
-            capture: Capture::new(protocol.clone(), positions, settings.node, frame),
+            capture: Capture::new(protocol.clone(), settings, frame),
             globals: FxHashMap::default(),
             lingering: FxHashMap::default(),
             called_on_host: FxHashSet::default(),
@@ -56,8 +61,7 @@ impl Entities {
 
     /// Reads the world. Returns what could not be replicated.
     pub(super) fn read(&mut self, world: &World, task_blocks: Option<usize>) -> Vec<Error> {
-        self.capture.read(world, task_blocks);
-        self.edited = false;
+        (self.capture).read(world, std::mem::take(&mut self.edited), task_blocks);
         std::mem::take(&mut self.capture.faults)
     }
 

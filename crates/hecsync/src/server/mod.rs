@@ -37,7 +37,7 @@ use crate::error::{DisconnectReason, Error};
 use crate::ids::{ConnectionId, FrameNumber, Tick, Timestamp};
 use crate::interest::WorldView;
 use crate::link::{Datagram, Link, TransportTraits};
-use crate::observer::{Envelope, Frame, FrameKind, Outgoing};
+use crate::observer::{CallIndex, Envelope, Frame, FrameKind, Outgoing};
 use crate::protocol::Protocol;
 use crate::rpc::{HandlerEnv, Net};
 use crate::wire::{TickSchedule, ToClient};
@@ -66,11 +66,13 @@ macro_rules! last_frame {
             interest: &$server.settings.interest,
             registry: &$server.protocol.0,
             outgoing: $outgoing,
+            calls: &CallIndex::new($outgoing, &$server.entities.capture),
             has_read: false,
             paused: $server.timeline.schedule().paused,
             loading: $server.scenes.is_loading(),
             parallel: false,
-            share: $server.connections.all().len() > 1,
+            observers: $server.connections.all().len(),
+            stopwatch: $server.settings.stopwatch,
             count_components: $server.settings.component_stats,
             instructions: $server.settings.instructions,
         }
@@ -130,7 +132,7 @@ impl Server {
             calls: Calls::default(),
             events: Events::default(),
             role: Box::new(Standalone),
-            replication: Replication::new(settings.stopwatch),
+            replication: Replication::default(),
             threads: Threads::default(),
             scenes: Scenes::default(),
             starts: StartPositions::default(),
@@ -193,7 +195,7 @@ impl Server {
             self.run_frame(world, FrameKind::Idle);
         } else if self.timeline.takes_resume() {
             let frame = last_frame!(self, world, &[], FrameKind::Idle);
-            replication::resume(&mut self.connections, &frame);
+            self.replication.resume(&mut self.connections, &frame);
         }
         self.check_viewpoints(world);
         self.events.take()
@@ -212,7 +214,7 @@ impl Server {
             self.events.push(ServerEvent::SlowLoad(None));
         }
         for (link, session) in self.connections.sessions_mut() {
-            let id = Some(session.observer.connection);
+            let id = Some(session.observer.recipient.connection);
             // A client's answer is not read while the server loads.
             if (session.load_timer).becomes_slow(now, session.loads > 0 && !is_loading, limit) {
                 self.events.push(ServerEvent::SlowLoad(id));
@@ -301,7 +303,7 @@ impl Server {
     fn has_idle_work(&self) -> bool {
         self.calls.has_outgoing()
             || self.connections.sessions().any(|(link, session)| {
-                session.observer.ready && self.may_have_changed()
+                session.observer.recipient.ready && self.may_have_changed()
                     || session.observer.has_work(self.timeline.tick)
                     || !link.outcomes.is_empty()
             })
@@ -316,7 +318,8 @@ impl Server {
     }
 
     fn run_stages(&mut self, world: &World, kind: FrameKind, plan: &ThreadPlan) {
-        let (start, running) = (self.replication.elapsed(Duration::ZERO), self.is_running());
+        let stopwatch = self.settings.stopwatch.unwrap_or(|| Duration::ZERO);
+        let (start, running) = (stopwatch(), self.is_running());
         self.timeline.begin_frame(kind);
         let reads = kind != FrameKind::Idle || self.may_have_changed() || self.calls.has_outgoing();
         let (capture, interest) = (&mut self.entities.capture, &self.settings.interest);
@@ -336,18 +339,22 @@ impl Server {
             let faults = self.entities.read(world, plan.task_blocks).into_iter();
             (faults.rev()).for_each(|fault| self.events.report(None, fault));
         }
-        let capture = &self.entities.capture;
-        limit_history(capture, connections, self.settings.max_history_bytes);
-        self.replication.times.capture_time = self.replication.elapsed(start);
+        limit_history(
+            &mut self.entities.capture,
+            connections,
+            self.settings.max_history_bytes,
+        );
+        self.replication.times.capture_time = stopwatch().saturating_sub(start);
         span.exit();
 
-        let frame = Frame {
-            has_read,
-            parallel: plan.observers,
-            ..last_frame!(self, world, &outgoing, kind)
-        };
+        let mut frame = last_frame!(self, world, &outgoing, kind);
+        (frame.has_read, frame.parallel) = (has_read, plan.observers);
         (self.role).distribute(&mut self.connections, &mut self.replication, &frame);
-        replication::finish_endings(&mut self.connections, &frame);
+        self.replication
+            .finish_endings(&mut self.connections, &frame);
+        if has_read {
+            (self.entities.capture.blocks).set_needs(self.replication.needs());
+        }
     }
 
     /// For a transport that is going away, and has no world to run a frame on: the connections
@@ -360,7 +367,8 @@ impl Server {
             capture.begin_frame();
             self.timeline.begin_frame(FrameKind::Idle);
             let frame = last_frame!(self, world, &outgoing, FrameKind::Idle);
-            replication::finish_endings(&mut self.connections, &frame);
+            self.replication
+                .finish_endings(&mut self.connections, &frame);
         }
     }
 

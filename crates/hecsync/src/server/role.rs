@@ -59,7 +59,8 @@ pub(crate) trait Role: Any + Send + Sync {
     ) -> Vec<ConnectionId> {
         let observers = connections.observers_owed_calls();
         let seeing = observers.filter_map(|observer| {
-            (observer.ready && observer.would_see(view, entity, id)).then_some(observer.connection)
+            (observer.recipient.ready && observer.would_see(view, entity, id))
+                .then_some(observer.recipient.connection)
         });
         seeing.collect()
     }

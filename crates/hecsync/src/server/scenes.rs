@@ -100,9 +100,9 @@ impl Scenes {
         let scene = self.counter;
         let bytes = ToClient::Scene { scene, operation }.encode();
         for (link, session) in connections.sessions_mut() {
-            if !session.observer.spectator {
+            if !session.observer.recipient.spectator {
                 session.observer.send_in_order(link, &bytes);
-                session.observer.ready &= !is_change;
+                session.observer.recipient.ready &= !is_change;
                 session.loads += 1;
             }
         }

@@ -82,7 +82,7 @@ impl Session {
     /// Follows a spectator's request, no farther than `reach`. Returns false if it is invalid.
     pub(super) fn request_view(&mut self, view: View, reach: Option<f64>) -> bool {
         let is_finite = view.point.iter().all(|c| c.is_finite());
-        let is_valid = self.observer.spectator && is_finite && !view.range.is_nan();
+        let is_valid = self.observer.recipient.spectator && is_finite && !view.range.is_nan();
         if is_valid && !self.has_game_viewpoints {
             let range = view.range.min(reach.unwrap_or(view.range));
             (self.observer).set_viewpoints([Viewpoint::at(view.point).range(range)]);

@@ -99,6 +99,7 @@ pub struct ServerSettings {
     pub(crate) transport: TransportTraits,
     pub(crate) instructions: InstructionSet,
     pub(crate) stopwatch: Option<fn() -> Duration>,
+    pub(crate) marked: bool,
     pub(crate) component_stats: bool,
     pub(crate) node: u16,
     pub(crate) first_number: u64,
@@ -134,6 +135,7 @@ impl Default for ServerSettings {
             transport: TransportTraits::default(),
             instructions: InstructionSet::default(),
             stopwatch: None,
+            marked: false,
             component_stats: false,
             node: 0,
             first_number: 0,
@@ -216,6 +218,13 @@ impl ServerSettings {
     /// What observers may see. By default, everything.
     pub fn interest(mut self, interest: Interest) -> Self {
         self.interest = interest;
+        self
+    }
+
+    /// The server does not look for changes: it reads only the entities that are named to
+    /// [`Server::mark_entity`](crate::Server::mark_entity). For large worlds that are mostly at rest.
+    pub fn marked(mut self) -> Self {
+        self.marked = true;
         self
     }
 

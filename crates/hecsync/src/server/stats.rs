@@ -15,6 +15,9 @@ pub struct ServerStats {
     pub entities: usize,
     /// Datagrams that were dropped as truncated, corrupt or for no connection.
     pub datagrams_dropped: u64,
+    /// The zones, blocks and exceptions that interest looked at, over all observers. It follows
+    /// what changed and what is seen, and unlike a time it is the same on every machine.
+    pub interest_checks: u64,
     /// The time of each stage; zero without a [stopwatch](crate::ServerSettings::stopwatch).
     pub capture_time: Duration,
     /// See `capture_time`. This and the next are summed over the threads.

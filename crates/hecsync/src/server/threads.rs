@@ -34,7 +34,7 @@ impl Threads {
         connections: &Connections,
     ) -> ThreadPlan {
         let limits = settings.parallelism;
-        let views = connections.sessions().map(|(_, s)| s.observer.view_count());
+        let views = connections.sessions().map(|(_, s)| s.observer.work());
         let observers = views.sum::<usize>() >= limits.min_views;
         let task_blocks = (capture.len() >= limits.min_entities).then_some(limits.task_blocks);
         if !observers && task_blocks.is_none() {

@@ -7,9 +7,10 @@
 use std::arch::x86_64::*;
 use std::sync::OnceLock;
 
+use super::halves::SHORT_VELOCITY_BITS;
 use super::portable::BIT_SWAPS;
 use super::prediction::FRACTION_BITS;
-use super::{BytePlanes, Reference, Simd, first_slots};
+use super::{BytePlanes, Halves, LaneChange, Portable, Reference, Simd, first_slots};
 
 /// The family of Zen 3. Before it AMD's `pext` and `pdep` take up to hundreds of cycles.
 const FIRST_FAST_AMD_FAMILY: u32 = 0x19;
@@ -151,6 +152,137 @@ impl Avx2 {
         }
     }
 
+    /// Of each half's residuals against the baseline and the prediction, those with the lesser sum.
+    #[inline(always)]
+    fn choose_residuals(self, low: [__m256i; 2], high: [__m256i; 2]) -> (BytePlanes, bool) {
+        // SAFETY: `self` proves AVX2.
+        unsafe {
+            let zero = _mm256_setzero_si256();
+            let mut sums = [zero; 2];
+            for (i, sum) in sums.iter_mut().enumerate() {
+                let (low, high) = (low[i], high[i]);
+                *sum = _mm256_add_epi64(_mm256_sad_epu8(low, zero), _mm256_sad_epu8(high, zero));
+            }
+            let mut excess = _mm256_sub_epi64(sums[1], sums[0]);
+            excess = _mm256_add_epi64(excess, _mm256_permute4x64_epi64::<0b01_00_11_10>(excess));
+            excess = _mm256_add_epi64(excess, _mm256_shuffle_epi32::<0b01_00_11_10>(excess));
+            let predicted = _mm256_cmpgt_epi64(zero, excess);
+            let planes = self.transpose(
+                _mm256_blendv_epi8(low[0], low[1], predicted),
+                _mm256_blendv_epi8(high[0], high[1], predicted),
+            );
+            (planes, _mm256_movemask_epi8(predicted) != 0)
+        }
+    }
+
+    /// Sixteen slots.
+    #[inline(always)]
+    fn load_halves(self, halves: &Halves, group: usize) -> __m256i {
+        let values: &[u16; 16] = &halves.as_chunks().0[group];
+        // SAFETY: the array has the vector's size, and the load needs no alignment.
+        unsafe { _mm256_loadu_si256(values.as_ptr().cast()) }
+    }
+
+    /// Clamps 32 slots to signed bytes.
+    #[inline(always)]
+    fn narrow_halves(self, a: __m256i, b: __m256i) -> __m256i {
+        // SAFETY: `self` proves AVX2.
+        unsafe { _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi16(a, b)) }
+    }
+
+    /// All ones in the bytes of the slots of `mask`.
+    #[inline(always)]
+    fn spread_bytes(self, mask: u32) -> __m256i {
+        const ONES: i64 = 0x0101_0101_0101_0101;
+        // SAFETY: `self` proves AVX2.
+        unsafe {
+            let bytes = _mm256_shuffle_epi8(
+                _mm256_set1_epi32(mask as i32),
+                _mm256_setr_epi64x(0, ONES, 2 * ONES, 3 * ONES),
+            );
+            let bits = _mm256_set1_epi64x(0x8040_2010_0804_0201_u64 as i64);
+            _mm256_cmpeq_epi8(_mm256_and_si256(bytes, bits), bits)
+        }
+    }
+
+    /// `WRAPS` says that the lane has at most 16 bits. Other differences are clamped.
+    #[inline(always)]
+    fn short_residuals_of<const WRAPS: bool>(
+        self,
+        change: &LaneChange<'_>,
+        slots: u64,
+    ) -> Option<(BytePlanes, bool)> {
+        // SAFETY: `self` proves AVX2.
+        unsafe {
+            let (zero, sign) = (_mm256_setzero_si256(), _mm256_set1_epi16(i16::MIN));
+            let unused = _mm_cvtsi32_si128(16 - change.bits as i32);
+            let bits = _mm256_setr_epi16(
+                1,
+                2,
+                4,
+                8,
+                16,
+                32,
+                64,
+                128,
+                256,
+                512,
+                1024,
+                2048,
+                4096,
+                8192,
+                16384,
+                i16::MIN,
+            );
+            // A rounding multiplication drops 15 bits, and the ratio has 8 too many.
+            let ratio =
+                _mm256_set1_epi16((change.ratio << (SHORT_VELOCITY_BITS - FRACTION_BITS)) as i16);
+            let (mut deltas, mut errors, mut speeds) = ([zero; 4], [zero; 4], zero);
+            macro_rules! subtract {
+                ($a:expr, $b:expr) => {
+                    match WRAPS {
+                        true => _mm256_sra_epi16(
+                            _mm256_sll_epi16(_mm256_sub_epi16($a, $b), unused),
+                            unused,
+                        ),
+                        false => _mm256_subs_epi16($a, $b),
+                    }
+                };
+            }
+            for group in 0..4 {
+                let mut now = self.load_halves(change.now.low, group);
+                let mut then = self.load_halves(change.then.low, group);
+                let mut before = self.load_halves(change.before.low, group);
+                if !WRAPS {
+                    (now, then) = (_mm256_xor_si256(now, sign), _mm256_xor_si256(then, sign));
+                    before = _mm256_xor_si256(before, sign);
+                }
+                let moved = _mm256_and_si256(
+                    _mm256_set1_epi16((change.moved >> (16 * group)) as i16),
+                    bits,
+                );
+                let velocity =
+                    _mm256_and_si256(subtract!(then, before), _mm256_cmpeq_epi16(moved, bits));
+                speeds = _mm256_or_si256(speeds, _mm256_abs_epi16(velocity));
+                let scaled = _mm256_slli_epi16::<{ 15 - SHORT_VELOCITY_BITS as i32 }>(velocity);
+                deltas[group] = subtract!(now, then);
+                errors[group] = subtract!(deltas[group], _mm256_mulhrs_epi16(scaled, ratio));
+            }
+            if _mm256_testz_si256(speeds, _mm256_set1_epi16(-1 << SHORT_VELOCITY_BITS)) == 0 {
+                return None;
+            }
+            let mut bytes = [[zero; 2]; 2];
+            for (half, bytes) in bytes.iter_mut().enumerate() {
+                let selected = self.spread_bytes((slots >> (32 * half)) as u32);
+                for (bytes, of) in bytes.iter_mut().zip([deltas, errors]) {
+                    let narrow = self.narrow_halves(of[2 * half], of[2 * half + 1]);
+                    *bytes = _mm256_and_si256(self.zigzag(narrow), selected);
+                }
+            }
+            Some(self.choose_residuals(bytes[0], bytes[1]))
+        }
+    }
+
     /// The byte `(value - origin) >> shift` of 32 slots.
     #[inline(always)]
     fn half_bytes(self, lane: &[u32], origin: u32, shift: u32, half: usize) -> __m256i {
@@ -230,6 +362,86 @@ impl Simd for Avx2 {
             }
         }
         !same & first_slots(len)
+    }
+
+    #[inline(always)]
+    fn differing_halves(self, a: &Halves, b: &Halves) -> u64 {
+        let mut same = 0;
+        for half in 0..2 {
+            // SAFETY: `self` proves AVX2.
+            unsafe {
+                let low = _mm256_cmpeq_epi16(
+                    self.load_halves(a, 2 * half),
+                    self.load_halves(b, 2 * half),
+                );
+                let high = _mm256_cmpeq_epi16(
+                    self.load_halves(a, 2 * half + 1),
+                    self.load_halves(b, 2 * half + 1),
+                );
+                same |= u64::from(_mm256_movemask_epi8(self.narrow_halves(low, high)) as u32)
+                    << (32 * half);
+            }
+        }
+        !same
+    }
+
+    #[inline(always)]
+    fn split(self, lane: &[u32; 64]) -> [Halves; 2] {
+        let groups = lane.as_chunks().0;
+        // SAFETY: `self` proves AVX2, and any four vectors are 64 valid halves.
+        unsafe {
+            let (mut halves, mask) = ([[_mm256_setzero_si256(); 4]; 2], _mm256_set1_epi32(0xffff));
+            for pair in 0..4 {
+                let (a, b) = (
+                    self.load_whole(&groups[2 * pair]),
+                    self.load_whole(&groups[2 * pair + 1]),
+                );
+                let low = _mm256_packus_epi32(_mm256_and_si256(a, mask), _mm256_and_si256(b, mask));
+                let high =
+                    _mm256_packus_epi32(_mm256_srli_epi32::<16>(a), _mm256_srli_epi32::<16>(b));
+                halves[0][pair] = _mm256_permute4x64_epi64::<0b11_01_10_00>(low);
+                halves[1][pair] = _mm256_permute4x64_epi64::<0b11_01_10_00>(high);
+            }
+            std::mem::transmute(halves)
+        }
+    }
+
+    #[inline(always)]
+    fn nearer<T: Copy + Into<f64>, const AXES: usize>(
+        self,
+        axes: [&[T]; AXES],
+        centre: [f64; AXES],
+        limit: f64,
+    ) -> u64 {
+        if axes.iter().any(|axis| axis.len() != 64) {
+            return Portable.nearer(axes, centre, limit);
+        }
+        let mut mask = 0;
+        for first in (0..64).step_by(4) {
+            // SAFETY: `self` proves AVX2.
+            unsafe {
+                let mut sum = _mm256_setzero_pd();
+                for axis in 0..AXES {
+                    let four = &axes[axis][first..first + 4];
+                    let values = _mm256_setr_pd(
+                        four[0].into(),
+                        four[1].into(),
+                        four[2].into(),
+                        four[3].into(),
+                    );
+                    let offsets = _mm256_sub_pd(values, _mm256_set1_pd(centre[axis]));
+                    let squares = _mm256_mul_pd(offsets, offsets);
+                    sum = if axis == 0 {
+                        squares
+                    } else {
+                        _mm256_add_pd(sum, squares)
+                    };
+                }
+                let is_nearer = _mm256_cmp_pd::<_CMP_LT_OQ>(sum, _mm256_set1_pd(limit));
+                mask |= (_mm256_movemask_pd(is_nearer) as u64) << first;
+            }
+        }
+        mask
     }
 
     #[inline(always)]
@@ -319,20 +531,15 @@ impl Simd for Avx2 {
                 0 => [zero; 2],
                 _ => self.half_residuals(now, from, slots, 1),
             };
-            let mut sums = [zero; 2];
-            for (i, sum) in sums.iter_mut().enumerate() {
-                let (low, high) = (low[i], high[i]);
-                *sum = _mm256_add_epi64(_mm256_sad_epu8(low, zero), _mm256_sad_epu8(high, zero));
-            }
-            let mut excess = _mm256_sub_epi64(sums[1], sums[0]);
-            excess = _mm256_add_epi64(excess, _mm256_permute4x64_epi64::<0b01_00_11_10>(excess));
-            excess = _mm256_add_epi64(excess, _mm256_shuffle_epi32::<0b01_00_11_10>(excess));
-            let predicted = _mm256_cmpgt_epi64(zero, excess);
-            let planes = self.transpose(
-                _mm256_blendv_epi8(low[0], low[1], predicted),
-                _mm256_blendv_epi8(high[0], high[1], predicted),
-            );
-            (planes, _mm256_movemask_epi8(predicted) != 0)
+            self.choose_residuals(low, high)
+        }
+    }
+
+    #[inline(always)]
+    fn short_residuals(self, change: &LaneChange<'_>, slots: u64) -> Option<(BytePlanes, bool)> {
+        match change.bits {
+            ..=16 => self.short_residuals_of::<true>(change, slots),
+            _ => self.short_residuals_of::<false>(change, slots),
         }
     }
 

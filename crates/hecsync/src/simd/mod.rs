@@ -8,11 +8,13 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+mod halves;
 mod portable;
 mod prediction;
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx2::Avx2;
+pub(crate) use halves::{Halves, LaneChange, SplitLane};
 pub(crate) use portable::Portable;
 pub(crate) use prediction::{Prediction, Reference, difference, truncate};
 
@@ -33,6 +35,20 @@ pub(crate) trait Simd: Copy + Send + Sync {
     /// The slots in which two lanes differ.
     fn differing(self, a: &[u32], b: &[u32]) -> u64;
 
+    /// The slots in which two halves differ.
+    fn differing_halves(self, a: &Halves, b: &Halves) -> u64;
+
+    /// The low and the high half of each slot.
+    fn split(self, lane: &[u32; 64]) -> [Halves; 2];
+
+    /// The slots whose squared distance from `centre` is under `limit`.
+    fn nearer<T: Copy + Into<f64>, const AXES: usize>(
+        self,
+        axes: [&[T]; AXES],
+        centre: [f64; AXES],
+        limit: f64,
+    ) -> u64;
+
     /// Those of `slots` that hold `value`.
     fn equal(self, lane: &[u32], slots: u64, value: u32) -> u64;
 
@@ -48,6 +64,10 @@ pub(crate) trait Simd: Copy + Send + Sync {
     /// The residuals of `slots`, clamped to an `i8` before they are zigzagged, and whether they
     /// are against the prediction. They are if that makes their sum less.
     fn byte_residuals(self, now: &[u32], from: Reference<'_>, slots: u64) -> (BytePlanes, bool);
+
+    /// The same from the low halves of a change that [is short](LaneChange::is_short), unless a
+    /// slot moved too fast for that. Its moved slots are among `slots`.
+    fn short_residuals(self, change: &LaneChange<'_>, slots: u64) -> Option<(BytePlanes, bool)>;
 
     /// Sets each slot to the value that has the given residual. Returns the slots that then
     /// differ from the baseline.

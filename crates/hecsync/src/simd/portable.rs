@@ -1,6 +1,8 @@
 //! The path for any processor: loops that the compiler can vectorise, and 64-bit words.
 
-use super::{BytePlanes, Reference, Simd, difference, truncate};
+use super::halves::SHORT_VELOCITY_BITS;
+use super::prediction::FRACTION_BITS;
+use super::{BytePlanes, Halves, LaneChange, Reference, Simd, difference, truncate};
 use crate::bits::{ones, unzigzag};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,6 +41,39 @@ impl Simd for Portable {
         let mut flags = [0; 64];
         for ((flag, a), b) in flags.iter_mut().zip(a).zip(b) {
             *flag = u8::from(a != b);
+        }
+        pack_flags(&flags)
+    }
+
+    #[inline]
+    fn differing_halves(self, a: &Halves, b: &Halves) -> u64 {
+        pack_flags(&std::array::from_fn(|slot| u8::from(a[slot] != b[slot])))
+    }
+
+    #[inline]
+    fn split(self, lane: &[u32; 64]) -> [Halves; 2] {
+        [
+            lane.map(|value| value as u16),
+            lane.map(|value| (value >> 16) as u16),
+        ]
+    }
+
+    #[inline(always)]
+    fn nearer<T: Copy + Into<f64>, const AXES: usize>(
+        self,
+        axes: [&[T]; AXES],
+        centre: [f64; AXES],
+        limit: f64,
+    ) -> u64 {
+        let (len, mut flags) = (axes[0].len().min(64), [0; 64]);
+        let axes = axes.map(|axis| &axis[..len]);
+        for slot in 0..len {
+            let mut sum = 0.0;
+            for axis in 0..AXES {
+                let offset = axes[axis][slot].into() - centre[axis];
+                sum += offset * offset;
+            }
+            flags[slot] = u8::from(sum < limit);
         }
         pack_flags(&flags)
     }
@@ -101,6 +136,48 @@ impl Simd for Portable {
         (transpose(&deltas), false)
     }
 
+    fn short_residuals(self, change: &LaneChange<'_>, slots: u64) -> Option<(BytePlanes, bool)> {
+        let (now, then, before) = (change.now.low, change.then.low, change.before.low);
+        let (mut deltas, mut velocities) = (short_differences(now, then, change.bits), [0; 64]);
+        let (selected, mut plain) = (spread(slots), deltas.map(clamp_short));
+        let plain_sum = zigzag_selected(&mut plain, &selected);
+        if change.moved == 0 {
+            return Some((transpose(&plain), false));
+        }
+        let (all, moved) = (
+            short_differences(then, before, change.bits),
+            spread(change.moved),
+        );
+        let mut speeds = 0;
+        for slot in 0..64 {
+            velocities[slot] = all[slot] & i16::from(moved[slot] as i8);
+            speeds |= velocities[slot].unsigned_abs();
+        }
+        if speeds >> SHORT_VELOCITY_BITS != 0 {
+            return None;
+        }
+        if change.ratio != 1 << FRACTION_BITS {
+            let scale = |velocity: i16| i32::from(velocity).wrapping_mul(change.ratio);
+            velocities = velocities
+                .map(|v| (scale(v).wrapping_add(1 << (FRACTION_BITS - 1)) >> FRACTION_BITS) as i16);
+        }
+        if change.bits <= 16 {
+            deltas = short_differences(
+                &deltas.map(|d| d as u16),
+                &velocities.map(|v| v as u16),
+                change.bits,
+            );
+        } else {
+            deltas = std::array::from_fn(|slot| deltas[slot].saturating_sub(velocities[slot]));
+        }
+        let mut errors = deltas.map(clamp_short);
+        let predicted = zigzag_selected(&mut errors, &selected) < plain_sum;
+        Some((
+            transpose(if predicted { &errors } else { &plain }),
+            predicted,
+        ))
+    }
+
     fn add_residuals(self, now: &mut [u32], from: Reference<'_>, residuals: &[u8; 64]) -> u64 {
         let len = now.len().min(64);
         let (now, then, bits) = (&mut now[..len], &from.then[..len], from.bits);
@@ -131,6 +208,23 @@ fn lowest_run(mask: u64) -> (u32, u32, u64) {
 #[inline(always)]
 fn clamp(value: i32) -> u8 {
     value.clamp(i8::MIN.into(), i8::MAX.into()) as u8
+}
+
+#[inline(always)]
+fn clamp_short(value: i16) -> u8 {
+    value.clamp(i8::MIN.into(), i8::MAX.into()) as u8
+}
+
+/// The differences of slots whose high halves are equal, clamped to an `i16`.
+#[inline(always)]
+fn short_differences(a: &Halves, b: &Halves, bits: u32) -> [i16; 64] {
+    let signed = |half: u16| (half ^ 0x8000) as i16;
+    match 16u32.checked_sub(bits) {
+        Some(unused) => std::array::from_fn(|i| {
+            (a[i].wrapping_sub(b[i]).wrapping_shl(unused) as i16).wrapping_shr(unused)
+        }),
+        None => std::array::from_fn(|i| signed(a[i]).saturating_sub(signed(b[i]))),
+    }
 }
 
 /// Zigzags signed bytes and zeroes those that are not selected. Returns their sum.

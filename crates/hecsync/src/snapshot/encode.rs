@@ -1,31 +1,31 @@
 //! Writes one chunk. The result depends on nothing but the slots it shows.
 
+use super::columns::Columns;
 use super::shape::{Part, Shape};
-use super::version::Version;
+use super::version::State;
 use super::{lane, subset};
 use crate::bits::{BitWriter, ones};
 use crate::ids::FrameNumber;
-use crate::simd::{InstructionSet, Prediction, Simd, dispatch};
+use crate::simd::{InstructionSet, LaneChange, Prediction, Simd, dispatch};
 
 /// The chunk that an observer has acknowledged.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Baseline<'a> {
     pub frame: FrameNumber,
     pub mask: u64,
-    pub version: &'a Version,
+    pub version: Columns<'a>,
     /// The slots that differed from that chunk's own baseline.
     pub moving: u64,
-    /// That earlier baseline, and how many frames before this one it was.
-    pub before: Option<(&'a Version, u64)>,
+    /// If there are any: that earlier baseline, and how many frames before this one it was.
+    pub before: Columns<'a>,
+    pub span: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Chunk<'a> {
     pub frame: FrameNumber,
     pub shape: &'a Shape,
-    pub version: &'a Version,
-    /// The frame of each lane's last change, which saves comparing those at rest.
-    pub changed_at: &'a [FrameNumber],
+    pub version: Columns<'a>,
     pub mask: u64,
     pub baseline: Option<Baseline<'a>>,
 }
@@ -34,8 +34,12 @@ pub(crate) struct Chunk<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct Encoder {
     pub instructions: InstructionSet,
-    lane_changes: Vec<u64>,
+    /// Whether to count `part_bits`.
+    pub counts_parts: bool,
+    /// By lane, by blob field, and by part of the shape. The rest is left from larger chunks.
+    changed_lanes: Vec<bool>,
     blob_changes: Vec<u64>,
+    changed_parts: Vec<bool>,
     /// The slots that differ from the baseline.
     pub moving: u64,
     /// Whether anything at all differs from it.
@@ -49,40 +53,76 @@ impl Encoder {
         dispatch!(self.instructions, |simd| encode(simd, self, chunk, out));
     }
 
+    /// Writes a chunk that holds one entity in full, given with all its lanes and blobs.
+    pub fn encode_entity(shape: &Shape, entity: &State, out: &mut BitWriter) {
+        Columns::with_single(entity, |version| {
+            let chunk = Chunk {
+                frame: FrameNumber::NONE,
+                shape,
+                version,
+                mask: 1,
+                baseline: None,
+            };
+            Self::default().encode(&chunk, out);
+        });
+    }
+
     /// Writes the chunk that says that nothing of a block is visible. It has no baseline.
     pub fn encode_empty(out: &mut BitWriter) {
         out.flag(false);
     }
 
-    /// Finds which lanes and blobs of the kept slots changed.
+    /// Finds which lanes and blobs of the kept slots changed. Returns how many lanes did.
     #[inline(always)]
-    fn compare(&mut self, simd: impl Simd, chunk: &Chunk<'_>, base: &Baseline<'_>, kept: u64) {
-        let (now, then) = (chunk.version, base.version);
-        self.lane_changes.resize(now.lanes.len(), 0);
-        self.blob_changes.resize(now.blobs.len(), 0);
-        for part in &chunk.shape.parts {
+    fn compare(
+        &mut self,
+        simd: impl Simd,
+        chunk: &Chunk<'_>,
+        base: &Baseline<'_>,
+        kept: u64,
+    ) -> u32 {
+        let (now, then, parts) = (&chunk.version, &base.version, &chunk.shape.parts);
+        let lanes = at_least(&mut self.changed_lanes, now.lane_count());
+        let blobs = at_least(&mut self.blob_changes, now.blob_count());
+        let (mut moving, mut count) = (0, 0);
+        for (part, changed) in parts
+            .iter()
+            .zip(at_least(&mut self.changed_parts, parts.len()))
+        {
+            let mut slots = 0;
             for lane in part.lanes.clone() {
-                self.lane_changes[lane] = lane_change(simd, chunk, base, lane) & kept;
-                self.moving |= self.lane_changes[lane];
+                let changes = lane_change(simd, chunk, base, lane) & kept;
+                lanes[lane] = changes != 0;
+                (slots, count) = (slots | changes, count + u32::from(changes != 0));
             }
-            for blob in part.blobs.clone() {
-                let changed =
-                    ones(kept).filter(|&s| !now.blobs[blob][s].same(&then.blobs[blob][s]));
-                self.blob_changes[blob] = changed.fold(0, |mask, slot| mask | 1 << slot);
-                self.moving |= self.blob_changes[blob];
+            for field in part.blobs.clone() {
+                blobs[field] = if now.shares_blobs(then, field) {
+                    0
+                } else {
+                    blob_change(now, then, field, kept)
+                };
+                slots |= blobs[field];
             }
+            (*changed, moving) = (slots != 0, moving | slots);
         }
+        self.moving = moving;
+        count
     }
 
     /// Says which slots get residuals: those that moved last time, all, or an exact set.
     #[inline(always)]
-    fn put_active(&self, simd: impl Simd, out: &mut BitWriter, moved: u64, kept: u64) -> u64 {
-        let lanes = self
-            .lane_changes
-            .iter()
-            .filter(|&&changes| changes != 0)
-            .count() as u32;
+    fn put_active(
+        &self,
+        simd: impl Simd,
+        out: &mut BitWriter,
+        (moved, kept): (u64, u64),
+        lanes: u32,
+    ) -> u64 {
         let idle_cost = |slots: u64| (slots & !self.moving).count_ones() * (2 * lanes + 1);
+        if self.moving == moved {
+            out.flag(false);
+            return moved;
+        }
         let exact_cost = 2 + subset::cost((self.moving ^ moved).count_ones(), kept.count_ones());
         if self.moving & !moved == 0 && idle_cost(moved) < exact_cost {
             out.flag(false);
@@ -106,61 +146,72 @@ impl Encoder {
         base: &Baseline<'_>,
         kept: u64,
     ) {
-        self.lane_changes.clear();
-        self.compare(simd, chunk, base, kept);
-        let active = self.put_active(simd, out, base.moving & kept, kept);
+        let lanes = self.compare(simd, chunk, base, kept);
+        let active = self.put_active(simd, out, (base.moving & kept, kept), lanes);
         if active == 0 {
             return;
         }
+        let ratio = Prediction::ratio(chunk.frame - base.frame, base.span);
         for (index, part) in chunk.shape.parts.iter().enumerate() {
             let start = out.len();
-            self.put_part(simd, out, chunk, base, part, active);
-            self.part_bits[index] += (out.len() - start) as u32;
+            if self.changed_parts[index] {
+                self.put_part(simd, out, (chunk, base, ratio), part, active);
+            } else if !part.lanes.is_empty() || !part.blobs.is_empty() {
+                out.flag(false);
+            }
+            self.count(index, out.len() - start);
         }
     }
 
+    #[inline(always)]
+    fn count(&mut self, part: usize, bits: usize) {
+        if let Some(total) = self.part_bits.get_mut(part) {
+            *total += bits as u32;
+        }
+    }
+
+    /// Writes a part that changed.
     #[inline(always)]
     fn put_part(
         &self,
         simd: impl Simd,
         out: &mut BitWriter,
-        chunk: &Chunk<'_>,
-        base: &Baseline<'_>,
+        (chunk, base, ratio): (&Chunk<'_>, &Baseline<'_>, i32),
         part: &Part,
         active: u64,
     ) {
-        let (lanes, blobs) = (
-            &self.lane_changes[part.lanes.clone()],
-            &self.blob_changes[part.blobs.clone()],
-        );
-        if lanes.len() + blobs.len() == 0 {
-            return;
-        }
-        let changed = lanes.iter().chain(blobs).any(|&changes| changes != 0);
-        out.flag(changed);
-        if !changed {
-            return;
-        }
-        let rare_changed = lanes
+        let lanes = self.changed_lanes[part.lanes.clone()]
             .iter()
-            .zip(&part.widths)
-            .any(|(&c, &(_, rare))| rare && c != 0);
+            .zip(&part.widths);
         let (has_rare, alone) = part_traits(part);
-        if has_rare {
-            out.flag(rare_changed);
-        }
-        for ((lane, &changes), &(bits, rare)) in part.lanes.clone().zip(lanes).zip(&part.widths) {
+        let rare_changed = has_rare && lanes.clone().any(|(&changed, &(_, rare))| rare && changed);
+        // Flags are gathered until something else is written.
+        let (mut flags, mut count) = (1 | u64::from(rare_changed) << 1, 1 + u32::from(has_rare));
+        for (lane, (&changed, &(bits, rare))) in part.lanes.clone().zip(lanes) {
             if !alone && (rare_changed || !rare) {
-                out.flag(changes != 0);
+                (flags, count) = (flags | u64::from(changed) << count, count + 1);
             }
-            if changes != 0 {
-                put_lane(simd, out, chunk, base, (lane, bits), active);
+            if changed || count == u64::BITS {
+                out.put(std::mem::take(&mut flags), std::mem::take(&mut count));
+            }
+            if changed {
+                let change = LaneChange {
+                    now: chunk.version.lane(lane),
+                    then: base.version.lane(lane),
+                    before: base.before.lane(lane),
+                    moved: base.moving,
+                    ratio,
+                    bits,
+                };
+                lane::put_lane_changes(simd, out, change, active);
             }
         }
-        for (blob, &changes) in part.blobs.clone().zip(blobs) {
-            subset::put(simd, out, changes, active);
-            for slot in ones(changes) {
-                chunk.version.blobs[blob][slot].encode(Some(&base.version.blobs[blob][slot]), out);
+        out.put(flags, count);
+        for field in part.blobs.clone() {
+            subset::put(simd, out, self.blob_changes[field], active);
+            for slot in ones(self.blob_changes[field]) {
+                chunk.version.blobs(field)[slot]
+                    .encode(Some(&base.version.blobs(field)[slot]), out);
             }
         }
     }
@@ -174,21 +225,28 @@ impl Encoder {
         arrived: u64,
         kept: u64,
     ) {
-        let lanes = &chunk.version.lanes;
-        let reference = lane::reference_slot(simd, &lanes[0], kept);
-        let reference = |lane: usize| reference.map_or(0, |slot| lanes[lane][slot]);
-        for (lane, ids) in lanes[..2].iter().enumerate() {
-            lane::put_values(simd, out, ids, arrived, reference(lane), 32);
+        let version = &chunk.version;
+        let reference = lane::reference_slot(simd, &version.lane(0).join(), kept);
+        let reference = |lane: usize| reference.map_or(0, |slot| version.lane(lane).get(slot));
+        for lane in 0..2 {
+            lane::put_values(simd, out, version.lane(lane), arrived, reference(lane), 32);
         }
         for (index, part) in chunk.shape.parts.iter().enumerate() {
             let start = out.len();
             for (lane, &(bits, _)) in part.lanes.clone().zip(&part.widths) {
-                lane::put_values(simd, out, &lanes[lane], arrived, reference(lane), bits);
+                lane::put_values(
+                    simd,
+                    out,
+                    version.lane(lane),
+                    arrived,
+                    reference(lane),
+                    bits,
+                );
             }
-            for column in &chunk.version.blobs[part.blobs.clone()] {
-                ones(arrived).for_each(|slot| column[slot].encode(None, out));
+            for field in part.blobs.clone() {
+                ones(arrived).for_each(|slot| version.blobs(field)[slot].encode(None, out));
             }
-            self.part_bits[index] += (out.len() - start) as u32;
+            self.count(index, out.len() - start);
         }
     }
 }
@@ -205,35 +263,36 @@ pub(super) fn part_traits(part: &Part) -> (bool, bool) {
 
 #[inline(always)]
 fn lane_change(simd: impl Simd, chunk: &Chunk<'_>, base: &Baseline<'_>, lane: usize) -> u64 {
-    if chunk.changed_at[lane] <= base.frame {
+    if chunk.version.shares_lane(&base.version, lane) {
         return 0;
     }
-    simd.differing(&chunk.version.lanes[lane], &base.version.lanes[lane])
+    chunk
+        .version
+        .lane(lane)
+        .differing(simd, &base.version.lane(lane))
 }
 
+fn blob_change(now: &Columns<'_>, then: &Columns<'_>, field: usize, kept: u64) -> u64 {
+    let changed = ones(kept).filter(|&slot| !now.blobs(field)[slot].same(&then.blobs(field)[slot]));
+    changed.fold(0, |mask, slot| mask | 1 << slot)
+}
+
+/// The first `len` items of scratch space, with any values.
 #[inline(always)]
-fn put_lane(
-    simd: impl Simd,
-    out: &mut BitWriter,
-    chunk: &Chunk<'_>,
-    base: &Baseline<'_>,
-    (lane, bits): (usize, u32),
-    active: u64,
-) {
-    let (now, then) = (&chunk.version.lanes[lane], &base.version.lanes[lane]);
-    let prediction = base.before.map(|(before, span)| Prediction {
-        before: &before.lanes[lane],
-        moved: base.moving,
-        ratio: Prediction::ratio(chunk.frame - base.frame, span),
-    });
-    lane::put_lane_changes(simd, out, now, then, prediction, active, bits);
+fn at_least<T: Clone + Default>(scratch: &mut Vec<T>, len: usize) -> &mut [T] {
+    if scratch.len() < len {
+        scratch.resize(len, T::default());
+    }
+    &mut scratch[..len]
 }
 
 #[inline(always)]
 fn encode(simd: impl Simd, encoder: &mut Encoder, chunk: &Chunk<'_>, out: &mut BitWriter) {
     encoder.moving = 0;
     encoder.part_bits.clear();
-    encoder.part_bits.resize(chunk.shape.parts.len(), 0);
+    if encoder.counts_parts {
+        encoder.part_bits.resize(chunk.shape.parts.len(), 0);
+    }
     let mut kept = 0;
     match &chunk.baseline {
         None => {
@@ -256,7 +315,10 @@ fn encode(simd: impl Simd, encoder: &mut Encoder, chunk: &Chunk<'_>, out: &mut B
         }
     }
     if chunk.mask != kept {
-        encoder.put_arrivals(simd, out, chunk, chunk.mask & !kept, kept);
+        simd.enter(
+            #[inline(always)]
+            || encoder.put_arrivals(simd, out, chunk, chunk.mask & !kept, kept),
+        );
     }
     let same_slots = chunk
         .baseline

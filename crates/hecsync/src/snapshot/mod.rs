@@ -1,19 +1,24 @@
 //! The snapshot format: what one observer may see of one block, coded against what it had.
 
+mod columns;
 mod decode;
 mod encode;
 mod header;
+mod history;
 mod lane;
+mod pool;
 mod retention;
 mod shape;
 mod subset;
 mod version;
 
+pub(crate) use columns::Columns;
 pub(crate) use decode::{BitCosts, Decoded, decode_chunk, empty_chunk_follows};
 pub(crate) use encode::{Baseline, Chunk, Encoder};
 pub(crate) use header::{Addressing, Header, Item, MAX_HEADER_BYTES, Stamp, end_of_chunks, finish};
+pub(crate) use history::{History, NeededFrames, Update, VersionId};
 pub(crate) use retention::{RecordHeader, Subject, get_keep_list, put_keep_list};
-pub(crate) use shape::{Meta, Part, PartKind, Shape, Storage, WireComponent};
+pub(crate) use shape::{MAX_TAGS, Meta, Part, PartKind, Shape, Storage, WireComponent};
 pub(crate) use version::{SLOTS, State, Version, differing};
 
 /// Chunks of one block that may await acknowledgement, and so how many the client must keep.

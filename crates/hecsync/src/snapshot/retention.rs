@@ -3,6 +3,7 @@
 //! An entity that is missing from its block's chunk is gone, unless the chunk's *keep list* names
 //! it. It then stays until it turns up in a block, or a *record* removes it.
 
+use super::columns::Columns;
 use super::header::{get_signed, put_signed};
 use super::subset;
 use super::version::Version;
@@ -18,7 +19,7 @@ pub(crate) type BaselineIds<'a> = Option<(u64, &'a Version)>;
 pub(crate) fn put_keep_list(
     out: &mut BitWriter,
     entities: impl Iterator<Item = (NetId, usize)> + Clone,
-    baseline: BaselineIds<'_>,
+    baseline: Option<(u64, Columns<'_>)>,
 ) {
     let is_in_baseline = |&(id, slot): &(NetId, usize)| {
         baseline.is_some_and(|(mask, version)| mask >> slot & 1 != 0 && version.id(slot) == id)

@@ -67,7 +67,7 @@ impl Meta {
         }
     }
 
-    fn from_lanes(lane: impl Fn(usize) -> u32) -> Self {
+    pub fn from_lanes(lane: impl Fn(usize) -> u32) -> Self {
         let parent = u64::from(lane(2)) << 32 | u64::from(lane(1));
         Self {
             owner: lane(0).checked_sub(1).map(ConnectionId),

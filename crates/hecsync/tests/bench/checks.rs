@@ -1,12 +1,12 @@
 //! F95: each check of the harness can fail.
 
 use hecsync::{
-    ComponentSettings, Protocol, Replicate, Replicated, Visibility,
+    ComponentSettings, Replicate, Replicated, Visibility,
     hecs::{Entity, World},
 };
 use hecsync_sim::bench::{Bench, Link, Scenario};
 
-use super::support::{Noise, Place, Row, bench, bench_of, protocol, with_views};
+use super::support::{Place, Row, bench, bench_of, protocol, with_views};
 
 #[track_caller]
 fn assert_fails(bench: Bench, scenario: impl Scenario, expected: &str) {
@@ -83,10 +83,16 @@ fn f95_a_disconnection_fails() {
 
 #[test]
 fn f95_a_write_that_is_not_declared_fails() {
-    let marked = ComponentSettings::<Noise>::new().marked();
-    let protocol = Protocol::builder().component::<Place>();
-    let bench = bench_of(protocol.component_with(marked));
-    assert_fails(bench, Row::new(100), "`Noise` of entity");
+    let declaring = |skipped_step| {
+        Row::with_game(move |turn| {
+            let declared = &turn.entities[usize::from(turn.step == skipped_step)..];
+            (declared.iter()).for_each(|&entity| turn.server.mark_entity(entity));
+            Ok(())
+        })
+    };
+    let report = bench().marked().run(declaring(u32::MAX)).unwrap();
+    assert_eq!(report.failure, None);
+    assert_fails(bench().marked(), declaring(20), "`Noise` of entity");
 }
 
 /// At step 5, calls the entities `sent` with those numbers, and tells the harness of `told`.

@@ -3,7 +3,7 @@
 use hecsync::{Interest, Viewpoint};
 use hecsync_sim::Conditions;
 
-use crate::history::History;
+use crate::history::{Codec, History};
 use crate::model::*;
 use crate::support::*;
 
@@ -11,7 +11,7 @@ use crate::support::*;
 fn g8_a_history_repeats_byte_for_byte() {
     for seed in 0..4 {
         let [one, four] = [1, 4].map(|threads| {
-            let mut history = History::new(seed, on_threads(threads));
+            let mut history = History::new(seed, on_threads(threads), Codec::Fastest);
             history.check_each_step();
             history.run();
             payloads(&mut history.sim)

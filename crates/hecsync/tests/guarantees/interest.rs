@@ -394,3 +394,27 @@ fn g6_a_call_before_a_despawn_reaches_an_observer_that_loses_its_viewpoint_in_th
     sim.settle().unwrap();
     assert_eq!(sim.peers[0].game.rings, [1]);
 }
+
+#[test]
+fn f61_entities_with_similar_ranges_are_each_seen_from_exactly_their_own() {
+    let interest = Interest::new().distance_2d(5.0, |p: &Position| [p.x, p.y]);
+    let mut sim = start(
+        ServerSettings::default().interest(interest),
+        None,
+        links().next().unwrap(),
+    );
+    let range = |number: usize| 100.0 + number as f64 / 8.0;
+    let entities = Vec::from_iter((0..200).map(|_| spawn_at(&mut sim, 0.0, 0.0)));
+    for (x, offset) in [(110.0, 0), (99.0, 0), (110.0, 40), (125.0, 40)] {
+        for (number, &entity) in entities.iter().enumerate() {
+            set(&mut sim, entity, Scope::new().range(range(number + offset)));
+        }
+        (sim.server)
+            .set_viewpoints(sim.peers[0].connection, [Viewpoint::at([x, 0.0, 0.0])])
+            .unwrap();
+        sim.settle().unwrap();
+        for (number, &entity) in entities.iter().enumerate() {
+            assert_eq!(sim.replica(0, entity).is_some(), x < range(number + offset));
+        }
+    }
+}

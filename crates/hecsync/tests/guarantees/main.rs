@@ -3,14 +3,17 @@
 mod bad_datagrams;
 mod budget;
 mod checker;
+mod cohorts;
 mod collections;
 mod components;
 mod congestion;
+mod costs;
 mod delivery;
 mod determinism;
 mod golden;
 mod history;
 mod interest;
+mod marked;
 mod messages;
 mod model;
 mod privacy;

@@ -42,10 +42,18 @@ fn payloads(
         .unwrap();
     sim.server.set_owner(&sim.world, owned, Some(them)).unwrap();
     set(&mut sim, owned, Secret(0));
+    let mut visitor = entities[1];
     sim.peers[0].down.start_log();
     for tick in 0..120 {
         if tick % 40 < 20 {
             jiggle(&mut sim, 0.5);
+        }
+        // Which slot a newcomer gets must not tell either.
+        if tick % 7 == 0 {
+            sim.world.despawn(visitor).unwrap();
+        } else if tick % 7 == 1 + tick / 7 % 6 {
+            visitor = spawn_at(&mut sim, 1.0, 1.0);
+            set(&mut sim, visitor, Health(5));
         }
         meddle(&mut sim, subjects, tick);
         sim.step();

@@ -1,16 +1,20 @@
 //! A node's delta streams: one for each region that any relay watches.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::bits::{BitWriter, ones};
 use crate::capture::{Block, Capture, Place, ZoneKey};
 use crate::cluster::region::{Grid, Region, relay_of};
-use crate::cluster::schema::{DELTA, END, FULL, GONE, RegionSchema, widen};
+use crate::cluster::schema::{
+    DELTA, END, FULL, GONE, POSITION_LANES, RegionSchema, position_lanes,
+};
 use crate::ids::FrameNumber;
-use crate::snapshot::{Baseline, Chunk, Encoder, Shape, Version};
+use crate::simd::Portable;
+use crate::snapshot::{
+    Baseline, Chunk, Encoder, History, NeededFrames, SLOTS, Shape, Update, VersionId,
+};
 use crate::wire::WireFormat;
 
 #[derive(Default)]
@@ -27,14 +31,75 @@ struct Sent {
     frame: FrameNumber,
     mask: u64,
     moving: u64,
-    version: Arc<Version>,
-    before: Option<(Arc<Version>, u64)>,
+    /// How many frames older its own baseline was, if any slot is `moving`.
+    span: u64,
+    /// The versions at its frame, and `span` frames before.
+    versions: [VersionId; 2],
+}
+
+/// A block's values, with its positions behind them.
+struct Widened {
+    /// The block's birth frame, as block numbers are reused.
+    born: FrameNumber,
+    shape: Shape,
+    history: History,
+    occupied: u64,
+}
+
+impl Widened {
+    fn new(schema: &RegionSchema, block: &Block, frame: FrameNumber) -> Self {
+        let (storage, width) = (&block.layout.storage, block.history.width());
+        Self {
+            born: block.born,
+            shape: schema.shape(&block.layout),
+            history: History::new(storage.lanes + POSITION_LANES, storage.blobs, width, frame),
+            occupied: 0,
+        }
+    }
+
+    fn update(&mut self, block: &Block, frame: FrameNumber, scratch: &mut Vec<u32>) {
+        let (history, source, width) = (
+            &mut self.history,
+            block.history.current(),
+            block.history.width(),
+        );
+        if history.width() < width {
+            history.rebuild(width);
+        }
+        let before = std::mem::replace(&mut self.occupied, block.occupied);
+        history.begin(frame, before);
+        ones(before & !block.occupied).for_each(|slot| history.vacate(slot));
+        for field in 0..source.blob_count() {
+            ones(block.occupied)
+                .for_each(|slot| _ = history.set_blob(field, slot, &source.blobs(field)[slot]));
+        }
+        let lanes = 0..source.lane_count() + POSITION_LANES;
+        scratch.resize(lanes.len() * width, 0);
+        let (own, added) = scratch.split_at_mut(source.lane_count() * width);
+        for (lane, out) in own.chunks_mut(width).enumerate() {
+            out.copy_from_slice(&source.lane(lane).join()[..width]);
+        }
+        for slot in ones(block.occupied) {
+            let range = block.positions.ranges().map(|ranges| ranges[slot]);
+            let values = position_lanes(block.positions.point(slot), range);
+            (added.chunks_mut(width).zip(values)).for_each(|(out, value)| out[slot] = value);
+        }
+        let (slots, is_whole) = (block.occupied, width == SLOTS);
+        history.update(
+            Portable,
+            Update {
+                lanes,
+                slots,
+                is_whole,
+            },
+            scratch,
+        );
+    }
 }
 
 #[derive(Default)]
 struct Published {
-    /// With the block's birth frame, as block numbers are reused.
-    shape: Option<(FrameNumber, Shape)>,
+    values: Option<Widened>,
     sent: Vec<Sent>,
 }
 
@@ -50,8 +115,9 @@ pub(super) struct Publisher {
     masks: Vec<(Region, u64)>,
     encoder: Encoder,
     chunk: BitWriter,
-    /// Tells the encoder that any lane may have changed.
-    changed_at: Vec<FrameNumber>,
+    /// Scratch space.
+    lanes: Vec<u32>,
+    needed: Vec<(u32, FrameNumber)>,
 }
 
 fn include(masks: &mut Vec<(Region, u64)>, region: Region, slots: u64) {
@@ -73,7 +139,8 @@ impl Publisher {
             masks: Vec::new(),
             encoder: Encoder::default(),
             chunk: BitWriter::default(),
-            changed_at: Vec::new(),
+            lanes: Vec::new(),
+            needed: Vec::new(),
         }
     }
 
@@ -139,10 +206,10 @@ impl Publisher {
             );
         }
         due.extend(self.shown.keys());
-        due.extend((capture.zones.keys()).flat_map(|(zone, _)| &capture.zones[zone].changed));
+        due.extend(capture.blocks.changed());
         for region in std::mem::take(&mut self.keys) {
             self.streams.entry(region).or_default().since = capture.frame;
-            let blocks = (0..).zip(&capture.blocks);
+            let blocks = (0..).zip(capture.blocks.iter());
             let touching =
                 blocks.filter(|(_, block)| block.occupied != 0 && self.may_touch(block, region));
             due.extend(touching.map(|(index, _)| index));
@@ -165,7 +232,11 @@ impl Publisher {
 
     /// The first and last cell, along an axis, that the block's entities are in.
     fn cells(&self, block: &Block, axis: usize) -> [i32; 2] {
-        [block.bounds.low[axis], block.bounds.high[axis]].map(|edge| self.grid.cell(edge))
+        [
+            block.positions.bounds.low[axis],
+            block.positions.bounds.high[axis],
+        ]
+        .map(|edge| self.grid.cell(edge))
     }
 
     fn may_touch(&self, block: &Block, region: Region) -> bool {
@@ -182,7 +253,7 @@ impl Publisher {
 
     /// Fills `masks` with the block's slots in each watched region.
     fn divide(&mut self, capture: &Capture, index: u32) {
-        let block = &capture.blocks[index as usize];
+        let block = &capture.blocks[index];
         self.masks.clear();
         if block.occupied == 0 {
             return;
@@ -197,12 +268,12 @@ impl Publisher {
             self.masks.push((Region::Cell(west, south), block.occupied));
         } else {
             for slot in ones(block.occupied) {
-                let [x, y] = [0, 1].map(|axis| self.grid.cell(block.positions[axis][slot]));
+                let [x, y, _] = block.positions.point(slot).map(|at| self.grid.cell(at));
                 include(&mut self.masks, Region::Cell(x, y), 1 << slot);
             }
         }
         for slot in ones(block.occupied) {
-            if let Some(owner) = block.layout.storage.meta(&block.current, slot).owner {
+            if let Some(owner) = block.meta(slot).owner {
                 include(&mut self.masks, Region::Private(relay_of(owner)), 1 << slot);
             }
         }
@@ -211,9 +282,9 @@ impl Publisher {
     }
 
     fn publish_block(&mut self, capture: &Capture, index: u32) {
-        let (block, frame) = (&capture.blocks[index as usize], capture.frame);
+        let (block, frame) = (&capture.blocks[index], capture.frame);
         let published = &mut self.blocks[index as usize];
-        let is_reborn = (published.shape.as_ref()).is_none_or(|(born, _)| *born != block.born);
+        let is_reborn = (published.values.as_ref()).is_none_or(|values| values.born != block.born);
         published.sent.retain(|sent| {
             let stream = self.streams.get_mut(&sent.region);
             let Some(stream) = stream.filter(|stream| stream.since <= sent.frame) else {
@@ -226,30 +297,31 @@ impl Publisher {
             }
             stays
         });
+        published
+            .values
+            .take_if(|_| is_reborn || self.masks.is_empty());
         if self.masks.is_empty() {
             return;
         }
-        published.shape.take_if(|_| is_reborn);
-        let (_, shape) =
-            (published.shape).get_or_insert_with(|| (block.born, self.schema.shape(&block.layout)));
-        let version = Arc::new(widen(block));
-        self.changed_at
-            .resize(version.lanes.len(), FrameNumber(u64::MAX));
+        let values =
+            (published.values).get_or_insert_with(|| Widened::new(&self.schema, block, frame));
+        values.update(block, frame, &mut self.lanes);
+        let Widened { shape, history, .. } = values;
         for &(region, mask) in &self.masks {
             let position = published.sent.iter().position(|sent| sent.region == region);
             let base = position.map(|position| &published.sent[position]);
             let baseline = base.map(|base| Baseline {
                 frame: base.frame,
                 mask: base.mask,
-                version: &base.version,
+                version: history.at(base.versions[0], base.frame),
                 moving: base.moving,
-                before: (base.before.as_ref()).map(|(version, span)| (&**version, *span)),
+                before: history.at(base.versions[1], FrameNumber(base.frame.0 - base.span)),
+                span: base.span,
             });
             let chunk = Chunk {
                 frame,
                 shape,
-                version: &version,
-                changed_at: &self.changed_at,
+                version: history.current(),
                 mask,
                 baseline,
             };
@@ -266,20 +338,34 @@ impl Publisher {
             }
             out.append(&self.chunk);
             let moving = self.encoder.moving;
-            let before = (base.filter(|_| moving != 0))
-                .map(|base| (base.version.clone(), frame - base.frame));
+            let (current, before) = (history.current_id(), base.filter(|_| moving != 0));
+            let span = before.map_or(0, |base| frame - base.frame);
             let sent = Sent {
                 region,
                 frame,
                 mask,
                 moving,
-                version: version.clone(),
-                before,
+                span,
+                versions: [current, before.map_or(current, |base| base.versions[0])],
             };
             match position {
                 Some(position) => published.sent[position] = sent,
                 None => published.sent.push(sent),
             }
         }
+        self.needed.clear();
+        for sent in &published.sent {
+            (self.needed).extend(
+                [sent.frame.0, sent.frame.0 - sent.span].map(|at| (index, FrameNumber(at))),
+            );
+        }
+        history.prune(
+            Portable,
+            NeededFrames {
+                as_of: frame,
+                ages: 0,
+                older: &self.needed,
+            },
+        );
     }
 }

@@ -5,7 +5,6 @@
 
 use std::any::Any;
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use hecs::Entity;
 use rustc_hash::FxHashMap;
@@ -106,8 +105,7 @@ impl NodeState {
             if observer.viewpoints.iter().any(is_entity) {
                 self.followers.insert(connection, viewpoints.clone());
             }
-            (observer.overrides).retain(|&id, _| view.capture.handle(id).is_some());
-            let overrides = Vec::from_iter(observer.overrides.clone());
+            let overrides = observer.exceptions.overrides(view.capture);
             let shown = Vec::from_iter(overrides.iter().filter(|o| o.1).map(|o| o.0));
             self.shown.remove(&connection);
             if !shown.is_empty() {
@@ -115,7 +113,7 @@ impl NodeState {
             }
             let update = SessionUpdate {
                 connection,
-                ready: observer.ready,
+                ready: observer.recipient.ready,
                 budget: self.unsent.budgets.remove(&connection),
                 viewpoints: Many(viewpoints),
                 overrides: Many(overrides),
@@ -290,7 +288,7 @@ impl Role for NodeState {
         replication: &mut Replication,
         frame: &Frame<'_>,
     ) {
-        let start = replication.elapsed(Duration::ZERO);
+        let start = frame.elapsed();
         self.publish(frame.capture);
         for (outgoing, relays) in (frame.outgoing.iter()).zip(std::mem::take(&mut self.audiences)) {
             self.send_call(frame.capture, outgoing, relays);
@@ -301,7 +299,7 @@ impl Role for NodeState {
         if self.stopped_frames == 1 {
             self.relays.send(self.relays.numbers(), &ToRelay::Stopped);
         }
-        replication.times.pack_time = replication.elapsed(start);
+        replication.times.pack_time = frame.elapsed().saturating_sub(start);
     }
 }
 

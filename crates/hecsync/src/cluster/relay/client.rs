@@ -184,7 +184,7 @@ impl RelayClient {
             self.forward(server, remote, node, view);
         }
         if let Ok((_, session)) = server.connections.session_mut(self.id) {
-            session.observer.overrides.clear();
+            session.observer.exceptions.clear();
             session.observer.invalidate_interest();
         }
         true
@@ -309,7 +309,9 @@ impl RelayClient {
         };
         session.set_player(mirror.player(self.id));
         let (observer, on_nodes) = (&mut session.observer, self.sessions.values());
-        (observer.overrides).extend(on_nodes.clone().flat_map(|s| &s.overrides).copied());
+        for &(id, shown) in on_nodes.clone().flat_map(|session| &session.overrides) {
+            observer.exceptions.set(id, Some(shown));
+        }
         let remote = on_nodes.flat_map(|session| &session.viewpoints);
         let follows = (remote.clone()).any(|(from, _)| matches!(from, RemoteViewpoint::Owned(_)));
         if !std::mem::take(&mut self.has_new_viewpoints) && !follows {
@@ -348,7 +350,7 @@ impl RelayClient {
             *shrank = server.timeline.now;
         }
         let is_alive = server.timeline.now.saturating_sub(*shrank) < STALL;
-        (is_alive && session.observer.takes_whole_ticks()).then_some(backlog)
+        (is_alive && session.observer.recipient.takes_whole_ticks()).then_some(backlog)
     }
 }
 
@@ -366,7 +368,10 @@ pub(super) fn deliver(server: &mut Server, message: Envelope) {
 pub(super) fn end_players(server: &mut Server, why: String) {
     let reason = DisconnectReason::Transport(why);
     server.end_where(
-        |c| c.session().is_some_and(|(_, s)| !s.observer.spectator),
+        |c| {
+            c.session()
+                .is_some_and(|(_, s)| !s.observer.recipient.spectator)
+        },
         &reason,
         true,
     );

@@ -15,6 +15,7 @@ use crate::cluster::untyped::{Untyped, add_marker};
 use crate::ids::ConnectionId;
 use crate::replicated::Replicated;
 use crate::schema::NetId;
+use crate::scope::Scope;
 use crate::server::Server;
 use crate::snapshot::{Meta, State, Storage, differing};
 
@@ -168,7 +169,7 @@ impl Mirror {
             if zone.located {
                 builder.add(Located([0.0; 3]));
             }
-            if zone.scope != crate::Scope::new() {
+            if zone.scope != Scope::new() {
                 builder.add(zone.scope.clone());
             }
             self.world.spawn_at(entry.entity, builder.build());
@@ -191,8 +192,12 @@ impl Mirror {
         }
         let found = self
             .world
-            .query_one_mut::<(&mut Untyped, Option<&mut Located>)>(entry.entity);
-        let Ok((values, located)) = found else { return };
+            .query_one_mut::<(&mut Untyped, Option<&mut Located>, Option<&mut Scope>)>(
+                entry.entity,
+            );
+        let Ok((values, located, scope)) = found else {
+            return;
+        };
         let State { lanes, blobs } = &mut values.state;
         lanes.clear();
         lanes.extend(chunk.version.lanes.iter().map(|lane| lane[slot]));
@@ -201,6 +206,9 @@ impl Mirror {
         values.fresh = true;
         if let Some(located) = located {
             located.0 = schema::position(&values.state.lanes);
+            if let Some(scope) = scope.filter(|scope| scope.own_range().is_some()) {
+                *scope = zone.scope.clone().range(schema::range(&values.state.lanes));
+            }
         }
         for number in numbers().filter(|number| (components..2 * components).contains(number)) {
             let component = number - components;

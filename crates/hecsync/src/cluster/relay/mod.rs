@@ -225,7 +225,8 @@ impl RelayCore {
         // An overloaded relay skips ticks where it may, and so does not fall ever further behind.
         let skips = is_behind
             && node.pending.is_empty()
-            && !(server.connections.sessions()).any(|(_, s)| s.observer.takes_whole_ticks());
+            && !(server.connections.sessions())
+                .any(|(_, s)| s.observer.recipient.takes_whole_ticks());
         if node.feed.has_gap() {
             (self.remote.outputs).extend((!had_gap).then_some(RelayOutput::Gap(number)));
         } else if !skips {
@@ -350,7 +351,7 @@ impl RelayCore {
         }
         if let Some((_, since)) = self.closing {
             let is_served = (server.connections.sessions())
-                .all(|(_, s)| !s.observer.ready || s.observer.holds(tick));
+                .all(|(_, s)| !s.observer.recipient.ready || s.observer.holds(tick));
             if is_served || now.saturating_sub(since) >= CLOSING_TIMEOUT {
                 self.finish_closing(server);
             }

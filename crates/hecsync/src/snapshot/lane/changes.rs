@@ -2,7 +2,7 @@
 
 use super::rice::{self, MAX_PARAMETER, NARROW, Planes, QUOTIENT_DIGITS, WIDE};
 use crate::bits::{BitReader, BitWriter, ones};
-use crate::simd::{Prediction, Reference, Simd};
+use crate::simd::{LaneChange, Reference, Simd};
 use crate::snapshot::subset;
 
 /// Fewer slots than this are coded one after another.
@@ -16,55 +16,60 @@ const FORM_PARAMETER: u32 = 1;
 /// Up to this parameter a residual that was clamped to a byte is escaped, and so sent in full.
 const MAX_CLAMPED_PARAMETER: u32 = 4;
 
-/// Writes the `active` slots of `now`, of which there is at least one. Lanes are `bits` wide.
-///
-/// There must be a prediction whenever an active slot moved, as a flag for it is then written.
+/// Writes the `active` slots, of which there is at least one.
 #[inline(always)]
 pub(in crate::snapshot) fn put_lane_changes(
     simd: impl Simd,
     out: &mut BitWriter,
-    now: &[u32],
-    then: &[u32],
-    prediction: Option<Prediction<'_>>,
+    mut change: LaneChange<'_>,
     active: u64,
-    bits: u32,
 ) {
-    let from = Reference {
-        then,
-        prediction,
-        bits,
-    };
-    let from = from.within(active);
+    change.moved &= active;
+    let change = &change;
     if active.count_ones() < MIN_PLANES {
-        return put_few(out, now, from, active);
+        return put_few(out, change, active);
     }
-    let (bytes, predicted) = simd.byte_residuals(now, from, active);
+    let mut residuals = None;
+    if change.is_short(simd, active) {
+        residuals = simd.short_residuals(change, active);
+    }
+    let (bytes, predicted) = match residuals {
+        Some(residuals) => residuals,
+        None => simd.enter(
+            #[inline(always)]
+            move || {
+                change.joined(
+                    #[inline(always)]
+                    |now, from| simd.byte_residuals(now, from, active),
+                )
+            },
+        ),
+    };
     let mut planes = Planes::<NARROW>::new(&bytes, active);
     let form = Form::choose(&mut planes, predicted);
     if form.k <= MAX_CLAMPED_PARAMETER || !rice::any_clamped(&bytes) {
-        form.put::<NARROW, 17>(simd, out, &planes, now, from, active);
+        form.put::<NARROW, 17>(simd, out, &planes, change, active);
     } else {
         simd.enter(
             #[inline(always)]
-            move || put_wide(simd, out, now, from, active),
+            move || put_wide(simd, out, change, active),
         );
     }
 }
 
 #[inline(always)]
-fn put_few(out: &mut BitWriter, now: &[u32], from: Reference<'_>, active: u64) {
+fn put_few(out: &mut BitWriter, change: &LaneChange<'_>, active: u64) {
     const MAX: usize = MIN_PLANES as usize - 1;
     let (mut deltas, mut errors, mut sums) = ([0; MAX], [0; MAX], [0; 2]);
     for (i, slot) in (0..MAX).zip(ones(active)) {
-        deltas[i] = from.predicted(false).residual(slot, now[slot]);
-        errors[i] = from.residual(slot, now[slot]);
+        (deltas[i], errors[i]) = (change.residual(slot, false), change.residual(slot, true));
         sums = [
             sums[0] + u64::from(deltas[i]),
             sums[1] + u64::from(errors[i]),
         ];
     }
     let predicted = sums[1] < sums[0];
-    out.put(predicted.into(), from.prediction.is_some().into());
+    out.put(predicted.into(), (change.moved != 0).into());
     let (values, sum) = if predicted {
         (errors, sums[1])
     } else {
@@ -90,21 +95,24 @@ fn put_code(out: &mut BitWriter, value: u32, k: u32) {
 
 /// The route for residuals that need more than a byte.
 #[inline(always)]
-fn put_wide(simd: impl Simd, out: &mut BitWriter, now: &[u32], from: Reference<'_>, active: u64) {
-    let len = now.len().min(64);
-    let (now, from, mut residuals) = (&now[..len], from.cut(len), [[0; 64]; 2]);
-    let mut sizes = [0; 2];
-    for predicted in 0..1 + usize::from(from.prediction.is_some()) {
-        let (from, mut size) = (from.predicted(predicted == 1), 0u32);
-        for slot in 0..len {
-            let selected = ((active >> slot & 1) as u32).wrapping_neg();
-            let residual = from.residual(slot, now[slot]) & selected;
-            residuals[predicted][slot] = residual;
-            size = size.wrapping_add(logarithm(residual));
-        }
-        sizes[predicted] = size;
-    }
-    let predicted = from.prediction.is_some() && sizes[1] < sizes[0];
+fn put_wide(simd: impl Simd, out: &mut BitWriter, change: &LaneChange<'_>, active: u64) {
+    let (mut residuals, mut sizes) = ([[0; 64]; 2], [0; 2]);
+    change.joined(
+        #[inline(always)]
+        |now, from| {
+            for predicted in 0..1 + usize::from(from.prediction.is_some()) {
+                let (from, mut size) = (from.predicted(predicted == 1), 0u32);
+                for slot in 0..64 {
+                    let selected = ((active >> slot & 1) as u32).wrapping_neg();
+                    let residual = from.residual(slot, now[slot]) & selected;
+                    residuals[predicted][slot] = residual;
+                    size = size.wrapping_add(logarithm(residual));
+                }
+                sizes[predicted] = size;
+            }
+        },
+    );
+    let predicted = change.moved != 0 && sizes[1] < sizes[0];
     let (residuals, mut digits, mut any) = (&residuals[usize::from(predicted)], [0; 32], 0);
     for residual in residuals {
         any |= residual;
@@ -116,7 +124,7 @@ fn put_wide(simd: impl Simd, out: &mut BitWriter, now: &[u32], from: Reference<'
     }
     let mut planes = Planes::<WIDE>::new(&digits, active);
     let form = Form::choose(&mut planes, predicted);
-    form.put::<WIDE, 41>(simd, out, &planes, now, from, active);
+    form.put::<WIDE, 41>(simd, out, &planes, change, active);
 }
 
 /// About 256 × log2(1 + value). Unlike the values' sum, theirs is not swayed by one outlier.
@@ -163,12 +171,10 @@ impl Form {
         simd: impl Simd,
         out: &mut BitWriter,
         planes: &Planes<N>,
-        now: &[u32],
-        from: Reference<'_>,
+        change: &LaneChange<'_>,
         active: u64,
     ) {
-        let (mut flag, mut flag_len) =
-            (u64::from(self.predicted), from.prediction.is_some().into());
+        let (mut flag, mut flag_len) = (u64::from(self.predicted), (change.moved != 0).into());
         let mut symbol = self.k + u32::from(self.k >= SPARSE);
         if self.sparse {
             let (code, len) = rice::code(SPARSE, FORM_PARAMETER);
@@ -189,7 +195,7 @@ impl Form {
             },
         );
         for slot in ones(escaped) {
-            let residual = from.predicted(self.predicted).residual(slot, now[slot]);
+            let residual = change.residual(slot, self.predicted);
             rice::put_escaped(out, residual - u32::from(self.sparse), self.k);
         }
     }

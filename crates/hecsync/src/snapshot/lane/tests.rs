@@ -6,7 +6,10 @@ use fastrand::Rng;
 
 use super::*;
 use crate::bits::{BitWriter, ones};
-use crate::simd::{InstructionSet, Prediction, Reference, dispatch, first_slots};
+use crate::simd::{
+    Halves, InstructionSet, LaneChange, Portable, Prediction, Reference, SplitLane, dispatch,
+    first_slots,
+};
 use crate::snapshot::subset;
 
 const SEEDS: u64 = 20_000;
@@ -191,27 +194,41 @@ impl Case {
         (out.len(), out.to_bytes())
     }
 
+    /// A lane as the server keeps it.
+    fn halves(&self, lane: usize) -> [Halves; 2] {
+        Portable.split(&std::array::from_fn(|slot| {
+            *self.lanes[lane].get(slot).unwrap_or(&0)
+        }))
+    }
+
     fn put_changes(&self, path: InstructionSet) -> (usize, Vec<u8>) {
-        let ([now, then, _], prediction) = (&self.lanes, self.prediction());
+        let halves = [0, 1, 2].map(|lane| self.halves(lane));
+        let [now, then, before] = halves.each_ref().map(|[low, high]| SplitLane { low, high });
+        let change = LaneChange {
+            now,
+            then,
+            before,
+            moved: self.moved,
+            ratio: self.ratio,
+            bits: self.bits,
+        };
         self.write(|out| {
             dispatch!(path, |simd| put_lane_changes(
                 simd,
                 out,
-                now,
-                then,
-                prediction,
-                self.active,
-                self.bits
+                change,
+                self.active
             ))
         })
     }
 
     fn put_values(&self, path: InstructionSet, reference: u32) -> (usize, Vec<u8>) {
+        let [low, high] = &self.halves(0);
         self.write(|out| {
             dispatch!(path, |simd| put_values(
                 simd,
                 out,
-                &self.lanes[0],
+                SplitLane { low, high },
                 self.active,
                 reference,
                 self.bits

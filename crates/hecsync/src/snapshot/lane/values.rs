@@ -2,7 +2,7 @@
 
 use super::{get_plane, to_values};
 use crate::bits::{BitReader, BitWriter, ones, unzigzag, zigzag};
-use crate::simd::{Portable, Simd, difference, first_slots, truncate};
+use crate::simd::{Simd, SplitLane, difference, first_slots, truncate};
 
 /// A single value this narrow is sent as it is.
 const MAX_VERBATIM_BITS: u32 = 12;
@@ -14,31 +14,35 @@ const MIN_PLANES: u32 = 16;
 pub(in crate::snapshot) fn put_values(
     simd: impl Simd,
     out: &mut BitWriter,
-    lane: &[u32],
+    lane: SplitLane<'_>,
     slots: u64,
     reference: u32,
     bits: u32,
 ) {
     if slots.is_power_of_two() {
-        let value = lane[slots.trailing_zeros() as usize];
+        let value = lane.get(slots.trailing_zeros() as usize);
         if bits <= MAX_VERBATIM_BITS {
             out.put(value.into(), bits);
         } else {
             out.number(zigzag(difference(value, reference, bits)).into());
         }
     } else if slots.count_ones() < MIN_PLANES {
-        let range = Portable.difference_range(lane, slots, reference, bits);
+        let mut range = (i32::MAX, i32::MIN);
+        for slot in ones(slots) {
+            let offset = difference(lane.get(slot), reference, bits);
+            range = (range.0.min(offset), range.1.max(offset));
+        }
         let (origin, width) = put_range(out, range, reference);
         for slot in ones(if width == 0 { 0 } else { slots }) {
             out.put(
-                truncate(lane[slot].wrapping_sub(origin), bits).into(),
+                truncate(lane.get(slot).wrapping_sub(origin), bits).into(),
                 width,
             );
         }
     } else {
         simd.enter(
             #[inline(always)]
-            move || put_planes(simd, out, lane, slots, reference, bits),
+            move || put_planes(simd, out, &lane.join(), slots, reference, bits),
         );
     }
 }

@@ -43,12 +43,22 @@ struct Pending {
     peers: Vec<usize>,
 }
 
+/// Which instructions the server and its clients use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Codec {
+    Fastest,
+    Portable,
+}
+
 pub struct History {
     pub sim: Sim,
     random: Rng,
     pressure: Pressure,
     /// Whether interest policies limit what clients see.
     limited: bool,
+    /// Whether the server reads only what is declared.
+    marked: bool,
+    codec: Codec,
     crowd: Vec<Entity>,
     counter: u32,
     /// One for each peer.
@@ -63,7 +73,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(seed: u64, settings: ServerSettings) -> Self {
+    pub fn new(seed: u64, settings: ServerSettings, codec: Codec) -> Self {
         let mut random = Rng::with_seed(seed);
         let pressure = Pressure::new(seed, &mut random);
         let limited = random.bool() || pressure.crowd;
@@ -76,6 +86,13 @@ impl History {
         }
         if random.u8(..8) == 0 {
             settings = settings.max_history_bytes(0);
+        }
+        if codec == Codec::Portable {
+            settings = settings.portable();
+        }
+        let marked = seed % 7 == 3;
+        if marked {
+            settings = settings.marked();
         }
         if pressure.small_limits {
             settings = settings.queue_limits(&SMALL);
@@ -90,6 +107,8 @@ impl History {
             random,
             pressure,
             limited,
+            marked,
+            codec,
             crowd,
             counter: 0,
             accounts: Vec::new(),
@@ -152,10 +171,24 @@ impl History {
         if self.pressure.small_limits {
             settings = settings.queue_limits(&SMALL);
         }
+        if self.codec == Codec::Portable {
+            settings = settings.portable();
+        }
         let conditions = self.conditions();
         let peer = self.sim.connect(settings, conditions);
         self.sim.peers[peer].down.start_log();
         self.accounts.push(Account::default());
+    }
+
+    /// Must come before the server reads the world.
+    fn declare_all(&mut self) {
+        let Sim { server, world, .. } = &mut self.sim;
+        if self.marked {
+            world
+                .query_mut::<Entity>()
+                .into_iter()
+                .for_each(|entity| server.mark_entity(entity));
+        }
     }
 
     fn next_number(&mut self) -> u32 {
@@ -356,6 +389,7 @@ impl History {
 
     fn operate_scene(&mut self) {
         self.owe_pending(|_| true);
+        self.declare_all();
         self.scene_operations += 1;
         let (server, world) = (&mut self.sim.server, &mut self.sim.world);
         if self.random.u8(..3) == 0 {
@@ -464,6 +498,7 @@ impl History {
     }
 
     fn stop(&mut self) {
+        self.declare_all();
         self.sim.server.stop(self.sim.now, &mut self.sim.world);
         for (peer, account) in self.sim.peers.iter_mut().zip(&mut self.accounts) {
             account.end.get_or_insert(End::Stopped);
@@ -536,6 +571,7 @@ impl History {
             let _ = server.scene_loaded();
         }
         self.measure_world();
+        self.declare_all();
         self.sim.step();
         self.rung.clear();
         self.read_server_events();

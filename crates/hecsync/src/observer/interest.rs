@@ -1,0 +1,269 @@
+//! The interest stage: a visibility mask for each block that the observer can see.
+
+use super::exceptions::Exceptions;
+use super::frame::Frame;
+use super::recipient::Recipient;
+use super::state::ViewState;
+use super::view::View;
+use crate::capture::{Block, Place};
+use crate::ids::FrameNumber;
+use crate::interest::{ViewerChanges, ViewerState, ZoneVisibility};
+use crate::prefetch::{prefetch, prefetch_bytes};
+use crate::simd::{Simd, dispatch};
+
+/// More blocks than this would push each other out of the cache before their turn.
+const MAX_PREFETCHED: usize = 256;
+
+/// One thread's buffers.
+#[derive(Debug, Default)]
+pub(super) struct InterestScratch {
+    /// The blocks whose masks may have changed.
+    candidates: Vec<u32>,
+    /// The new slots, in order, of the entities in view that changed block.
+    carried: Vec<Place>,
+}
+
+pub(super) struct InterestStage<'a> {
+    pub frame: &'a Frame<'a>,
+    pub recipient: &'a Recipient,
+    pub viewer: &'a ViewerState,
+    pub exceptions: &'a mut Exceptions,
+    pub state: &'a mut ViewState,
+}
+
+impl InterestStage<'_> {
+    /// Returns how many zones, exceptions and blocks it looked at.
+    pub fn run(&mut self, mut changes: ViewerChanges, scratch: &mut InterestScratch) -> usize {
+        let InterestScratch {
+            candidates,
+            carried,
+        } = scratch;
+        changes.membership |= !self.state.coverage.is_evaluated();
+        let zones = (self.state.coverage).update(self.frame, self.viewer, changes.membership);
+        let has_policies = ViewerState::has_own_policies(self.frame.interest);
+        candidates.clear();
+        let exceptions =
+            (self.exceptions).update(self.frame.capture, self.recipient.connection, candidates);
+        self.find_candidates(changes, has_policies, candidates);
+        if !candidates.is_sorted_by(|a, b| a < b) {
+            candidates.sort_unstable();
+            candidates.dedup();
+        }
+        self.prefetch(candidates);
+        self.note_departures(carried);
+        let is_local = self.state.coverage.is_local();
+        let is_plain = !has_policies && !changes.membership;
+        dispatch!(self.frame.instructions, |simd| {
+            for (position, &block) in candidates.iter().enumerate() {
+                if let Some(&next) = candidates.get(position + 2).filter(|_| is_local) {
+                    self.frame.capture.blocks[next].positions.prefetch();
+                }
+                if !(is_plain && self.follow_whole_block(block)) {
+                    self.evaluate_block(simd, block, carried);
+                }
+            }
+        });
+        let nearby = &mut self.state.coverage.nearby;
+        if !nearby.is_sorted_by(|a, b| a < b) {
+            nearby.sort_unstable();
+            nearby.dedup();
+        }
+        zones + exceptions + candidates.len()
+    }
+
+    fn find_candidates(
+        &mut self,
+        changes: ViewerChanges,
+        has_policies: bool,
+        found: &mut Vec<u32>,
+    ) {
+        let Frame {
+            capture, interest, ..
+        } = *self.frame;
+        let ViewState {
+            coverage, views, ..
+        } = &mut *self.state;
+        let everything = changes.membership || has_policies;
+        let all_near = everything || changes.position;
+        for (number, (key, zone)) in coverage
+            .open_zones()
+            .filter_map(|n| Some((n, capture.zones.get(n)?)))
+        {
+            if coverage.of(number) == ZoneVisibility::WhereNear {
+                if all_near || !zone.changed.is_empty() {
+                    (self.viewer.areas(interest, key)).for_each(|area| zone.search(&area, found));
+                }
+            } else if everything {
+                found.extend(&zone.blocks);
+            } else {
+                found.extend(&zone.changed);
+            }
+        }
+        coverage.nearby.retain(|&block| {
+            let is_due = all_near || capture.blocks[block].is_touched(capture.frame);
+            found.extend(is_due.then_some(block));
+            !is_due
+        });
+        if changes.membership {
+            found.extend(views.iter().map(|view| view.block));
+        }
+    }
+
+    fn prefetch(&self, candidates: &[u32]) {
+        let (blocks, views) = (&self.frame.capture.blocks, &self.state.views);
+        // A pass over most views reads them in order, which needs no hints.
+        let is_local = self.state.coverage.is_local();
+        if !is_local && candidates.len() * 2 >= views.len() || candidates.len() > MAX_PREFETCHED {
+            return;
+        }
+        for &number in candidates {
+            prefetch_bytes(&blocks[number], Block::OBSERVED_BYTES);
+            if !is_local {
+                views.find(number).inspect(|view| prefetch(*view));
+            }
+        }
+    }
+
+    /// Notes the entities in view that changed block, which the client must not take for gone.
+    fn note_departures(&mut self, carried: &mut Vec<Place>) {
+        let Frame {
+            capture, interest, ..
+        } = *self.frame;
+        let ViewState {
+            views,
+            retained,
+            join,
+            ..
+        } = &mut *self.state;
+        let by_chunk = !self.recipient.takes_whole_ticks();
+        carried.clear();
+        let mut note = |view: &View, from: Place, id| {
+            if view.mask & from.bit() == 0 {
+                return;
+            }
+            if interest.margin > 0.0 {
+                carried.extend(capture.place(id));
+            }
+            let (is_sent, for_join) = (view.sent & from.bit() != 0, join.awaits(view.block));
+            if by_chunk && (is_sent || for_join) {
+                retained.note_move(id, from, is_sent, for_join, capture.frame);
+            }
+        };
+        let departures = capture.blocks.departures();
+        if departures.len() < views.len() {
+            for &(from, id) in departures {
+                views
+                    .find(from.block())
+                    .inspect(|view| note(view, from, id));
+            }
+        } else if !departures.is_empty() {
+            let has_left = |view: &&View| {
+                capture.blocks[view.block].changes(capture.frame).departed & view.mask != 0
+            };
+            for view in views.iter().filter(has_left) {
+                (capture.blocks.departures_from(view.block))
+                    .for_each(|(from, id)| note(view, from, id));
+            }
+        }
+        carried.sort_unstable();
+    }
+
+    /// The common case of `evaluate_block`: all of a block stays in view, and nothing came or went.
+    #[inline(always)]
+    fn follow_whole_block(&mut self, number: u32) -> bool {
+        let block = &self.frame.capture.blocks[number];
+        let is_open = self.state.coverage.of(block.zone) == ZoneVisibility::Visible;
+        if !is_open || block.occupied == 0 || block.changes(self.frame.number()).arrived != 0 {
+            return false;
+        }
+        let Some(index) = self.state.views.index_of(number) else {
+            return false;
+        };
+        let view = &self.state.views[index];
+        if view.mask != block.occupied
+            || view.born != block.born
+            || self.exceptions.of(number).is_some()
+        {
+            return false;
+        }
+        self.schedule_changes(index, block);
+        true
+    }
+
+    #[inline(always)]
+    fn evaluate_block(&mut self, simd: impl Simd, number: u32, carried: &[Place]) {
+        let (block, now) = (&self.frame.capture.blocks[number], self.frame.number());
+        let index = self.state.views.index_of(number);
+        let before = index.map_or(0, |index| self.state.views[index].mask);
+        let mask = self.mask_of(simd, number, before, carried);
+        if mask == 0 && before == 0 {
+            return;
+        }
+        let index = index.unwrap_or_else(|| self.state.views.insert(number));
+        let (view, arrived) = (&mut self.state.views[index], block.changes(now).arrived);
+        if mask != 0 && view.born != block.born {
+            view.born = block.born;
+            view.shape = Some(self.recipient.shape(self.frame.registry, &block.layout));
+            view.drop_baseline(now);
+        }
+        view.mask = mask;
+        view.sent &= mask & !arrived;
+        if mask != before || arrived & mask != 0 {
+            view.reshaped = true;
+            return self.state.views.schedule(index, now, FrameNumber::NONE);
+        }
+        self.schedule_changes(index, block);
+    }
+
+    #[inline(always)]
+    fn schedule_changes(&mut self, index: u32, block: &Block) {
+        let (view, now) = (&self.state.views[index], self.frame.number());
+        let Some(shape) = &view.shape else { return };
+        if let Some(interval) = block.interval_of_changes(now, shape, view.mask) {
+            let due = match self.recipient.takes_whole_ticks() {
+                true => FrameNumber::NONE,
+                false => view.last_sent + u64::from(interval),
+            };
+            self.state.views.schedule(index, now, due);
+        }
+    }
+
+    /// `before` is the mask of the last frame.
+    #[inline(always)]
+    fn mask_of(&mut self, simd: impl Simd, number: u32, before: u64, carried: &[Place]) -> u64 {
+        let Frame {
+            capture, interest, ..
+        } = *self.frame;
+        let block = &capture.blocks[number];
+        if block.occupied == 0 {
+            return 0;
+        }
+        let zone = self.state.coverage.of(block.zone);
+        let mut mask = match zone {
+            ZoneVisibility::Hidden => 0,
+            ZoneVisibility::Visible => block.occupied,
+            ZoneVisibility::WhereNear => {
+                let mut in_view = before & !block.changes(capture.frame).arrived;
+                let first = carried.partition_point(|place| place.block() < number);
+                for place in carried[first..]
+                    .iter()
+                    .take_while(|place| place.block() == number)
+                {
+                    in_view |= place.bit();
+                }
+                self.viewer.near(simd, interest, block, in_view)
+            }
+        };
+        if ViewerState::has_own_policies(interest) && capture.zones.key(block.zone).shown.is_none()
+        {
+            mask = self.viewer.filter(self.frame.view(), block, mask, before);
+        }
+        if let Some(slots) = self.exceptions.of(number) {
+            mask = (mask & !slots.hidden | slots.shown) & block.occupied;
+        }
+        if zone == ZoneVisibility::WhereNear && mask != 0 {
+            self.state.coverage.nearby.push(number);
+        }
+        mask
+    }
+}

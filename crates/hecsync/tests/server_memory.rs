@@ -1,0 +1,102 @@
+//! F61: the server's heap follows the content of its entities.
+
+use std::time::Duration;
+
+use hecsync::hecs::{DynamicBundle, World};
+use hecsync::{
+    Client, ClientSettings, Interest, Protocol, Replicate, Replicated, Scope, Server,
+    ServerSettings, SyncList, Viewpoint,
+};
+
+use crate::process::{alone, heap_bytes};
+
+#[derive(Replicate)]
+struct Position(#[replicate(step = 0.01)] [f32; 2]);
+
+#[derive(Replicate)]
+struct Text(String);
+
+#[derive(Replicate)]
+struct List(SyncList<u32>);
+
+#[derive(Replicate)]
+struct Wide([u32; 128]);
+
+/// The heap of a server and its world for each entity, after all have moved for a while in the
+/// sight of a client that acknowledges three ticks late.
+fn bytes_each<B: DynamicBundle>(count: u32, interest: Interest, extra: impl Fn(u32) -> B) -> isize {
+    let protocol = Protocol::builder()
+        .component::<Position>()
+        .component::<Text>();
+    let protocol = protocol
+        .component::<List>()
+        .component::<Wide>()
+        .build()
+        .unwrap();
+    let settings = ServerSettings::default()
+        .rate_control(false)
+        .interest(interest);
+    let (mut server, mut world) = (Server::new(protocol.clone(), settings), World::new());
+    let (mut client, mut copy) = (
+        Client::new(protocol, ClientSettings::default()),
+        World::new(),
+    );
+    for number in 0..count {
+        let position = Position([(number % 50) as f32, (number / 50) as f32]);
+        let entity = world.spawn((Replicated::new(), position));
+        world.insert(entity, extra(number)).unwrap();
+    }
+    let (connection, mut acks) = (server.accept(Duration::ZERO), Vec::new());
+    for tick in 0..50 {
+        let now = Duration::from_secs(tick) / 30;
+        client.receive(now, &mut copy);
+        client.transmit(now, |datagram| {
+            acks.push((tick + 2, datagram.bytes.to_vec()))
+        });
+        for (_, bytes) in acks.extract_if(.., |(due, _)| *due <= tick) {
+            server.handle_datagram(now, connection, &bytes);
+        }
+        server.receive(now, &mut world);
+        let _ = server.set_viewpoints(connection, [Viewpoint::at([0.0; 3])]);
+        for position in world
+            .query_mut::<&mut Position>()
+            .into_iter()
+            .filter(|_| tick > 30)
+        {
+            position.0 = position.0.map(|at| at + 0.1);
+        }
+        server.tick(now, &mut world);
+        server.transmit(now, |_, datagram| {
+            client.handle_datagram(now, datagram.bytes)
+        });
+    }
+    assert_eq!(copy.len(), count);
+    let with_them = heap_bytes();
+    drop((server, world));
+    (with_them - heap_bytes()) / count as isize
+}
+
+#[test]
+fn f61_an_entity_costs_the_server_little_more_than_its_content() {
+    alone(|| {
+        let (all, near) = (Interest::new, || {
+            Interest::new().distance_2d(500.0, |p: &Position| p.0)
+        });
+        for count in [1000, 3000] {
+            let sizes = [
+                bytes_each(count, all(), |_| ()),
+                bytes_each(count, all(), |_| (List((0..4).collect()),)),
+                bytes_each(count, all(), |_| (Text("x".repeat(300)),)),
+                bytes_each(count, near(), |n| {
+                    (Scope::new().range(500.0 + f64::from(n)),)
+                }),
+                bytes_each(count, all(), |n| (Wide([n; 128]),)),
+            ];
+            let limits = [300, 1200, 2000, 1200, 5000];
+            assert!(
+                sizes.iter().zip(limits).all(|(&size, limit)| size <= limit),
+                "{sizes:?}"
+            );
+        }
+    });
+}
