@@ -36,6 +36,11 @@ pub fn heap_bytes() -> isize {
     stats.bytes_allocated as isize - stats.bytes_deallocated as isize
 }
 
+/// All that was ever allocated, whether or not it is still held.
+pub fn allocated_bytes() -> usize {
+    ALLOCATOR.stats().bytes_allocated
+}
+
 pub fn allocations() -> usize {
     let stats = ALLOCATOR.stats();
     stats.allocations + stats.reallocations

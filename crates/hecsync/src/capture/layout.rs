@@ -206,7 +206,7 @@ fn project(registry: &Registry, storage: &Storage, mine: bool, subset: Option<&[
         .cloned()
         .collect();
     parts.sort_by_key(|part| part.kind.component());
-    Shape::with_tags(parts, &storage.tags, &registry.wire, |index| {
+    Shape::new(parts, &storage.tags, &registry.wire, |index| {
         number(index).ok()
     })
 }

@@ -276,17 +276,16 @@ impl Client {
         let mut numbers = Vec::new();
         for (chunk, slots) in self.chunks() {
             let is_wanted = |part: &&Part| part.kind.component() == Some(component.index());
-            let Some(part) = chunk.storage.parts.iter().find(is_wanted) else {
+            let Some(part) = chunk.storage().parts.iter().find(is_wanted) else {
                 continue;
             };
-            let columns = &chunk.version.lanes[part.lanes.clone()];
             for slot in ones(slots) {
                 numbers.clear();
                 numbers.extend(fields.iter().filter_map(|&(scalar, lane)| {
-                    scalar.number(|index| columns[lane + index][slot])
+                    scalar.number(|index| chunk.value(part.lanes.start + lane + index, slot))
                 }));
                 if numbers.len() == fields.len() {
-                    visit(chunk.version.id(slot), &numbers);
+                    visit(chunk.id(slot), &numbers);
                 }
             }
         }

@@ -8,16 +8,22 @@ use super::event::{ClientEvent, Events, Remains};
 use super::inbox::Inbox;
 use super::removals::Removal;
 use super::replicas::{Departures, EntityState, Location, Replaced, Replicas};
-use super::store::{Record, Staged};
+use super::spawner::{self, Spawner};
+use super::store::{Record, Staged, StagedChunk};
+use super::updates::Updates;
 use super::writes::Writes;
 use crate::bits::ones;
 use crate::ids::{ComponentId, ConnectionId, Timestamp};
 use crate::limits::QueueLimits;
-use crate::protocol::{ComponentOps, Registry, Rows};
+use crate::protocol::{ComponentOps, Registry, Replica};
 use crate::replicated::Replicated;
 use crate::rpc::HandlerEnv;
 use crate::schema::NetId;
+use crate::simd::{InstructionSet, Simd, dispatch};
 use crate::snapshot::{Decoded, Meta, Part, PartKind, SLOTS, State};
+
+/// The chunks whose changes are written together, which keeps the buffers in the cache.
+const GROUP_CHUNKS: usize = 32;
 
 /// On a host, finds the server's own entity, which stands in for a replica.
 type HostLookup<'a> = Option<&'a dyn Fn(NetId) -> Option<Entity>>;
@@ -39,18 +45,28 @@ pub(super) struct Apply<'a> {
     pub replicas: &'a mut Replicas,
     pub writes: &'a mut Writes,
     pub events: &'a mut Events,
-    pub builder: &'a mut EntityBuilder,
+    pub buffers: &'a mut Buffers,
+    pub instructions: InstructionSet,
 }
 
-/// The slots of `among` in which a part differs between two chunks of one layout.
-fn changed_slots(part: &Part, old: &Decoded, new: &Decoded, among: u64) -> u64 {
-    let lanes = old.differing(new, part.lanes.clone());
-    let (old, new) = (&old.version, &new.version);
-    part.blobs.clone().fold(lanes & among, |mask, blob| {
-        let changed =
-            ones(among).filter(|&slot| !old.blobs[blob][slot].same(&new.blobs[blob][slot]));
-        changed.fold(mask, |mask, slot| mask | 1 << slot)
-    })
+/// Memory that the stage reuses.
+#[derive(Default)]
+pub(super) struct Buffers {
+    builder: EntityBuilder,
+    state: State,
+    updates: Updates,
+    spawner: Spawner,
+    /// For each chunk of a group: the one that it replaced, and the slots that are new.
+    replaced: Vec<(Option<Arc<Decoded>>, u64)>,
+    /// For each, the kept slots that need more than a write in place.
+    unwritten: Vec<u64>,
+}
+
+/// The slots in which a part differs between two chunks of one layout.
+#[inline(always)]
+fn changed_slots(simd: impl Simd, part: &Part, old: &Decoded, new: &Decoded, among: u64) -> u64 {
+    let changed = old.differing(simd, new, part.lanes.clone()) & among;
+    changed | old.differing_blobs(new, part.blobs.clone(), among & !changed)
 }
 
 impl<'a> Apply<'a> {
@@ -65,9 +81,7 @@ impl<'a> Apply<'a> {
             kept: &staged.kept,
             last_call,
         };
-        for staged in &staged.chunks {
-            self.chunk(staged.block, staged.chunk.as_ref(), time, departures);
-        }
+        self.chunks(&staged.chunks, time, departures);
         for record in staged.records.drain(..) {
             self.replicas.newest = self.replicas.newest.max(time);
             self.record(record, last_call);
@@ -94,68 +108,159 @@ impl<'a> Apply<'a> {
         }
     }
 
-    /// Brings the world up to a chunk, unless a newer one of its block was applied.
-    pub fn chunk(
+    /// Brings the world up to each chunk, unless a newer one of its block was applied.
+    pub fn chunks(&mut self, chunks: &[StagedChunk], time: Timestamp, departures: Departures<'_>) {
+        let ops = if self.host.is_none() {
+            &self.registry.ops[..]
+        } else {
+            &[]
+        };
+        for group in chunks.chunks(GROUP_CHUNKS) {
+            self.buffers.unwritten.clear();
+            dispatch!(self.instructions, |simd| for staged in group {
+                self.replace(simd, staged, time, departures);
+            });
+            let Buffers {
+                updates, unwritten, ..
+            } = self.buffers;
+            updates.write(self.world, ops, self.events, unwritten);
+            let mut replaced = std::mem::take(&mut self.buffers.replaced);
+            for (number, (staged, (old, arrived))) in
+                group.iter().zip(replaced.drain(..)).enumerate()
+            {
+                let Some(new) = &staged.chunk else { continue };
+                if let Some(old) = &old {
+                    self.update_slots(
+                        staged.block,
+                        [old, new],
+                        self.buffers.unwritten[number],
+                        time,
+                    );
+                }
+                if arrived != 0 {
+                    self.arrivals(staged.block, new, arrived, time);
+                }
+            }
+            self.buffers.replaced = replaced;
+        }
+    }
+
+    /// Makes a chunk its block's newest, and notes in the buffers what that changes.
+    #[inline(always)]
+    fn replace(
         &mut self,
-        block: u32,
-        new: Option<&Arc<Decoded>>,
+        simd: impl Simd,
+        staged: &StagedChunk,
         time: Timestamp,
         departures: Departures<'_>,
     ) {
-        let replaced = self.replicas.replace_chunk(block, new, time, departures);
+        let (buffers, new) = (&mut *self.buffers, staged.chunk.as_ref());
+        let replaced = (self.replicas).replace_chunk(simd, staged.block, new, time, departures);
         let (
             Some(Replaced {
                 chunk,
                 kept,
-                entities,
+                replicas,
             }),
             Some(new),
-        ) = (&replaced, new)
+        ) = (replaced, new)
         else {
-            return;
+            buffers.replaced.push((None, 0));
+            return buffers.unwritten.push(0);
         };
-        if let Some(old) = chunk.as_ref().filter(|_| *kept != 0) {
-            for slot in ones(self.update_in_place(old, new, *kept, entities)) {
-                let [old, new] = [old, new].map(|chunk| EntityState::new(chunk, slot, time));
-                let entity = self.update(entities[slot], &old, &new);
-                (self.replicas).insert(new.id(), entity, Location::Slot(block, slot));
+        let mut unwritten = 0;
+        if let Some(old) = chunk.as_ref().filter(|_| kept != 0) {
+            let plain = |part: &Part| match part.kind {
+                PartKind::Component(i)
+                    if !self.registry.ops.get(i).is_some_and(|ops| ops.has_hook()) =>
+                {
+                    Some(i)
+                }
+                _ => None,
+            };
+            for part in &new.storage().parts {
+                if plain(part).is_none() {
+                    unwritten |= changed_slots(simd, part, old, new, kept);
+                }
+            }
+            for part in &new.storage().parts {
+                if let Some(component) = plain(part)
+                    && let slots @ 1.. = changed_slots(simd, part, old, new, kept & !unwritten)
+                {
+                    let source = (buffers.unwritten.len(), &**new);
+                    (buffers.updates).push(simd, source, (component, part), slots, replicas);
+                }
             }
         }
-        for slot in ones(new.mask & !kept) {
-            self.entity(EntityState::new(new, slot, time), Some(block));
+        buffers.replaced.push((chunk, new.mask & !kept));
+        buffers.unwritten.push(unwritten);
+    }
+
+    /// Updates one by one the replicas that are in `slots` of both an old chunk and a new one.
+    fn update_slots(
+        &mut self,
+        block: u32,
+        chunks: [&Arc<Decoded>; 2],
+        slots: u64,
+        time: Timestamp,
+    ) {
+        for slot in ones(slots) {
+            if let Some(Replica { entity, id }) = self.replicas.in_slot(block, slot) {
+                let [old, new] = chunks.map(|chunk| EntityState::new(chunk, slot, time));
+                let entity = self.update(entity, &old, &new);
+                (self.replicas).insert(id, entity, Location::Slot(block, slot));
+            }
         }
     }
 
-    /// Writes plain changes a column at a time. Returns the slots that need more than that.
-    fn update_in_place(
-        &mut self,
-        old: &Decoded,
-        new: &Decoded,
-        kept: u64,
-        entities: &[Entity; SLOTS],
-    ) -> u64 {
-        let (all_ops, version) = (&self.registry.ops, &new.version);
-        let plain = |part: &Part| match part.kind {
-            PartKind::Component(i) if all_ops.get(i).is_none_or(|ops| !ops.has_hook()) => Some(i),
-            _ => None,
-        };
-        let parts = &new.storage.parts;
-        let special = parts.iter().filter(|part| plain(part).is_none());
-        let mut slow = special.fold(0, |mask, part| mask | changed_slots(part, old, new, kept));
-        for (part, index) in parts.iter().filter_map(|part| Some((part, plain(part)?))) {
-            let slots = changed_slots(part, old, new, kept & !slow);
-            if let Some(ops) = self.ops(index).filter(|_| slots != 0) {
-                let rows = Rows {
-                    version,
-                    part,
-                    slots,
-                    entities,
-                };
-                slow |= ops.column.update(self.world, &rows);
+    /// Takes the entities that are new to a block, by columns where they are many and plain.
+    fn arrivals(&mut self, block: u32, chunk: &Arc<Decoded>, mut slots: u64, time: Timestamp) {
+        if self.host.is_none() {
+            for (tags, group) in chunk.by_tags(spawner::suitable(chunk, slots)) {
+                if group.count_ones() >= spawner::MIN_ENTITIES {
+                    let claimed = self.replicas.claim_slots(block, chunk, group, time.frame);
+                    self.spawn_columns(block, chunk, (tags, claimed), time);
+                    slots &= !claimed;
+                }
             }
-            self.events.changed(index, slots & !slow, entities);
         }
-        slow
+        for slot in ones(slots) {
+            self.entity(EntityState::new(chunk, slot, time), Some(block));
+        }
+    }
+
+    fn spawn_columns(
+        &mut self,
+        block: u32,
+        chunk: &Arc<Decoded>,
+        (tags, slots): (u32, u64),
+        time: Timestamp,
+    ) {
+        let (ops, mut replicas) = (&self.registry.ops, [Replica::NONE; SLOTS]);
+        let replicas = &mut replicas[..slots.count_ones() as usize];
+        let batch = (self.buffers.spawner).batch(self.instructions, ops, chunk, tags, slots);
+        if let Some(batch) = batch {
+            let entities = self.world.spawn_column_batch(batch);
+            for (replica, (entity, slot)) in replicas.iter_mut().zip(entities.zip(ones(slots))) {
+                *replica = Replica {
+                    entity,
+                    id: chunk.id(slot),
+                };
+            }
+            for (&replica, slot) in replicas.iter().zip(ones(slots)) {
+                self.announce(replica, chunk.meta(slot));
+            }
+        } else {
+            // This reports the value that does not decode.
+            for (replica, slot) in replicas.iter_mut().zip(ones(slots)) {
+                let entity = self.spawn(&EntityState::new(chunk, slot, time));
+                *replica = Replica {
+                    entity,
+                    id: chunk.id(slot),
+                };
+            }
+        }
+        self.replicas.fill_slots(block, slots, replicas);
     }
 
     /// Takes an entity that turns up in a block, or alone, unless something newer is known of it.
@@ -208,7 +313,7 @@ impl<'a> Apply<'a> {
                 }
                 Some(previous) if previous == value => {}
                 Some(previous) => {
-                    self.events.changed(index, 1, &[entity]);
+                    self.events.changed(index, std::iter::once(entity));
                     if ops.is_some_and(ComponentOps::has_hook) {
                         self.events.queue_hook((entity, id), index, previous, value);
                     }
@@ -233,35 +338,50 @@ impl<'a> Apply<'a> {
         let (id, meta) = (state.id(), state.meta());
         if let Some(prefab) = (meta.prefab).and_then(|i| self.registry.prefabs.get(usize::from(i)))
         {
-            prefab.add_local_components(self.builder);
+            prefab.add_local_components(&mut self.buffers.builder);
         }
         let entity = if let Some(find) = self.host {
             let entity = find(id).unwrap_or(Entity::DANGLING);
             if meta.prefab.is_some() {
                 // The server's entity may be gone already.
-                let _ = self.world.insert(entity, self.builder.build());
+                let _ = self.world.insert(entity, self.buffers.builder.build());
             }
             entity
         } else {
-            let mut value = State::default();
+            let mut value = std::mem::take(&mut self.buffers.state);
             for (index, part) in state.components() {
                 let Some(ops) = self.ops(index) else { continue };
-                part.read_state(&state.chunk.version, state.slot, &mut value);
+                (state.chunk).read_state(
+                    part.lanes.clone(),
+                    part.blobs.clone(),
+                    state.slot,
+                    &mut value,
+                );
                 self.take_assignment(id, part, &mut value);
-                if let Err(error) = ops.column.add(self.builder, &value) {
+                if let Err(error) = ops.column.add(&mut self.buffers.builder, &value) {
                     self.events.push(ClientEvent::Report(error.into()));
                 }
             }
-            (self.world).spawn(self.builder.add(Replicated::with_id(id)).build())
+            value.blobs.clear();
+            self.buffers.state = value;
+            (self.world).spawn(self.buffers.builder.add(Replicated::with_id(id)).build())
         };
+        self.announce(Replica { entity, id }, meta);
+        entity
+    }
+
+    /// Raises the events of a replica that has just been spawned.
+    #[inline]
+    fn announce(&mut self, Replica { entity, id }: Replica, meta: Meta) {
         if meta.global {
             self.replicas.globals.insert(id);
         } else {
             self.events.push(ClientEvent::Spawned(entity));
         }
         self.replicas.hierarchy.note_presence(id, true);
-        self.update_meta(entity, id, None, meta);
-        entity
+        if meta != Meta::default() || self.replicas.player == Some(id) {
+            self.update_meta(entity, id, None, meta);
+        }
     }
 
     /// Follows a change of owner, parent or player, and raises its events.

@@ -34,7 +34,8 @@ impl Client {
             replicas: &mut self.replicas,
             writes: &mut self.writes,
             events: &mut self.events,
-            builder: &mut self.builder,
+            buffers: &mut self.buffers,
+            instructions: self.settings.instructions,
         };
         (apply, &mut self.decoder)
     }

@@ -4,7 +4,6 @@ use std::fmt;
 
 use hecs::{Component, Entity, EntityBuilder};
 
-use crate::bits::ones;
 use crate::error::{DisconnectReason, Error};
 use crate::ids::{ComponentId, ConnectionId};
 use crate::protocol::{ComponentChange, Message};
@@ -106,22 +105,19 @@ impl Events {
     }
 
     /// Adds to the component's `Changed` event, unless another kind of event has come since.
-    pub fn changed(&mut self, component: usize, slots: u64, entities: &[Entity]) {
-        if slots == 0 {
-            return;
-        }
+    pub fn changed(&mut self, component: usize, entities: impl Iterator<Item = Entity>) {
         let component = ComponentId(component as u16);
-        let changed = ones(slots).map(|slot| entities[slot]);
         for event in self.events.iter_mut().rev() {
             match event {
-                ClientEvent::Changed(id, list) if *id == component => return list.extend(changed),
+                ClientEvent::Changed(id, list) if *id == component => return list.extend(entities),
                 ClientEvent::Changed(..) => {}
                 _ => break,
             }
         }
-        let mut list = Vec::with_capacity(slots.count_ones() as usize);
-        list.extend(changed);
-        self.events.push(ClientEvent::Changed(component, list));
+        let list = Vec::from_iter(entities);
+        if !list.is_empty() {
+            self.events.push(ClientEvent::Changed(component, list));
+        }
     }
 
     pub fn queue_hook(

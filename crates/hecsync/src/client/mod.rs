@@ -8,13 +8,16 @@ mod apply;
 mod decoder;
 mod dispatch;
 mod event;
+mod handles;
 mod hierarchy;
 mod inbox;
 mod removals;
 mod replicas;
 mod session;
 mod settings;
+mod spawner;
 mod store;
+mod updates;
 mod writes;
 
 use std::any::Any;
@@ -22,7 +25,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hecs::{EntityBuilder, World};
+use hecs::World;
 
 pub(crate) use apply::ApplyTarget;
 pub use event::{ClientEvent, Remains, SceneChange};
@@ -35,12 +38,13 @@ use crate::link::Datagram;
 use crate::protocol::Protocol;
 use crate::rpc::{HandlerEnv, Net};
 use crate::snapshot::Decoded;
+use apply::Buffers;
 use decoder::Decoder;
 use event::Events;
 use inbox::Inbox;
 use replicas::{Departures, Replicas};
 use session::Session;
-use store::Store;
+use store::{StagedChunk, Store};
 use writes::Writes;
 
 /// Keeps a copy of what it may see of a server's world, over any datagram transport.
@@ -60,8 +64,7 @@ pub struct Client {
     /// The last message of the reliable snapshot that is being handled. Nothing after it is, until
     /// that snapshot's removals are done.
     snapshot_end: Option<u64>,
-    /// Scratch space for spawns.
-    builder: EntityBuilder,
+    buffers: Buffers,
 }
 
 impl Client {
@@ -77,7 +80,7 @@ impl Client {
             writes: Writes::default(),
             events: Events::default(),
             snapshot_end: None,
-            builder: EntityBuilder::new(),
+            buffers: Buffers::default(),
             protocol,
             settings,
         }
@@ -246,9 +249,10 @@ impl Client {
         let target = &mut ApplyTarget { env, host: None };
         self.replicas.check_handles(target.env.world);
         let (mut apply, _) = self.apply(target);
-        for (block, chunk) in (0..).zip(&blocks) {
-            apply.chunk(block, chunk.as_ref(), time, Departures::default());
-        }
+        let chunks = (0..)
+            .zip(blocks)
+            .map(|(block, chunk)| StagedChunk::replayed(block, chunk));
+        apply.chunks(&Vec::from_iter(chunks), time, Departures::default());
         apply.removals();
         // Hooks act on a live game: they may need its state, or call the server.
         self.events.take_hooks();

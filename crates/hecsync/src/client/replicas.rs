@@ -4,20 +4,24 @@
 //! id, so that no replica flickers, and none that was removed comes back.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use hecs::{Entity, World};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::handles::Handles;
 use super::hierarchy::Hierarchy;
 use super::inbox::Inbox;
 use super::removals::{Removal, Removals, Tombstones};
 use crate::bits::ones;
 use crate::ids::{FrameNumber, Tick, Timestamp};
 use crate::limits::QueueLimit;
+use crate::protocol::Replica;
 use crate::replicated::Replicated;
 use crate::schema::NetId;
-use crate::snapshot::{Decoded, Meta, Part, SLOTS, State};
+use crate::simd::Simd;
+use crate::snapshot::{Decoded, ID_LANES, Meta, Part, State};
 
 /// An entity's values within a chunk.
 #[derive(Debug, Clone)]
@@ -34,20 +38,20 @@ impl EntityState {
     }
 
     pub fn id(&self) -> NetId {
-        self.chunk.version.id(self.slot)
+        self.chunk.id(self.slot)
     }
 
     pub fn meta(&self) -> Meta {
-        self.chunk.storage.meta(&self.chunk.version, self.slot)
+        self.chunk.meta(self.slot)
     }
 
     /// Its components, each by its index in the protocol.
     pub fn components(&self) -> impl Iterator<Item = (usize, &Part)> {
-        self.chunk.storage.components(self.chunk.tags(self.slot))
+        self.chunk.storage().components(self.chunk.tags(self.slot))
     }
 
     pub fn value(&self, part: &Part) -> State {
-        part.state(&self.chunk.version, self.slot)
+        self.chunk.state(part, self.slot)
     }
 }
 
@@ -58,33 +62,30 @@ pub(super) enum Location {
     Detached(EntityState),
 }
 
+/// A [`Location`] in few bytes, as there is one for each replica.
+#[derive(Debug, Clone, Copy)]
+enum Place {
+    Slot(u32, u8),
+    Detached,
+}
+
 /// The newest chunk of a block, which the world reflects.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct AppliedBlock {
     chunk: Option<Arc<Decoded>>,
     time: Timestamp,
     /// The slots that have a replica.
     occupied: u64,
-    entities: [Entity; SLOTS],
-}
-
-impl Default for AppliedBlock {
-    fn default() -> Self {
-        Self {
-            chunk: None,
-            time: Timestamp::default(),
-            occupied: 0,
-            entities: [Entity::DANGLING; SLOTS],
-        }
-    }
+    /// By slot, for all that the chunk has.
+    replicas: Box<[Replica]>,
 }
 
 /// What a block's new chunk replaced.
-pub(super) struct Replaced {
+pub(super) struct Replaced<'a> {
     pub chunk: Option<Arc<Decoded>>,
     /// The slots that hold the same entity as before, and their replicas.
     pub kept: u64,
-    pub entities: [Entity; SLOTS],
+    pub replicas: &'a [Replica],
 }
 
 /// What a snapshot says of the entities that its chunks no longer hold.
@@ -101,9 +102,10 @@ pub(super) struct Replicas {
     /// The entities that hold world-level values.
     pub globals: BTreeSet<NetId>,
     pub player: Option<NetId>,
-    by_id: FxHashMap<NetId, (Entity, Location)>,
-    by_entity: FxHashMap<Entity, NetId>,
-    blocks: FxHashMap<u32, Box<AppliedBlock>>,
+    by_id: FxHashMap<NetId, Place>,
+    detached: FxHashMap<NetId, (Entity, EntityState)>,
+    handles: Handles,
+    blocks: FxHashMap<u32, AppliedBlock>,
     pub hierarchy: Hierarchy,
     pub removals: Removals,
     pub tombstones: Tombstones,
@@ -129,7 +131,22 @@ impl Replicas {
 
     /// The handle that its replica was given, even if the game has despawned that.
     pub fn handle(&self, id: NetId) -> Option<Entity> {
-        self.by_id.get(&id).map(|replica| replica.0)
+        match *self.by_id.get(&id)? {
+            Place::Slot(block, slot) => Some(self.in_slot(block, slot.into())?.entity),
+            Place::Detached => Some(self.detached.get(&id)?.0),
+        }
+    }
+
+    /// The replica that is in a slot, or last was.
+    pub fn in_slot(&self, block: u32, slot: usize) -> Option<Replica> {
+        self.blocks.get(&block)?.replicas.get(slot).copied()
+    }
+
+    /// Every replica, those that the game has despawned included.
+    fn all(&self) -> impl Iterator<Item = Replica> {
+        let in_slots =
+            (self.blocks.values()).flat_map(|b| ones(b.occupied).map(|slot| b.replicas[slot]));
+        in_slots.chain((self.detached.iter()).map(|(&id, &(entity, _))| Replica { entity, id }))
     }
 
     /// Finds the replicas that the game has despawned, or cleared with its world. It costs a pass
@@ -140,22 +157,23 @@ impl Replicas {
         if markers == self.by_id.len() - self.lost.len() + self.foreign_markers {
             return;
         }
-        for (&id, &(entity, _)) in &self.by_id {
-            if !Replicated::holds(world, entity, id) {
-                self.lost.insert(id);
-            }
+        let is_lost = |replica: &Replica| !Replicated::holds(world, replica.entity, replica.id);
+        for replica in Vec::from_iter(self.all().filter(is_lost)) {
+            self.lost.insert(replica.id);
+            self.handles.remove(replica);
         }
-        self.by_entity.retain(|_, id| !self.lost.contains(id));
         self.foreign_markers = markers.saturating_sub(self.by_id.len() - self.lost.len());
     }
 
     pub fn id(&self, entity: Entity) -> Option<NetId> {
-        self.by_entity.get(&entity).copied()
+        self.handles.id(entity)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (NetId, Entity)> {
-        let present = self.by_id.iter().filter(|(id, _)| !self.lost.contains(id));
-        present.map(|(&id, replica)| (id, replica.0))
+        let present = self
+            .all()
+            .filter(|replica| !self.lost.contains(&replica.id));
+        present.map(|replica| (replica.id, replica.entity))
     }
 
     pub fn ids(&self) -> impl Iterator<Item = NetId> {
@@ -163,35 +181,37 @@ impl Replicas {
     }
 
     pub fn state(&self, id: NetId) -> Option<EntityState> {
-        match &self.by_id.get(&id)?.1 {
-            Location::Detached(state) => Some(state.clone()),
-            &Location::Slot(block, slot) => {
+        match *self.by_id.get(&id)? {
+            Place::Detached => Some(self.detached.get(&id)?.1.clone()),
+            Place::Slot(block, slot) => {
                 let applied = self.blocks.get(&block)?;
                 let time = applied.time.max(self.reached);
-                Some(EntityState::new(applied.chunk.as_ref()?, slot, time))
+                Some(EntityState::new(applied.chunk.as_ref()?, slot.into(), time))
             }
         }
     }
 
     /// The frame that a replica is at.
     pub fn frame(&self, id: NetId) -> Option<FrameNumber> {
-        self.state(id).map(|state| state.time.frame)
+        Some(match *self.by_id.get(&id)? {
+            Place::Detached => self.detached.get(&id)?.1.time.frame,
+            Place::Slot(block, _) => self.blocks.get(&block)?.time.max(self.reached).frame,
+        })
     }
 
     /// Every replica exactly once, as chunks and their slots.
     pub fn chunks(&self) -> impl Iterator<Item = (&Decoded, u64)> {
         let in_slots =
             (self.blocks.values()).filter_map(|b| Some((b.chunk.as_deref()?, b.occupied)));
-        let detached = self.by_id.values().filter_map(|replica| match &replica.1 {
-            Location::Detached(state) => Some((&*state.chunk, 1 << state.slot)),
-            Location::Slot(..) => None,
-        });
+        let detached = (self.detached.values()).map(|(_, state)| (&*state.chunk, 1 << state.slot));
         in_slots.chain(detached).filter(|&(_, slots)| slots != 0)
     }
 
     /// Makes `new` the block's chunk, unless it has a newer one.
+    #[inline(always)]
     pub fn replace_chunk(
         &mut self,
+        simd: impl Simd,
         block: u32,
         new: Option<&Arc<Decoded>>,
         time: Timestamp,
@@ -199,7 +219,7 @@ impl Replicas {
             kept: staying,
             last_call,
         }: Departures<'_>,
-    ) -> Option<Replaced> {
+    ) -> Option<Replaced<'_>> {
         let applied = self.blocks.entry(block).or_default();
         if time.frame <= applied.time.frame {
             return None;
@@ -207,8 +227,8 @@ impl Replicas {
         let chunk = std::mem::replace(&mut applied.chunk, new.cloned());
         let old_time = std::mem::replace(&mut applied.time, time).max(self.reached);
         let kept = match (&chunk, new) {
-            (Some(old), Some(new)) if old.storage == new.storage => {
-                applied.occupied & new.mask & !old.differing(new, 0..2)
+            (Some(old), Some(new)) if old.storage() == new.storage() => {
+                applied.occupied & new.mask & !old.differing(simd, new, ID_LANES)
             }
             _ => 0,
         };
@@ -218,22 +238,28 @@ impl Replicas {
             ones(left).filter_map(|slot| Some(EntityState::new(chunk.as_ref()?, slot, old_time)))
         {
             // It may have left at any frame since, and be in view again in another block.
-            let (id, frame) = (state.id(), old_time.frame);
-            if let Some((_, location)) = self.by_id.get_mut(&id) {
-                *location = Location::Detached(state);
-                if staying.binary_search(&id).is_err() {
-                    self.removals.push(Removal {
-                        id,
-                        frame,
-                        last_call,
-                    });
-                }
+            let (Replica { entity, id }, frame) = (applied.replicas[state.slot], old_time.frame);
+            self.by_id.insert(id, Place::Detached);
+            self.detached.insert(id, (entity, state));
+            if staying.binary_search(&id).is_err() {
+                self.removals.push(Removal {
+                    id,
+                    frame,
+                    last_call,
+                });
             }
+        }
+        let width = new.map_or(0, |new| new.width());
+        if width > applied.replicas.len() || width == 0 {
+            let mut replicas = Vec::from(std::mem::take(&mut applied.replicas));
+            replicas.reserve_exact(width.saturating_sub(replicas.len()));
+            replicas.resize(width, Replica::NONE);
+            applied.replicas = replicas.into();
         }
         Some(Replaced {
             chunk,
             kept,
-            entities: applied.entities,
+            replicas: &applied.replicas,
         })
     }
 
@@ -243,49 +269,80 @@ impl Replicas {
             || state.time.frame < self.scene_frame && !state.meta().persistent
     }
 
+    /// Gives their slots to those of a chunk's entities of which nothing is known, and returns
+    /// these slots. [`fill_slots`](Self::fill_slots) must follow.
+    pub fn claim_slots(
+        &mut self,
+        block: u32,
+        chunk: &Decoded,
+        slots: u64,
+        frame: FrameNumber,
+    ) -> u64 {
+        let mut claimed = 0;
+        for slot in ones(if frame < self.scene_frame { 0 } else { slots }) {
+            let id = chunk.id(slot);
+            if let Entry::Vacant(entry) = self.by_id.entry(id)
+                && self.tombstones.frame(id) < frame
+            {
+                entry.insert(Place::Slot(block, slot as u8));
+                claimed |= 1 << slot;
+            }
+        }
+        claimed
+    }
+
+    /// Puts a replica into each of `slots`, which are claimed for their ids.
+    pub fn fill_slots(&mut self, block: u32, slots: u64, replicas: &[Replica]) {
+        let Some(applied) = self.blocks.get_mut(&block) else {
+            return;
+        };
+        applied.occupied |= slots;
+        for (slot, &replica) in ones(slots).zip(replicas) {
+            applied.replicas[slot] = replica;
+            self.handles.insert(replica);
+        }
+    }
+
     /// Records where a replica is, in place of whatever was known of its id.
     pub fn insert(&mut self, id: NetId, entity: Entity, location: Location) {
-        let slot = match location {
-            Location::Slot(block, slot) => Some((block, slot)),
-            Location::Detached(_) => None,
+        let replica = Replica { entity, id };
+        let place = match location {
+            Location::Slot(block, slot) => Place::Slot(block, slot as u8),
+            Location::Detached(_) => Place::Detached,
         };
-        if let Some((old_entity, old_location)) = self.by_id.insert(id, (entity, location)) {
-            self.vacate(&old_location);
-            self.unlink(old_entity, id);
-            self.lost.remove(&id);
+        if let Some(old) = self.by_id.insert(id, place) {
+            self.vacate(id, old);
         }
-        self.by_entity.insert(entity, id);
-        if let Some((block, slot)) = slot {
-            let applied = self.blocks.entry(block).or_default();
-            applied.occupied |= 1 << slot;
-            applied.entities[slot] = entity;
+        match location {
+            Location::Slot(block, slot) => self.fill_slots(block, 1 << slot, &[replica]),
+            Location::Detached(state) => {
+                self.detached.insert(id, (entity, state));
+                self.handles.insert(replica);
+            }
         }
     }
 
     pub fn remove(&mut self, id: NetId) -> Option<Entity> {
-        let (entity, location) = self.by_id.remove(&id)?;
-        self.vacate(&location);
-        self.unlink(entity, id);
-        self.lost.remove(&id);
+        let place = self.by_id.remove(&id)?;
         self.removals.forget(id);
         self.hierarchy.note_presence(id, false);
         self.player.take_if(|player| *player == id);
+        self.vacate(id, place)
+    }
+
+    /// Forgets the handle of the replica that was in `place`, and returns it.
+    fn vacate(&mut self, id: NetId, place: Place) -> Option<Entity> {
+        let entity = match place {
+            Place::Detached => self.detached.remove(&id)?.0,
+            Place::Slot(block, slot) => {
+                let applied = self.blocks.get_mut(&block)?;
+                applied.occupied &= !(1 << slot);
+                applied.replicas[usize::from(slot)].entity
+            }
+        };
+        self.handles.remove(Replica { entity, id });
+        self.lost.remove(&id);
         Some(entity)
-    }
-
-    fn vacate(&mut self, location: &Location) {
-        if let Location::Slot(block, slot) = location
-            && let Some(applied) = self.blocks.get_mut(block)
-        {
-            applied.occupied &= !(1 << slot);
-        }
-    }
-
-    /// A handle that the world has given out again may be another replica's by now.
-    fn unlink(&mut self, entity: Entity, id: NetId) {
-        if self.id(entity) == Some(id) {
-            self.by_entity.remove(&entity);
-        }
     }
 
     /// The next replica that must go now.

@@ -13,14 +13,13 @@ use crate::ids::{ComponentId, FrameNumber, Timestamp};
 use crate::protocol::Protocol;
 use crate::schema::NetId;
 use crate::snapshot::{
-    Addressing, BitCosts, Decoded, Item, MAX_UNACKNOWLEDGED_CHUNKS, RecordHeader, Subject,
-    WireComponent, decode_chunk, empty_chunk_follows, get_keep_list,
+    Addressing, ChunkDecoder, Decoded, Earlier, Item, MAX_UNACKNOWLEDGED_CHUNKS, RecordHeader,
+    Subject, empty_chunk_follows, get_keep_list,
 };
 
 /// Chunks kept from before the newest baseline, so that a reordered datagram still decodes.
 const KEPT_FOR_REORDERING: usize = 2;
 const MAX_HISTORY: usize = MAX_UNACKNOWLEDGED_CHUNKS + 8;
-const MAX_POOLED: usize = 256;
 /// What the tables here and in the replicas spend on a block.
 const BYTES_PER_BLOCK: usize = 768;
 
@@ -67,6 +66,18 @@ pub(super) struct StagedChunk {
     bytes: usize,
 }
 
+impl StagedChunk {
+    /// A chunk of a recording, which is applied and never kept.
+    pub fn replayed(block: u32, chunk: Option<Arc<Decoded>>) -> Self {
+        Self {
+            block,
+            base_frame: FrameNumber::NONE,
+            chunk,
+            bytes: 0,
+        }
+    }
+}
+
 struct Kept {
     frame: FrameNumber,
     bytes: usize,
@@ -79,7 +90,7 @@ struct History {
     chunks: VecDeque<Kept>,
     /// The newest frame that the server has named as a baseline.
     base_frame: FrameNumber,
-    /// A retired chunk to decode the next one into. Its lanes at rest are right already.
+    /// A retired chunk to decode the next one into.
     spare: Option<Kept>,
 }
 
@@ -101,22 +112,17 @@ impl From<Unreadable> for DisconnectReason {
 
 #[derive(Default)]
 pub(super) struct Store {
-    components: Vec<WireComponent>,
     blocks: FxHashMap<u32, History>,
-    pool: VecDeque<Arc<Decoded>>,
     bytes: usize,
     max_bytes: usize,
-    costs: BitCosts,
+    decoder: ChunkDecoder,
 }
 
 impl Store {
     pub fn new(protocol: &Protocol, settings: &ClientSettings) -> Self {
-        let mut costs = BitCosts::new(&protocol.0.wire);
-        costs.instructions = settings.instructions;
         Self {
-            components: protocol.0.wire.clone(),
             max_bytes: settings.max_snapshot_bytes,
-            costs,
+            decoder: ChunkDecoder::new(protocol.0.wire.clone(), settings.instructions),
             ..Self::default()
         }
     }
@@ -124,7 +130,7 @@ impl Store {
     /// What each field has cost. The lanes of one field are added up.
     pub fn field_bits(&self, protocol: &Protocol) -> Vec<FieldBits> {
         let mut fields: Vec<FieldBits> = Vec::new();
-        for (index, costs) in self.costs.fields.iter().enumerate() {
+        for (index, costs) in self.decoder.field_bits.iter().enumerate() {
             let component = ComponentId(index as u16);
             let schema = protocol.components()[index].schema();
             let lanes = schema.lanes().into_iter().map(|lane| lane.field);
@@ -145,7 +151,7 @@ impl Store {
     }
 
     pub fn clear(&mut self) {
-        (self.blocks, self.pool, self.bytes) = Default::default();
+        (self.blocks, self.bytes) = Default::default();
     }
 
     /// Decodes the chunks and records up to bit `end` into `staged`. Nothing is stored.
@@ -212,24 +218,40 @@ impl Store {
             .map(|h| (&h.chunks, &mut h.spare))
             .unzip();
         let base = (chunks.into_iter().flatten().rev())
-            .find(|kept| kept.frame == base_frame)
+            .find(|kept| kept.frame == base_frame && age != 0)
             .map(|kept| &*kept.chunk);
         if age != 0 && base.is_none() {
             return Err(Unreadable::NoBaseline);
         }
+        let latest = chunks.and_then(VecDeque::back).map(|kept| &*kept.chunk);
+        // The latest is the one that the world reflects, and the new chunk is compared with.
+        [base, latest]
+            .into_iter()
+            .flatten()
+            .for_each(Decoded::prefetch);
         if let Some(ids) = keep_list {
-            get_keep_list(input, base.map(|base| (base.mask, &base.version)), ids);
+            get_keep_list(input, base, ids);
         }
         if age != 0 || !empty_chunk_follows(input) {
             let spare = spare.and_then(Option::take);
             self.bytes -= spare.as_ref().map_or(0, |spare| spare.bytes);
-            let unused = (spare.map(|spare| spare.chunk))
-                .or_else(|| self.pool.pop_back())
-                .filter(|chunk| Arc::strong_count(chunk) == 1);
-            let mut chunk = unused.unwrap_or_default();
-            let out = Arc::make_mut(&mut chunk);
-            decode_chunk(input, frame, base, &self.components, &mut self.costs, out);
-            (next.bytes, next.chunk) = (chunk.heap_bytes(), Some(chunk));
+            let mut spare = spare.map(|spare| spare.chunk);
+            let mut unused = spare.as_mut().and_then(Arc::get_mut);
+            let earlier = Earlier {
+                base,
+                latest,
+                spare: unused.as_deref_mut(),
+            };
+            let chunk =
+                (self.decoder.decode(input, frame, earlier)).ok_or(Unreadable::Malformed)?;
+            next.bytes = chunk.heap_bytes();
+            next.chunk = match unused {
+                Some(unused) => {
+                    *unused = chunk;
+                    spare
+                }
+                None => Some(Arc::new(chunk)),
+            };
         }
         Ok(next)
     }
@@ -251,18 +273,9 @@ impl Store {
             Subject::State(_) if empty_chunk_follows(input) => return Err(Unreadable::Malformed),
             Subject::State(time) => time,
         };
-        let mut chunk = Decoded::default();
-        decode_chunk(
-            input,
-            time.frame,
-            None,
-            &self.components,
-            &mut self.costs,
-            &mut chunk,
-        );
-        if input.failed() || !chunk.mask.is_power_of_two() {
-            return Err(Unreadable::Malformed);
-        }
+        let chunk = self.decoder.decode(input, time.frame, Earlier::default());
+        let chunk =
+            (chunk.filter(|chunk| chunk.mask.is_power_of_two())).ok_or(Unreadable::Malformed)?;
         let slot = chunk.mask.trailing_zeros() as usize;
         let state = EntityState::new(&Arc::new(chunk), slot, time);
         Ok(Record {
@@ -303,15 +316,12 @@ impl Store {
                 break;
             };
             retired = retired.saturating_sub(1);
-            let is_reusable = kept.chunk.version.blobs.is_empty();
+            let is_reusable = !kept.chunk.has_blobs();
             if is_reusable && history.spare.is_none() {
                 history.spare = Some(kept);
                 continue;
             }
             self.bytes -= kept.bytes;
-            if is_reusable && self.pool.len() < MAX_POOLED {
-                self.pool.push_back(kept.chunk);
-            }
         }
         if let Some(spare) = history.spare.take_if(|_| history.chunks.is_empty()) {
             self.bytes -= spare.bytes;

@@ -10,8 +10,9 @@ use crate::capture::{Layout, PinnedEntity, Point, ZoneKey};
 use crate::ids::FrameNumber;
 use crate::protocol::Registry;
 use crate::schema::DecodeError;
+use crate::simd::InstructionSet;
 use crate::snapshot::{
-    BitCosts, Decoded, Encoder, PartKind, Shape, Storage, WireComponent, decode_chunk,
+    ChunkDecoder, Decoded, Earlier, Encoder, PartKind, Shape, Storage, WireComponent,
     empty_chunk_follows,
 };
 use crate::wire::WireFormat;
@@ -77,7 +78,7 @@ pub(super) struct Rows {
 /// The wider protocol.
 pub(super) struct RegionSchema {
     wire: Vec<WireComponent>,
-    costs: BitCosts,
+    decoder: ChunkDecoder,
     /// How many of its components are the game's.
     components: usize,
 }
@@ -102,7 +103,7 @@ impl RegionSchema {
         );
         let wire: Vec<_> = values.chain(assignments).chain([position]).collect();
         Self {
-            costs: BitCosts::new(&wire),
+            decoder: ChunkDecoder::new(wire.clone(), InstructionSet::default()),
             wire,
             components: registry.wire.len(),
         }
@@ -117,7 +118,7 @@ impl RegionSchema {
         let position = PartKind::Component(2 * self.components);
         let tags = layout.storage.tags.clone();
         let storage = Storage::with_tags(kinds.chain([position]), tags, &self.wire);
-        Shape::with_tags(storage.parts, &storage.tags, &self.wire, Some)
+        Shape::new(storage.parts, &storage.tags, &self.wire, Some)
     }
 
     /// One entity in full.
@@ -150,15 +151,19 @@ impl RegionSchema {
             |base| base.zone.clone(),
         );
         let base = base.map(|base| &*base.chunk);
-        if base.map_or_else(|| empty_chunk_follows(input), |b| b.version.frame >= frame) {
+        if base.map_or_else(|| empty_chunk_follows(input), |b| b.frame >= frame) {
             return Err(UNREADABLE);
         }
-        let mut chunk = Decoded::default();
-        decode_chunk(input, frame, base, &self.wire, &mut self.costs, &mut chunk);
-        let chunk = Arc::new(chunk);
-        (!input.failed())
-            .then_some(Rows { chunk, zone })
-            .ok_or(UNREADABLE)
+        let earlier = Earlier {
+            base,
+            ..Earlier::default()
+        };
+        let chunk = Arc::new(
+            self.decoder
+                .decode(input, frame, earlier)
+                .ok_or(UNREADABLE)?,
+        );
+        Ok(Rows { chunk, zone })
     }
 }
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use hecs::{Archetype, Entity, EntityBuilder, World};
 
 use crate::protocol::{
-    Borrows, ColumnSource, ComponentOps, Protocol, Reading, RowReader, Rows, ScanMode, Shadow,
-    SlotRows, TypedColumn,
+    Borrows, ColumnSource, ComponentOps, Protocol, Reading, RowReader, ScanMode, Shadow, SlotRows,
+    TypedColumn,
 };
 use crate::schema::{Blob, DecodeError};
 use crate::simd::InstructionSet;
@@ -180,9 +180,5 @@ impl TypedColumn for Column {
 
     fn add(&self, _: &mut EntityBuilder, _: &State) -> Result<(), DecodeError> {
         Err(NO_TYPE)
-    }
-
-    fn update(&self, _: &mut World, rows: &Rows<'_>) -> u64 {
-        rows.slots
     }
 }

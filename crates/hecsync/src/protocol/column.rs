@@ -5,21 +5,9 @@ use std::marker::PhantomData;
 
 use hecs::{Component, Entity, EntityBuilder, World};
 
-use crate::bits::ones;
-use crate::replicated::Replicated;
+use super::rows::{RowWriter, TypedRows};
 use crate::schema::{Blob, DecodeError, Field};
-use crate::snapshot::{Part, SLOTS, State, Version};
-
-/// Lanes that fit the scratch space on the stack.
-const STACK_LANES: usize = 256;
-
-/// Slots of a version, and the replicas that they go to.
-pub(crate) struct Rows<'a> {
-    pub version: &'a Version,
-    pub part: &'a Part,
-    pub slots: u64,
-    pub entities: &'a [Entity; SLOTS],
-}
+use crate::snapshot::State;
 
 pub(crate) trait TypedColumn: Send + Sync {
     fn state(&self, world: &World, entity: Entity) -> Option<State>;
@@ -28,8 +16,10 @@ pub(crate) trait TypedColumn: Send + Sync {
     fn set(&self, world: &mut World, entity: Entity, state: &State) -> Result<(), DecodeError>;
     fn remove(&self, world: &mut World, entity: Entity);
     fn add(&self, builder: &mut EntityBuilder, state: &State) -> Result<(), DecodeError>;
-    /// Returns the slots that could not be updated in place.
-    fn update(&self, world: &mut World, rows: &Rows<'_>) -> u64;
+    /// Writes many values at once. A column with no Rust type cannot.
+    fn rows(&self) -> Option<&dyn RowWriter> {
+        None
+    }
 }
 
 pub(super) struct Column<T, M>(PhantomData<fn() -> (T, M)>);
@@ -38,18 +28,6 @@ impl<T, M> Column<T, M> {
     pub fn new() -> Self {
         Self(PhantomData)
     }
-}
-
-/// Runs `body` with `len` words of scratch space, which the compiler can keep in registers.
-#[inline(always)]
-fn with_scratch<R>(len: usize, body: impl FnOnce(&mut [u32]) -> R) -> R {
-    let (mut stack, mut heap) = ([0; STACK_LANES], Vec::new());
-    body(if len <= STACK_LANES {
-        &mut stack[..len]
-    } else {
-        heap.resize(len, 0);
-        &mut heap
-    })
 }
 
 // These two need no type, so they are compiled once and not for each component.
@@ -100,34 +78,7 @@ impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
         Ok(())
     }
 
-    fn update(&self, world: &mut World, rows: &Rows<'_>) -> u64 {
-        let mut replicas = world.view_mut::<(&Replicated, &mut T)>();
-        let columns = &rows.version.lanes[rows.part.lanes.start..][..T::LANES];
-        let mut blobs = Vec::new();
-        with_scratch(T::LANES, |lanes| {
-            let mut failed = 0;
-            for slot in ones(rows.slots) {
-                for (lane, column) in lanes.iter_mut().zip(columns) {
-                    *lane = column[slot];
-                }
-                if const { T::BLOBS > 0 } {
-                    blobs.clear();
-                    blobs.extend(
-                        rows.version.blobs[rows.part.blobs.clone()]
-                            .iter()
-                            .map(|c| c[slot].clone()),
-                    );
-                }
-                let updated =
-                    replicas
-                        .get_mut(rows.entities[slot])
-                        .is_some_and(|(marker, value)| {
-                            marker.get() == rows.version.id(slot)
-                                && value.update(lanes, &blobs).is_ok()
-                        });
-                failed |= u64::from(!updated) << slot;
-            }
-            failed
-        })
+    fn rows(&self) -> Option<&dyn RowWriter> {
+        Some(&TypedRows::<T, M>(PhantomData))
     }
 }

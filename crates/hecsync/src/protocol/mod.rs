@@ -8,11 +8,11 @@ mod gather;
 mod message;
 mod prefab;
 mod registry;
+mod rows;
 mod shadow;
 mod source;
 
 pub use builder::ProtocolBuilder;
-pub(crate) use column::Rows;
 #[cfg(feature = "cluster")]
 pub(crate) use column::TypedColumn;
 pub use component::ComponentSettings;
@@ -22,6 +22,7 @@ pub(crate) use description::{read_text, write_text};
 pub(crate) use gather::{Borrows, Extract, Reading, RowReader, SlotRows, gather};
 pub use message::Message;
 pub use prefab::Prefab;
+pub(crate) use rows::{Replica, Rows};
 pub(crate) use shadow::{GROUP, RowSet, ScanMode, Shadow, TASK_GROUPS, fit_rows, rows_in};
 #[cfg(feature = "cluster")]
 pub(crate) use source::ColumnSource;

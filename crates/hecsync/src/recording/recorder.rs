@@ -202,15 +202,10 @@ impl<W: Write> Recorder<W> {
         let (mut lanes, mut blobs, mut layouts, mut rows) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         // A recording has no tags part: entities with other tags have another layout.
-        let groups = client.chunks().flat_map(|(chunk, mut rest)| {
-            std::iter::from_fn(move || {
-                let slots = chunk.with_same_tags(rest);
-                rest &= !slots;
-                (slots != 0).then_some((chunk, slots))
-            })
-        });
-        for (chunk, slots) in groups {
-            let (storage, tags) = (&chunk.storage, chunk.tags(slots.trailing_zeros() as usize));
+        let groups = (client.chunks())
+            .flat_map(|(chunk, slots)| chunk.by_tags(slots).map(move |group| (chunk, group)));
+        for (chunk, (tags, slots)) in groups {
+            let storage = chunk.storage();
             let meta = storage.parts.first().filter(|p| p.kind == PartKind::Meta);
             let components = storage.components(tags).map(|(_, part)| part);
             let parts: Vec<_> = meta.into_iter().chain(components).collect();
@@ -230,25 +225,12 @@ impl<W: Write> Recorder<W> {
                     ))
                 });
             let columns: Vec<_> = (parts.iter().zip(&layout.parts))
-                .flat_map(|(part, plain)| {
-                    &chunk.version.lanes[part.lanes.start..][..plain.lanes.len()]
-                })
+                .flat_map(|(part, plain)| part.lanes.clone().take(plain.lanes.len()))
                 .collect();
             for slot in crate::bits::ones(slots) {
-                rows.push((
-                    chunk.version.id(slot),
-                    layouts.len(),
-                    lanes.len(),
-                    blobs.len(),
-                ));
-                lanes.extend(columns.iter().map(|column| column[slot]));
-                blobs.extend(
-                    chunk
-                        .version
-                        .blobs
-                        .iter()
-                        .map(|column| column[slot].clone()),
-                );
+                rows.push((chunk.id(slot), layouts.len(), lanes.len(), blobs.len()));
+                lanes.extend(columns.iter().map(|&lane| chunk.value(lane, slot)));
+                blobs.extend((0..storage.blobs).map(|field| chunk.blob(field, slot)));
             }
             layouts.push(layout.clone());
         }

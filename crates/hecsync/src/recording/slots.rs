@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use super::error::RecordingError;
 use super::table::{ID_LANES, Row, block_bytes};
 use crate::protocol::Protocol;
-use crate::schema::NetId;
-use crate::snapshot::{Decoded, PartKind, SLOTS, Storage, Version};
+use crate::schema::{Blob, NetId};
+use crate::snapshot::{Decoded, PartKind, SLOTS, Storage};
 
 /// The lane of an entity's own part that holds its prefab's number plus one.
 const PREFAB_LANE: usize = ID_LANES + 3;
@@ -176,12 +176,13 @@ impl SlotAssignment {
         self.assign(rows, max_bytes)?;
         let empty = |block: &Block| {
             let storage = &block.plan.storage;
-            let chunk = Decoded::new(
-                storage.clone(),
-                Version::new(storage.lanes, storage.blobs, SLOTS),
+            let blobs = vec![std::array::from_fn(|_| Blob::default()); storage.blobs];
+            (
+                vec![[0; SLOTS]; storage.lanes],
+                blobs,
+                block.plan.clone(),
                 block.taken,
-            );
-            (chunk, block.plan.clone())
+            )
         };
         let mut chunks: Vec<_> = self
             .blocks
@@ -189,14 +190,14 @@ impl SlotAssignment {
             .map(|block| block.as_ref().map(empty))
             .collect();
         for (row, &(_, number, slot)) in rows.iter().zip(&self.assigned) {
-            let Some((Decoded { version, .. }, plan)) = &mut chunks[number] else {
+            let Some((lanes, blobs, plan, _)) = &mut chunks[number] else {
                 continue;
             };
-            version.set_id(slot, row.id);
-            for (column, &lane) in version.lanes[ID_LANES..].iter_mut().zip(&plan.lanes) {
+            (lanes[0][slot], lanes[1][slot]) = (row.id.0 as u32, (row.id.0 >> 32) as u32);
+            for (column, &lane) in lanes[ID_LANES..].iter_mut().zip(&plan.lanes) {
                 column[slot] = row.cells[lane].value;
             }
-            for (column, &blob) in version.blobs.iter_mut().zip(&plan.blobs) {
+            for (column, &blob) in blobs.iter_mut().zip(&plan.blobs) {
                 column[slot] = row.blobs[blob].clone();
             }
             if plan
@@ -205,16 +206,16 @@ impl SlotAssignment {
                 .first()
                 .is_some_and(|part| part.kind == PartKind::Meta)
             {
-                let prefab = &mut version.lanes[PREFAB_LANE][slot];
+                let prefab = &mut lanes[PREFAB_LANE][slot];
                 let own = prefab
                     .checked_sub(1)
                     .and_then(|index| *self.prefabs.get(index as usize)?);
                 *prefab = own.map_or(0, |index| index as u32 + 1);
             }
         }
-        Ok(chunks
-            .into_iter()
-            .map(|chunk| chunk.map(|(chunk, _)| Arc::new(chunk)))
-            .collect())
+        let finish = |(lanes, blobs, plan, mask): (_, _, Arc<Plan>, _)| {
+            Arc::new(Decoded::new(plan.storage.clone(), mask, lanes, blobs))
+        };
+        Ok(chunks.into_iter().map(|chunk| chunk.map(finish)).collect())
     }
 }

@@ -124,6 +124,14 @@ impl Blob {
         }
     }
 
+    /// Whether either can stand for the other: equal, and for a collection by the same edits.
+    pub(crate) fn has_history_of(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Content::Items(a), Content::Items(b)) => a.edits_since(b) == Some(0),
+            _ => self.same(other),
+        }
+    }
+
     /// Writes the blob whole, or as its difference from `base`.
     pub(crate) fn encode(&self, base: Option<&Self>, w: &mut BitWriter) {
         let Content::Items(log) = &self.0 else {

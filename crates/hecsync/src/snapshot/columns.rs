@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::pool::BLANK;
 use super::shape::Part;
-use super::version::{SLOTS, State};
+use super::{SLOTS, State};
 use crate::prefetch::{prefetch_line_pair, prefetch_start};
 use crate::schema::{Blob, NetId};
 use crate::simd::{Halves, SplitLane};

@@ -1,14 +1,13 @@
 //! Reads one chunk. Any bits give a result or a failed reader, never a panic.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use multiversion::multiversion;
 use rustc_hash::FxHashMap;
 
+use super::assembly::Assembly;
+use super::decoded::{Decoded, ID_LANES};
 use super::encode::part_traits;
 use super::shape::{Outline, Part, PartKind, Storage, WireComponent};
-use super::version::{Column, SLOTS, Version, differing};
 use super::{lane, subset};
 use crate::bits::{BitReader, ones};
 use crate::ids::FrameNumber;
@@ -18,152 +17,79 @@ use crate::simd::{InstructionSet, Prediction, Reference, Simd, dispatch};
 /// Distinct component sets that are remembered; the table starts afresh when it is full.
 const MAX_CACHED_LAYOUTS: usize = 4096;
 
-/// What an observer saw of a block at one frame.
-#[derive(Debug, Clone)]
-pub(crate) struct Decoded {
-    pub storage: Arc<Storage>,
-    pub version: Version,
-    pub mask: u64,
-    /// The slots that differ from this chunk's baseline, which was `span` frames earlier.
-    moving: u64,
-    span: u64,
-    /// That baseline, for each lane that differs.
-    before: Vec<Column>,
-    notes: Vec<LaneNote>,
+/// Reads the first bit of a chunk that has no baseline.
+pub(crate) fn empty_chunk_follows(input: &mut BitReader<'_>) -> bool {
+    !input.flag()
 }
 
-#[derive(Debug, Default, Clone, Copy)]
-struct LaneNote {
-    /// Lanes with the same stamp are equal, and so need no copying or comparing. Zero is no stamp.
-    stamp: u64,
-    has_velocity: bool,
-}
-
-impl LaneNote {
-    fn matches(self, other: Self) -> bool {
-        self.stamp != 0 && self.stamp == other.stamp
-    }
-}
-
-impl Default for Decoded {
-    fn default() -> Self {
-        Self {
-            storage: Arc::new(Storage::new([], &[])),
-            version: Version::default(),
-            mask: 0,
-            moving: 0,
-            span: 0,
-            before: Vec::new(),
-            notes: Vec::new(),
-        }
-    }
-}
-
-impl Decoded {
-    /// A chunk that did not come over the wire, and is the baseline of no other.
-    pub fn new(storage: Arc<Storage>, version: Version, mask: u64) -> Self {
-        Self {
-            storage,
-            version,
-            mask,
-            moving: 0,
-            span: 0,
-            before: Vec::new(),
-            notes: Vec::new(),
-        }
-    }
-
-    /// The value of a slot's tags lane.
-    pub fn tags(&self, slot: usize) -> u32 {
-        (self.storage.tags_part()).map_or(0, |part| self.version.lanes[part.lanes.start][slot])
-    }
-
-    /// The lowest of `slots`, and the others that have its tags.
-    pub fn with_same_tags(&self, slots: u64) -> u64 {
-        if self.storage.tags.is_empty() || slots == 0 {
-            return slots;
-        }
-        let tags = self.tags(slots.trailing_zeros() as usize);
-        let same = ones(slots).filter(|&slot| self.tags(slot) == tags);
-        same.fold(0, |mask, slot| mask | 1 << slot)
-    }
-
-    /// The slots in which any of `lanes` differs from a chunk of the same layout.
-    pub fn differing(&self, other: &Self, lanes: Range<usize>) -> u64 {
-        differing_lanes(self, other, lanes)
-    }
-
-    #[inline(always)]
-    fn copy_lanes(&mut self, base: &Self) {
-        self.version.lanes.resize(base.storage.lanes, [0; SLOTS]);
-        self.notes.resize(base.storage.lanes, LaneNote::default());
-        for (lane, (note, &theirs)) in self.notes.iter_mut().zip(&base.notes).enumerate() {
-            if !note.matches(theirs) {
-                self.version.lanes[lane] = base.version.lanes[lane];
-            }
-            (note.stamp, note.has_velocity) = (theirs.stamp, false);
-        }
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + self.version.heap_bytes() + self.before.len() * size_of::<Column>()
-    }
-}
-
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn differing_lanes(a: &Decoded, b: &Decoded, lanes: Range<usize>) -> u64 {
-    let mut slots = 0;
-    for lane in lanes {
-        let notes = a.notes.get(lane).zip(b.notes.get(lane));
-        if !notes.is_some_and(|(a, &b)| a.matches(b)) {
-            slots |= differing(&a.version.lanes[lane], &b.version.lanes[lane]);
-        }
-    }
-    slots
-}
-
-/// The bits received for each lane, then each blob, of each component; and known layouts.
+/// The chunks of a block that the next one is decoded with.
 #[derive(Debug, Default)]
-pub(crate) struct BitCosts {
+pub(crate) struct Earlier<'a> {
+    pub base: Option<&'a Decoded>,
+    /// The newest, with which it shares what they have in common.
+    pub latest: Option<&'a Decoded>,
+    /// One that is no longer needed, whose memory it takes.
+    pub spare: Option<&'a mut Decoded>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ChunkDecoder {
     pub instructions: InstructionSet,
-    pub fields: Vec<Vec<u64>>,
+    pub components: Vec<WireComponent>,
+    /// The bits received for each lane, then each blob, of each component.
+    pub field_bits: Vec<Vec<u64>>,
     layouts: FxHashMap<Outline, Arc<Storage>>,
     outline: Outline,
-    last_stamp: u64,
+    assembly: Assembly,
 }
 
-impl BitCosts {
-    pub fn new(components: &[WireComponent]) -> Self {
-        let fields = components
-            .iter()
-            .map(|c| vec![0; c.lanes.len() + c.blobs])
-            .collect();
+impl ChunkDecoder {
+    pub fn new(components: Vec<WireComponent>, instructions: InstructionSet) -> Self {
+        let fields = components.iter().map(|c| vec![0; c.lanes.len() + c.blobs]);
         Self {
-            instructions: InstructionSet::default(),
-            fields,
-            layouts: FxHashMap::default(),
-            outline: Outline::default(),
-            last_stamp: 0,
+            instructions,
+            field_bits: fields.collect(),
+            components,
+            ..Self::default()
         }
+    }
+
+    /// Gives nothing if `input` fails. A baseline must be from before `frame`.
+    pub fn decode(
+        &mut self,
+        input: &mut BitReader<'_>,
+        frame: FrameNumber,
+        earlier: Earlier<'_>,
+    ) -> Option<Decoded> {
+        let chunk = dispatch!(self.instructions, |simd| match earlier.base {
+            Some(base) => Some(self.get_delta(simd, input, frame, base, earlier)),
+            None => self.get_whole(simd, input, frame, earlier.latest),
+        });
+        chunk.filter(|_| !input.failed())
     }
 
     #[inline(always)]
-    fn add(&mut self, part: &Part, field: usize, bits: usize) {
-        let total = part
-            .kind
-            .component()
-            .and_then(|index| self.fields[index].get_mut(field));
-        if let Some(total) = total {
-            *total += bits as u64;
+    fn get_whole(
+        &mut self,
+        simd: impl Simd,
+        input: &mut BitReader<'_>,
+        frame: FrameNumber,
+        latest: Option<&Decoded>,
+    ) -> Option<Decoded> {
+        let storage = self.get_layout(input);
+        // Each lane and blob of a new entity takes a bit at least.
+        if storage.lanes + storage.blobs > input.remaining() {
+            input.fail();
+            return None;
         }
+        let mask = subset::get_arrivals(simd, input, u64::MAX);
+        self.assembly.start_whole(&storage, mask);
+        self.get_arrivals(simd, input, &storage, mask, 0);
+        Some(self.assembly.finish_whole(simd, storage, frame, latest))
     }
 
-    fn read_layout(
-        &mut self,
-        input: &mut BitReader<'_>,
-        components: &[WireComponent],
-    ) -> Arc<Storage> {
-        self.outline.read(input, components);
+    fn get_layout(&mut self, input: &mut BitReader<'_>) -> Arc<Storage> {
+        self.outline.read(input, &self.components);
         if let Some(storage) = self.layouts.get(&self.outline) {
             return storage.clone();
         }
@@ -171,217 +97,177 @@ impl BitCosts {
             self.layouts.clear();
         }
         let Outline { kinds, tags } = self.outline.clone();
-        let storage = Arc::new(Storage::with_tags(kinds, tags, components));
+        let storage = Arc::new(Storage::with_tags(kinds, tags, &self.components));
         self.layouts.insert(self.outline.clone(), storage.clone());
         storage
     }
-}
 
-/// Reads the first bit of a chunk that has no baseline.
-pub(crate) fn empty_chunk_follows(input: &mut BitReader<'_>) -> bool {
-    !input.flag()
-}
-
-/// Decodes into `out`, whose memory is reused. Check `input` for failure afterwards.
-pub(crate) fn decode_chunk(
-    input: &mut BitReader<'_>,
-    frame: FrameNumber,
-    base: Option<&Decoded>,
-    components: &[WireComponent],
-    costs: &mut BitCosts,
-    out: &mut Decoded,
-) {
-    dispatch!(costs.instructions, |simd| decode(
-        simd, input, frame, base, components, costs, out
-    ))
-}
-
-#[inline(always)]
-fn decode(
-    simd: impl Simd,
-    input: &mut BitReader<'_>,
-    frame: FrameNumber,
-    base: Option<&Decoded>,
-    components: &[WireComponent],
-    costs: &mut BitCosts,
-    out: &mut Decoded,
-) {
-    let (kept, arrived);
-    if let Some(base) = base {
-        if !Arc::ptr_eq(&out.storage, &base.storage) {
-            out.storage = base.storage.clone();
+    #[inline(always)]
+    fn get_delta(
+        &mut self,
+        simd: impl Simd,
+        input: &mut BitReader<'_>,
+        frame: FrameNumber,
+        base: &Decoded,
+        Earlier { latest, spare, .. }: Earlier<'_>,
+    ) -> Decoded {
+        let (mut kept, mut arrived) = (base.mask, 0);
+        if input.flag() {
+            kept &= !subset::get(simd, input, base.mask);
+            arrived = subset::get_arrivals(simd, input, !kept);
         }
-        out.copy_lanes(base);
-        out.version.blobs.clone_from(&base.version.blobs);
-        out.span = frame - base.version.frame;
-        let regrouped = input.flag();
-        kept = base.mask
-            & !if regrouped {
-                subset::get(simd, input, base.mask)
-            } else {
-                0
-            };
-        arrived = if regrouped {
-            subset::get_arrivals(simd, input, !kept)
+        let active = if kept == 0 || !input.flag() {
+            base.moving & kept
+        } else if !input.flag() {
+            kept
         } else {
-            0
+            subset::get(simd, input, kept) ^ base.moving & kept
         };
-    } else {
-        out.storage = costs.read_layout(input, components);
-        // Each lane and blob of a new entity takes a bit at least.
-        if out.storage.lanes + out.storage.blobs > input.remaining() {
-            return input.fail();
+        self.assembly.start_delta(base, kept | arrived, active);
+        let moving = match active {
+            0 => 0,
+            _ => self.get_changes(simd, input, base, frame - base.frame, active),
+        };
+        let mut chunk = self.assembly.patch(simd, base, frame, moving, spare);
+        let latest = latest.unwrap_or(base);
+        if arrived != 0 || self.assembly.should_unpatch(&chunk, latest) {
+            self.assembly.unpatch(&chunk);
+            self.get_arrivals(simd, input, base.storage(), arrived, kept);
+            self.assembly.repatch(simd, &mut chunk, base, latest);
         }
-        out.version.lanes.resize(out.storage.lanes, [0; SLOTS]);
-        out.notes.clear();
-        out.notes.resize(out.storage.lanes, LaneNote::default());
-        out.version.blobs.clear();
-        out.version.blobs.resize(out.storage.blobs, Vec::new());
-        (kept, arrived) = (0, subset::get_arrivals(simd, input, u64::MAX));
+        if base.storage().blobs > 0 {
+            chunk.blobs = self.assembly.finish_blobs(Some(base), Some(latest));
+        }
+        chunk
     }
-    (out.version.frame, out.mask, out.moving) = (frame, kept | arrived, 0);
-    for column in &mut out.version.blobs {
-        column.resize(
-            (u64::BITS - out.mask.leading_zeros()) as usize,
-            Blob::default(),
-        );
-    }
-    if let Some(base) = base.filter(|_| kept != 0) {
-        get_changes(simd, input, base, kept, costs, out);
-    }
-    if arrived != 0 {
-        get_arrivals(simd, input, arrived, kept, costs, out);
-    }
-}
 
-#[inline(always)]
-fn get_changes(
-    simd: impl Simd,
-    input: &mut BitReader<'_>,
-    base: &Decoded,
-    kept: u64,
-    costs: &mut BitCosts,
-    out: &mut Decoded,
-) {
-    let moved = base.moving & kept;
-    let active = if !input.flag() {
-        moved
-    } else if !input.flag() {
-        kept
-    } else {
-        subset::get(simd, input, kept) ^ moved
-    };
-    if active == 0 {
-        return;
-    }
-    out.before.resize(base.storage.lanes, [0; SLOTS]);
-    let ratio = Prediction::ratio(out.span, base.span);
-    for part in &base.storage.parts {
-        if part.lanes.len() + part.blobs.len() == 0 || !input.flag() {
-            continue;
-        }
-        let (has_rare, alone) = part_traits(part);
-        let rare_changed = has_rare && input.flag();
-        for (lane, &(bits, rare)) in part.lanes.clone().zip(&part.widths) {
-            let start = input.position();
-            if !(alone || (rare_changed || !rare) && input.flag()) {
+    /// Returns the slots that differ from the baseline.
+    #[inline(always)]
+    fn get_changes(
+        &mut self,
+        simd: impl Simd,
+        input: &mut BitReader<'_>,
+        base: &Decoded,
+        age: u64,
+        active: u64,
+    ) -> u64 {
+        // The code depends only on the order of the slots, so it is read straight into the patch.
+        let slots = self.assembly.patch_slots();
+        let (rows, moved) = (
+            simd.extract(active, slots),
+            simd.extract(base.moving, slots),
+        );
+        let (ratio, mut changed_rows, mut changed_slots) =
+            (Prediction::ratio(age, base.span), 0, 0);
+        for part in &base.storage().parts {
+            if part.lanes.len() + part.blobs.len() == 0 || !input.flag() {
                 continue;
             }
-            let (now, then) = (&mut out.version.lanes[lane], &base.version.lanes[lane]);
-            let before = if base.notes[lane].has_velocity {
-                &base.before[lane]
-            } else {
-                then
-            };
-            let prediction = Some(Prediction {
-                before,
-                moved,
-                ratio,
-            });
-            let from = Reference {
-                then,
-                prediction,
-                bits,
-            };
-            out.moving |= lane::get_lane_changes(simd, input, now, from, active);
-            out.before[lane] = *then;
-            costs.last_stamp += 1;
-            out.notes[lane] = LaneNote {
-                stamp: costs.last_stamp,
-                has_velocity: true,
-            };
-            costs.add(
-                part,
-                lane - part.lanes.start,
-                input.position().saturating_sub(start),
-            );
+            let (has_rare, alone) = part_traits(part);
+            let rare_changed = has_rare && input.flag();
+            for (field, &(bits, rare)) in part.widths.iter().enumerate() {
+                let start = input.position();
+                if !(alone || (rare_changed || !rare) && input.flag()) {
+                    continue;
+                }
+                let (now, then, before) =
+                    (self.assembly).change_lane(simd, base, part.lanes.start + field);
+                let prediction = Some(Prediction {
+                    before,
+                    moved,
+                    ratio,
+                });
+                let from = Reference {
+                    then,
+                    prediction,
+                    bits,
+                };
+                changed_rows |= lane::get_lane_changes(simd, input, now, from, rows);
+                self.count(part, field, input, start);
+            }
+            for field in part.blobs.clone() {
+                let changed = subset::get(simd, input, active);
+                changed_slots |= changed;
+                self.get_blobs(input, part, field, changed, Some(base));
+            }
         }
-        for blob in part.blobs.clone() {
-            let changed = subset::get(simd, input, active);
-            out.moving |= changed;
-            get_blobs(
-                input,
-                changed,
-                Some(&base.version),
-                (part, blob),
-                costs,
-                &mut out.version,
-            );
-        }
+        changed_slots | simd.deposit(changed_rows, slots)
     }
-}
 
-#[inline(always)]
-fn get_arrivals(
-    simd: impl Simd,
-    input: &mut BitReader<'_>,
-    arrived: u64,
-    kept: u64,
-    costs: &mut BitCosts,
-    out: &mut Decoded,
-) {
-    for note in &mut out.notes {
-        costs.last_stamp += 1;
-        note.stamp = costs.last_stamp;
-    }
-    let reference = lane::reference_slot(simd, &out.version.lanes[0], kept);
-    for lane in &mut out.version.lanes[..2] {
-        let reference = reference.map_or(0, |slot| lane[slot]);
-        lane::get_values(simd, input, lane, arrived, reference, 32);
-    }
-    for part in &out.storage.parts {
-        for (field, &(bits, _)) in part.widths.iter().enumerate() {
-            let start = input.position();
-            let lane = &mut out.version.lanes[part.lanes.start + field];
-            let reference = reference.map_or(0, |slot| lane[slot]);
-            lane::get_values(simd, input, lane, arrived, reference, bits);
-            costs.add(part, field, input.position().saturating_sub(start));
+    #[inline(always)]
+    fn get_arrivals(
+        &mut self,
+        simd: impl Simd,
+        input: &mut BitReader<'_>,
+        storage: &Storage,
+        arrived: u64,
+        kept: u64,
+    ) {
+        if arrived == 0 {
+            return;
         }
-        for blob in part.blobs.clone() {
-            get_blobs(input, arrived, None, (part, blob), costs, &mut out.version);
+        let youngest = lane::reference_slot(simd, self.assembly.lane(0), kept);
+        for lane in ID_LANES {
+            self.get_values(simd, input, (lane, 32), arrived, youngest);
+        }
+        for part in &storage.parts {
+            for (field, &(bits, _)) in part.widths.iter().enumerate() {
+                let start = input.position();
+                self.get_values(
+                    simd,
+                    input,
+                    (part.lanes.start + field, bits),
+                    arrived,
+                    youngest,
+                );
+                self.count(part, field, input, start);
+            }
+            for field in part.blobs.clone() {
+                self.get_blobs(input, part, field, arrived, None);
+            }
         }
     }
-}
 
-fn get_blobs(
-    input: &mut BitReader<'_>,
-    slots: u64,
-    base: Option<&Version>,
-    (part, blob): (&Part, usize),
-    costs: &mut BitCosts,
-    out: &mut Version,
-) {
-    let start = input.position();
-    for slot in ones(slots) {
-        match Blob::decode(base.map(|base| &base.blobs[blob][slot]), input) {
-            Ok(value) if !input.failed() => out.blobs[blob][slot] = value,
-            _ => return input.fail(),
+    #[inline(always)]
+    fn get_values(
+        &mut self,
+        simd: impl Simd,
+        input: &mut BitReader<'_>,
+        (lane, bits): (usize, u32),
+        slots: u64,
+        youngest: Option<usize>,
+    ) {
+        let lane = self.assembly.lane(lane);
+        let reference = youngest.map_or(0, |slot| lane[slot]);
+        lane::get_values(simd, input, lane, slots, reference, bits);
+    }
+
+    fn get_blobs(
+        &mut self,
+        input: &mut BitReader<'_>,
+        part: &Part,
+        field: usize,
+        slots: u64,
+        base: Option<&Decoded>,
+    ) {
+        let start = input.position();
+        for slot in ones(slots) {
+            match Blob::decode(base.and_then(|base| base.stored_blob(field, slot)), input) {
+                Ok(blob) if !input.failed() => self.assembly.set_blob(field, slot, blob),
+                _ => return input.fail(),
+            }
+        }
+        let lanes = part.lanes.len() - usize::from(matches!(part.kind, PartKind::Assigned(_)));
+        self.count(part, lanes + field - part.blobs.start, input, start);
+    }
+
+    /// Charges a field for the bits read since `start`.
+    #[inline(always)]
+    fn count(&mut self, part: &Part, field: usize, input: &BitReader<'_>, start: usize) {
+        if let Some(component) = part.kind.component()
+            && let Some(total) = self.field_bits[component].get_mut(field)
+        {
+            *total += input.position().saturating_sub(start) as u64;
         }
     }
-    let lanes = part.lanes.len() - usize::from(matches!(part.kind, PartKind::Assigned(_)));
-    costs.add(
-        part,
-        lanes + blob - part.blobs.start,
-        input.position() - start,
-    );
 }

@@ -1,8 +1,8 @@
 //! Writes one chunk. The result depends on nothing but the slots it shows.
 
+use super::State;
 use super::columns::Columns;
 use super::shape::{Part, Shape};
-use super::version::State;
 use super::{lane, subset};
 use crate::bits::{BitWriter, ones};
 use crate::ids::FrameNumber;

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::columns::Columns;
 use super::pool::{BLANK, Pool};
-use super::version::{SLOTS, State};
+use super::{SLOTS, State};
 use crate::aligned::AlignedVec;
 use crate::bits::ones;
 use crate::ids::FrameNumber;

@@ -4,16 +4,13 @@
 //! it. It then stays until it turns up in a block, or a *record* removes it.
 
 use super::columns::Columns;
+use super::decoded::Decoded;
 use super::header::{get_signed, put_signed};
 use super::subset;
-use super::version::Version;
 use crate::bits::{BitReader, BitWriter, ones};
 use crate::ids::{FrameNumber, Tick, Timestamp};
 use crate::schema::NetId;
 use crate::simd::Portable;
-
-/// The slots of a chunk's baseline, and the ids in them.
-pub(crate) type BaselineIds<'a> = Option<(u64, &'a Version)>;
 
 /// Writes entities, each with the slot that it had. They are sorted by id.
 pub(crate) fn put_keep_list(
@@ -37,11 +34,11 @@ pub(crate) fn put_keep_list(
 
 pub(crate) fn get_keep_list(
     input: &mut BitReader<'_>,
-    baseline: BaselineIds<'_>,
+    baseline: Option<&Decoded>,
     ids: &mut Vec<NetId>,
 ) {
-    if let Some((mask, version)) = baseline {
-        ids.extend(ones(subset::get(Portable, input, mask)).map(|slot| version.id(slot)));
+    if let Some(base) = baseline {
+        ids.extend(ones(subset::get(Portable, input, base.mask)).map(|slot| base.id(slot)));
     }
     let mut last = 0u64;
     while input.flag() && !input.failed() {

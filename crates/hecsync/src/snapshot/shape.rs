@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::version::{State, Version};
+use super::State;
 use crate::bits::{BitReader, BitWriter};
 use crate::ids::ConnectionId;
 use crate::schema::NetId;
@@ -111,30 +111,6 @@ pub(crate) struct Part {
     pub widths: Vec<(u32, bool)>,
 }
 
-impl Part {
-    pub fn state(&self, version: &Version, slot: usize) -> State {
-        let mut state = State::default();
-        self.read_state(version, slot, &mut state);
-        state
-    }
-
-    /// Like [`state`](Self::state), reusing the memory of `out`.
-    pub fn read_state(&self, version: &Version, slot: usize, out: &mut State) {
-        out.lanes.clear();
-        out.lanes.extend(
-            version.lanes[self.lanes.clone()]
-                .iter()
-                .map(|lane| lane[slot]),
-        );
-        out.blobs.clear();
-        out.blobs.extend(
-            version.blobs[self.blobs.clone()]
-                .iter()
-                .map(|column| column[slot].clone()),
-        );
-    }
-}
-
 /// Parts laid out one after another, behind the two id lanes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Storage {
@@ -224,15 +200,6 @@ impl Storage {
         (untagged.chain(present.map(|(_, part)| part)))
             .filter_map(|part| Some((part.kind.component()?, part)))
     }
-
-    pub fn meta(&self, version: &Version, slot: usize) -> Meta {
-        match self.parts.first() {
-            Some(part) if part.kind == PartKind::Meta => {
-                Meta::from_lanes(|lane| version.lanes[part.lanes.start + lane][slot])
-            }
-            _ => Meta::default(),
-        }
-    }
 }
 
 /// A layout as the wire names it.
@@ -243,7 +210,7 @@ pub(super) struct Outline {
 }
 
 impl Outline {
-    /// Reads what [`Shape::with_tags`] wrote. If `input` fails, this is still some valid layout.
+    /// Reads what [`Shape::new`] wrote. If `input` fails, this is still some valid layout.
     pub fn read(&mut self, input: &mut BitReader<'_>, components: &[WireComponent]) {
         let Self { kinds, tags } = self;
         kinds.clear();
@@ -293,18 +260,9 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    /// `number` gives the observer's own index for a component.
+    /// `tags` are those of the storage, if `parts` has its tags part. `number` gives the
+    /// observer's own index for a component, or nothing for a tag that it does not know.
     pub fn new(
-        parts: Vec<Part>,
-        components: &[WireComponent],
-        number: impl Fn(usize) -> usize,
-    ) -> Self {
-        Self::with_tags(parts, &[], components, |index| Some(number(index)))
-    }
-
-    /// `tags` are those of the storage, if `parts` has its tags part. `number` gives nothing for
-    /// a component that the observer does not know, which only a tag may be.
-    pub fn with_tags(
         parts: Vec<Part>,
         tags: &[Option<usize>],
         components: &[WireComponent],

@@ -17,7 +17,8 @@ use crate::replicated::Replicated;
 use crate::schema::NetId;
 use crate::scope::Scope;
 use crate::server::Server;
-use crate::snapshot::{Meta, State, Storage, differing};
+use crate::simd::{InstructionSet, dispatch};
+use crate::snapshot::{ID_LANES, Meta, State, Storage};
 
 struct Entry {
     entity: Entity,
@@ -41,22 +42,19 @@ pub(super) struct Mirror {
 
 /// The slots that hold the same entity in both, and those of them whose values differ.
 fn compare(before: &Rows, after: &Rows) -> (u64, u64) {
-    let (old, new) = (&before.chunk.version, &after.chunk.version);
+    let (old, new) = (&*before.chunk, &*after.chunk);
     let differences = |lanes| {
-        let pairs = old.lanes.iter().zip(&new.lanes).take(lanes);
-        pairs.fold(0, |mask, (old, new)| mask | differing(old, new))
+        dispatch!(InstructionSet::default(), |simd| old
+            .differing(simd, new, lanes))
     };
-    let kept = before.chunk.mask & after.chunk.mask & !differences(2);
+    let kept = old.mask & new.mask & !differences(ID_LANES);
     if !Arc::ptr_eq(&before.zone, &after.zone) {
         // A chunk in full lies between them, perhaps with other components.
         return (kept, kept);
     }
-    let mut changed = differences(usize::MAX) & kept;
-    for (old, new) in old.blobs.iter().zip(&new.blobs) {
-        let slots = ones(kept & !changed).filter(|&slot| !old[slot].same(&new[slot]));
-        changed = slots.fold(changed, |mask, slot| mask | 1 << slot);
-    }
-    (kept, changed)
+    let changed = differences(ID_LANES.end..new.storage().lanes) & kept;
+    let blobs = old.differing_blobs(new, 0..new.storage().blobs, kept & !changed);
+    (kept, changed | blobs)
 }
 
 impl Mirror {
@@ -83,7 +81,7 @@ impl Mirror {
         let compared: Vec<_> = compared.collect();
         for (change, &(kept, _)) in changes.iter().zip(&compared) {
             for chunk in change.before.iter().map(|rows| &rows.chunk) {
-                for id in ones(chunk.mask & !kept).map(|slot| chunk.version.id(slot)) {
+                for id in ones(chunk.mask & !kept).map(|slot| chunk.id(slot)) {
                     if let Some(entry) = self.entries.get_mut(&id).filter(|_| id.node() == node) {
                         entry.regions = entry.regions.saturating_sub(1);
                         entry.source.take_if(|source| *source == change.region);
@@ -111,7 +109,7 @@ impl Mirror {
         let slot = ones(rows.chunk.mask).next()?;
         self.entry(server, node, rows, slot)?;
         self.write(server, rows, slot);
-        Some(rows.chunk.version.id(slot))
+        Some(rows.chunk.id(slot))
     }
 
     /// The entity's entry, unless its id is none that this node could have made.
@@ -122,7 +120,7 @@ impl Mirror {
         rows: &Rows,
         slot: usize,
     ) -> Option<&mut Entry> {
-        let id = Replicated::with_id(rows.chunk.version.id(slot))
+        let id = Replicated::with_id(rows.chunk.id(slot))
             .id()
             .filter(|id| id.node() == node)?;
         Some(self.entries.entry(id).or_insert_with(|| {
@@ -134,7 +132,7 @@ impl Mirror {
                 entity,
                 regions: 0,
                 source: None,
-                storage: rows.chunk.storage.clone(),
+                storage: rows.chunk.storage().clone(),
                 zone: rows.zone.clone(),
                 meta: Meta {
                     player: false,
@@ -147,7 +145,7 @@ impl Mirror {
     fn write(&mut self, server: &mut Server, rows: &Rows, slot: usize) {
         let capture = &mut server.entities.capture;
         let (Rows { chunk, zone }, components) = (rows, server.protocol.0.wire.len());
-        let (id, storage) = (chunk.version.id(slot), &chunk.storage);
+        let (id, storage) = (chunk.id(slot), chunk.storage());
         let Some(entry) = self.entries.get_mut(&id) else {
             return;
         };
@@ -182,7 +180,7 @@ impl Mirror {
                 capture.attributes_mut(id).shown = zone.shown;
             }
         }
-        let meta = storage.meta(&chunk.version, slot);
+        let meta = chunk.meta(slot);
         if meta != entry.meta || meta.owner.is_some() && meta != capture.meta(id) {
             forget_player(&mut self.players, id, entry.meta);
             self.players
@@ -198,11 +196,7 @@ impl Mirror {
         let Ok((values, located, scope)) = found else {
             return;
         };
-        let State { lanes, blobs } = &mut values.state;
-        lanes.clear();
-        lanes.extend(chunk.version.lanes.iter().map(|lane| lane[slot]));
-        blobs.clear();
-        blobs.extend(chunk.version.blobs.iter().map(|field| field[slot].clone()));
+        chunk.read_state(0..storage.lanes, 0..storage.blobs, slot, &mut values.state);
         values.fresh = true;
         if let Some(located) = located {
             located.0 = schema::position(&values.state.lanes);

@@ -1,4 +1,4 @@
-//! F61: the server's heap follows the content of its entities.
+//! F61: the heap of either end follows the content of the entities.
 
 use std::time::Duration;
 
@@ -22,9 +22,13 @@ struct List(SyncList<u32>);
 #[derive(Replicate)]
 struct Wide([u32; 128]);
 
-/// The heap of a server and its world for each entity, after all have moved for a while in the
-/// sight of a client that acknowledges three ticks late.
-fn bytes_each<B: DynamicBundle>(count: u32, interest: Interest, extra: impl Fn(u32) -> B) -> isize {
+/// The heap for each entity of the server and of the client, with their worlds, after all have
+/// moved for a while. The client acknowledges three ticks late.
+fn bytes_each<B: DynamicBundle>(
+    count: u32,
+    interest: Interest,
+    extra: impl Fn(u32) -> B,
+) -> [isize; 2] {
     let protocol = Protocol::builder()
         .component::<Position>()
         .component::<Text>();
@@ -71,13 +75,15 @@ fn bytes_each<B: DynamicBundle>(count: u32, interest: Interest, extra: impl Fn(u
         });
     }
     assert_eq!(copy.len(), count);
-    let with_them = heap_bytes();
+    let with_both = heap_bytes();
     drop((server, world));
-    (with_them - heap_bytes()) / count as isize
+    let with_client = heap_bytes();
+    drop((client, copy));
+    [with_both - with_client, with_client - heap_bytes()].map(|bytes| bytes / count as isize)
 }
 
 #[test]
-fn f61_an_entity_costs_the_server_little_more_than_its_content() {
+fn f61_an_entity_costs_either_end_little_more_than_its_content() {
     alone(|| {
         let (all, near) = (Interest::new, || {
             Interest::new().distance_2d(500.0, |p: &Position| p.0)
@@ -94,7 +100,10 @@ fn f61_an_entity_costs_the_server_little_more_than_its_content() {
             ];
             let limits = [300, 1200, 2000, 1200, 5000];
             assert!(
-                sizes.iter().zip(limits).all(|(&size, limit)| size <= limit),
+                sizes
+                    .iter()
+                    .zip(limits)
+                    .all(|(ends, limit)| ends[0].max(ends[1]) <= limit),
                 "{sizes:?}"
             );
         }
