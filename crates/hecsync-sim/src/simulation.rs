@@ -235,6 +235,10 @@ impl<G: Any + Default> Simulation<G> {
             while let Some((arrived, bytes)) = peer.down.receive(self.now) {
                 peer.client.handle_datagram(arrived, &bytes);
             }
+            if peer.events.is_empty() {
+                // A join leaves room for an event for each entity.
+                peer.events.shrink_to_fit();
+            }
             loop {
                 let events =
                     peer.client

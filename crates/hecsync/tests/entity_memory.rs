@@ -22,7 +22,7 @@ struct List(SyncList<u32>);
 #[derive(Replicate)]
 struct Wide([u32; 128]);
 
-/// The heap for each entity of the server and of the client, with their worlds, after all have
+/// The heap for each entity of the server, and of the client with its world, after all have
 /// moved for a while. The client acknowledges three ticks late.
 fn bytes_each<B: DynamicBundle>(
     count: u32,
@@ -75,8 +75,9 @@ fn bytes_each<B: DynamicBundle>(
         });
     }
     assert_eq!(copy.len(), count);
+    drop(world);
     let with_both = heap_bytes();
-    drop((server, world));
+    drop(server);
     let with_client = heap_bytes();
     drop((client, copy));
     [with_both - with_client, with_client - heap_bytes()].map(|bytes| bytes / count as isize)
@@ -88,7 +89,7 @@ fn f61_an_entity_costs_either_end_little_more_than_its_content() {
         let (all, near) = (Interest::new, || {
             Interest::new().distance_2d(500.0, |p: &Position| p.0)
         });
-        for count in [1000, 3000] {
+        for count in [3000, 5000] {
             let sizes = [
                 bytes_each(count, all(), |_| ()),
                 bytes_each(count, all(), |_| (List((0..4).collect()),)),

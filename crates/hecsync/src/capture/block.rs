@@ -101,7 +101,12 @@ impl Block {
                 0
             },
             layout: layout.clone(),
-            history: History::new(layout.storage.lanes, layout.storage.blobs, width, frame),
+            history: History::new(
+                layout.storage.lanes,
+                layout.storage.blobs,
+                [width, format.capacity],
+                frame,
+            ),
             positions: Positions::new(format.axes, format.has_ranges, width),
             dirty: vec![0; layout.storage.parts.len()].into(),
             rows: vec![0; 2 * width].into(),
@@ -185,7 +190,7 @@ impl Block {
         self.occupied.count_ones() as usize
     }
 
-    pub(super) fn capacity(&self) -> usize {
+    pub fn capacity(&self) -> usize {
         self.capacity.into()
     }
 

@@ -144,6 +144,10 @@ impl Blocks {
             self.list[index as usize] = block;
             return index;
         }
+        if self.list.len() == self.list.capacity() {
+            // Blocks are large, and where each has few entities they are most of the memory.
+            self.list.reserve_exact(1 + self.list.len() / 4);
+        }
         self.list.push(block);
         self.live.push(false);
         self.dirty.push(false);

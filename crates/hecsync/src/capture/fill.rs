@@ -25,6 +25,8 @@ use crate::snapshot::{Part, PartKind, SLOTS, Update};
 const MIN_TASKS: usize = 4;
 /// As many blocks as stay in the cache from one component to the next.
 const RUN_BLOCKS: usize = 32;
+/// How many scattered reads are asked for before their turn.
+const PREFETCHED_ROWS: u32 = 24;
 /// A block gives its spare memory back once it has rested for this many frames.
 const REST_FRAMES: u64 = 64;
 
@@ -252,7 +254,13 @@ impl Fill<'_> {
     }
 }
 
-/// Rows are scattered, so a block's are asked for while the one before it is read.
+/// About how many scattered reads a job takes, with those of its block's lanes.
+#[inline(always)]
+fn weight(blocks: &[Block], job: &Job) -> u32 {
+    4 + blocks[job.block as usize].dirty[job.part as usize].count_ones()
+}
+
+/// Rows are scattered, so a block's are asked for while earlier ones are read.
 #[inline(always)]
 fn read_lanes<S: Simd>(
     (simd, instructions): (S, InstructionSet),
@@ -261,12 +269,17 @@ fn read_lanes<S: Simd>(
     reader: &mut dyn RowReader<u32>,
     scratch: &mut [u32],
 ) {
-    for (position, job) in jobs.iter().enumerate() {
-        if let Some(next) = jobs.get(position + 1) {
+    let (mut ahead, mut rows_ahead) = (jobs.iter(), 0);
+    for job in jobs {
+        while rows_ahead < PREFETCHED_ROWS + weight(blocks, job)
+            && let Some(next) = ahead.next()
+        {
             let (block, part) = (&blocks[next.block as usize], next.part as usize);
             reader.prefetch(&block.slot_rows(block.dirty[part]));
             (block.history).prefetch_for_update(block.layout.storage.parts[part].lanes.clone());
+            rows_ahead += weight(blocks, next);
         }
+        rows_ahead -= weight(blocks, job);
         let (block, part) = (&mut blocks[job.block as usize], job.part as usize);
         let Part { lanes, blobs, .. } = &block.layout.storage.parts[part];
         let (lanes, has_blobs, slots) = (lanes.clone(), !blobs.is_empty(), block.dirty[part]);

@@ -14,8 +14,8 @@ const ID_BITS: usize = 6;
 const META_BITS: usize = 24;
 const MIN_BLOB_CLASS: usize = 16;
 /// Blocks with collections are small, as their entities cannot be moved when they grow: a move
-/// sends a collection whole.
-const COLLECTION_SLOTS: usize = 4;
+/// sends a collection whole. It is under the least capacity at which blocks follow space.
+const COLLECTION_SLOTS: usize = 7;
 
 /// The components that are bits of the tags' lane, in its order.
 fn tags(registry: &Registry) -> impl Iterator<Item = usize> {

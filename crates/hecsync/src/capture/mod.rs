@@ -164,6 +164,12 @@ impl Capture {
         self.declared
             .iter()
             .for_each(|&entity| self.ids.prefetch(entity));
+        // A loop this short has many records on their way from memory at once.
+        let known = self
+            .declared
+            .iter()
+            .filter_map(|&entity| self.ids.by_handle(entity));
+        known.for_each(|(_, record)| self.shadows.prefetch_row(record));
         let mut markers = Borrows::new(world);
         for &entity in &self.declared {
             if let Some((_, record)) = self.ids.by_handle(entity) {

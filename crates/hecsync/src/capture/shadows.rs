@@ -8,6 +8,7 @@ use super::identities::{Identities, NO_TABLE, Record};
 use super::locate::PositionReader;
 use super::place::Place;
 use super::table::Table;
+use crate::prefetch::prefetch_start;
 use crate::protocol::{GROUP, Registry, ScanMode, Shadow, rows_in};
 use crate::replicated::Replicated;
 use crate::schema::NetId;
@@ -59,6 +60,13 @@ impl Shadows {
     pub fn is_in_row(&self, id: NetId, record: &Record) -> bool {
         let table = self.tables.get(record.table as usize);
         table.is_some_and(|table| table.ids.get(record.row as usize) == Some(&id))
+    }
+
+    /// Asks for what [`is_in_row`](Self::is_in_row) reads.
+    pub fn prefetch_row(&self, record: &Record) {
+        if let Some(table) = self.tables.get(record.table as usize) {
+            prefetch_start(table.ids.as_ptr().wrapping_add(record.row as usize));
+        }
     }
 
     /// Finds the entity in each row, and gives ids to new ones.

@@ -23,7 +23,7 @@ use crate::simd::{InstructionSet, Simd, dispatch};
 use crate::snapshot::{Decoded, Meta, Part, PartKind, SLOTS, State};
 
 /// The chunks whose changes are written together, which keeps the buffers in the cache.
-const GROUP_CHUNKS: usize = 32;
+const GROUP_CHUNKS: usize = 16;
 
 /// On a host, finds the server's own entity, which stands in for a replica.
 type HostLookup<'a> = Option<&'a dyn Fn(NetId) -> Option<Entity>>;

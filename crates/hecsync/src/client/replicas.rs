@@ -17,6 +17,7 @@ use super::removals::{Removal, Removals, Tombstones};
 use crate::bits::ones;
 use crate::ids::{FrameNumber, Tick, Timestamp};
 use crate::limits::QueueLimit;
+use crate::prefetch::prefetch;
 use crate::protocol::Replica;
 use crate::replicated::Replicated;
 use crate::schema::NetId;
@@ -223,6 +224,9 @@ impl Replicas {
         let applied = self.blocks.entry(block).or_default();
         if time.frame <= applied.time.frame {
             return None;
+        }
+        if new.is_some_and(|new| new.is_busy()) {
+            prefetch(&*applied.replicas);
         }
         let chunk = std::mem::replace(&mut applied.chunk, new.cloned());
         let old_time = std::mem::replace(&mut applied.time, time).max(self.reached);

@@ -237,6 +237,7 @@ impl Store {
             self.bytes -= spare.as_ref().map_or(0, |spare| spare.bytes);
             let mut spare = spare.map(|spare| spare.chunk);
             let mut unused = spare.as_mut().and_then(Arc::get_mut);
+            unused.as_deref().inspect(|unused| unused.prefetch());
             let earlier = Earlier {
                 base,
                 latest,

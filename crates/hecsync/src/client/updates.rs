@@ -55,11 +55,10 @@ impl Updates {
         }
         column.sources.push((number, slots));
         column.rows.extend(simd, chunk, part, slots);
-        let start = column.replicas.len();
-        (column.replicas).resize(start + slots.count_ones() as usize, Replica::NONE);
-        for (replica, slot) in column.replicas[start..].iter_mut().zip(ones(slots)) {
-            *replica = replicas[slot];
-        }
+        // An iterator of known length is copied with no check of the room.
+        let mut rest = ones(slots);
+        (column.replicas)
+            .extend((0..slots.count_ones()).map(|_| replicas[rest.next().unwrap_or(0)]));
     }
 
     /// Writes the components that have `ops`, and raises the events of all. A slot that cannot be

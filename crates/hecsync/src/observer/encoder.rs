@@ -248,7 +248,6 @@ impl ChunkEncoder {
     pub fn note_prefetch(&mut self, view: &View) -> bool {
         let key = (self.frame, view.base.frame);
         std::mem::replace(&mut self.blocks[view.block as usize].prefetched, key) != key
-            && view.mask != 0
     }
 }
 

@@ -312,9 +312,11 @@ impl<'a, 'm> Packer<'a, 'm> {
     #[inline(always)]
     fn prefetch(&mut self, simd: impl Simd, pending: &[(u32, u32)], ahead: usize) {
         let (blocks, views) = (&self.frame.capture.blocks, &self.state.views);
+        let is_alone = self.frame.observers == self.members.len();
         self.prefetching <<= 1;
         if let Some(&(block, index)) = pending.get(ahead)
-            && self.scratch.encoder.note_prefetch(&views[index])
+            && (is_alone || self.scratch.encoder.note_prefetch(&views[index]))
+            && views[index].mask != 0
         {
             let history = &blocks[block].history;
             let [then, before] = views[index].base.versions;

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use hecs::{ColumnBatchBuilder, ColumnBatchType, Component, Entity, World};
 
 use crate::bits::ones;
+use crate::prefetch::prefetch_start;
 use crate::replicated::Replicated;
 use crate::schema::{Blob, DecodeError, Field, NetId};
 use crate::simd::Simd;
@@ -97,6 +98,13 @@ impl<T: Component + Field<M>, M: 'static> RowWriter for TypedRows<T, M> {
         // A view visits every archetype, so it must be for enough rows to repay that.
         if world.archetypes().len() <= replicas.len() * ARCHETYPES_PER_LOOKUP {
             let mut view = world.view_mut::<(&Replicated, &mut T)>();
+            // A loop this short has many entities on their way from memory at once.
+            for replica in replicas {
+                if let Some((marker, value)) = view.get_mut(replica.entity) {
+                    prefetch_start(marker);
+                    prefetch_start(value);
+                }
+            }
             for (row, replica) in replicas.iter().enumerate() {
                 if !(view.get_mut(replica.entity))
                     .is_some_and(|found| write(row, replica.id, found))

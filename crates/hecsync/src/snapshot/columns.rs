@@ -9,31 +9,68 @@ use crate::prefetch::{prefetch_line_pair, prefetch_start};
 use crate::schema::{Blob, NetId};
 use crate::simd::{Halves, SplitLane};
 
+/// The size of a block's columns.
+///
+/// A few wide entities would spend more on naming their columns than on values, so their lanes
+/// are *bundled*: several follow one another in each column.
+#[derive(Debug, Default, Clone, Copy)]
+pub(super) struct Extent {
+    pub lanes: u32,
+    /// The slots of each lane.
+    pub width: u16,
+    /// A bundle has two to this power lanes.
+    pub shift: u16,
+}
+
+impl Extent {
+    #[inline(always)]
+    pub fn width(self) -> usize {
+        self.width.into()
+    }
+
+    /// The values in a column of halves.
+    #[inline(always)]
+    pub fn stride(self) -> usize {
+        self.width() << self.shift
+    }
+
+    pub fn bundles(self) -> usize {
+        (self.lanes as usize).div_ceil(1 << self.shift)
+    }
+
+    /// A lane's bundle, and where it starts in that bundle's columns.
+    #[inline(always)]
+    pub fn locate(self, lane: usize) -> (usize, usize) {
+        let bundle = lane >> self.shift;
+        (bundle, (lane - (bundle << self.shift)) * self.width())
+    }
+}
+
 /// Lanes 0 and 1 hold the network ids. Slots that are vacant, or past the width, hold any values.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Columns<'a> {
     halves: &'a [u16],
     blobs: &'a [Blob],
-    /// Which columns hold the halves of each lane, and which each blob field.
+    /// Which columns hold the halves of each bundle of lanes, and which each blob field.
     lane_columns: &'a [[u32; 2]],
     blob_columns: &'a [u32],
-    width: usize,
+    extent: Extent,
 }
 
 impl<'a> Columns<'a> {
-    /// `halves` must go on for 64 values from the start of each column.
+    /// `halves` must go on for 64 values from the start of each lane.
     #[inline(always)]
     pub(super) fn new(
         (halves, blobs): (&'a [u16], &'a [Blob]),
         (lane_columns, blob_columns): (&'a [[u32; 2]], &'a [u32]),
-        width: usize,
+        extent: Extent,
     ) -> Self {
         Self {
             halves,
             blobs,
             lane_columns,
             blob_columns,
-            width,
+            extent,
         }
     }
 
@@ -52,34 +89,40 @@ impl<'a> Columns<'a> {
         then(Columns::new(
             (&halves, &entity.blobs),
             (lanes.as_chunks().0, blobs),
-            1,
+            Extent {
+                lanes: entity.lanes.len() as u32,
+                width: 1,
+                shift: 0,
+            },
         ))
     }
 
     #[inline(always)]
-    fn half(&self, number: u32) -> &'a Halves {
-        let start = number as usize * self.width;
+    fn half(&self, number: u32, offset: usize) -> &'a Halves {
+        let start = number as usize * self.extent.stride() + offset;
         let window = self.halves[start..start + SLOTS].first_chunk();
         window.unwrap_or(&[0; SLOTS])
     }
 
     #[inline(always)]
     pub fn lane(&self, lane: usize) -> SplitLane<'a> {
-        let [low, high] = self.lane_columns[lane];
+        let (bundle, offset) = self.extent.locate(lane);
+        let [low, high] = self.lane_columns[bundle];
         SplitLane {
-            low: self.half(low),
-            high: self.half(high),
+            low: self.half(low, offset),
+            high: self.half(high, offset),
         }
     }
 
     #[inline(always)]
     pub fn blobs(&self, field: usize) -> &'a [Blob] {
-        &self.blobs[self.blob_columns[field] as usize * self.width..][..self.width]
+        &self.blobs[self.blob_columns[field] as usize * self.extent.width()..]
+            [..self.extent.width()]
     }
 
     #[inline(always)]
     pub fn lane_count(&self) -> usize {
-        self.lane_columns.len()
+        self.extent.lanes as usize
     }
 
     #[inline(always)]
@@ -90,7 +133,8 @@ impl<'a> Columns<'a> {
     /// Whether another version of the block has the same columns, and so the same values.
     #[inline(always)]
     pub fn shares_lane(&self, other: &Self, lane: usize) -> bool {
-        self.lane_columns[lane] == other.lane_columns[lane]
+        let bundle = lane >> self.extent.shift;
+        self.lane_columns[bundle] == other.lane_columns[bundle]
     }
 
     #[inline(always)]
@@ -125,8 +169,8 @@ impl<'a> Columns<'a> {
         let start = self
             .halves
             .as_ptr()
-            .wrapping_add(number as usize * self.width);
-        match self.width {
+            .wrapping_add(number as usize * self.extent.stride());
+        match self.extent.stride() {
             SLOTS => prefetch_line_pair(start),
             _ => prefetch_start(start),
         }
@@ -134,7 +178,7 @@ impl<'a> Columns<'a> {
 
     #[inline(always)]
     pub fn prefetch_lane(&self, lane: usize) {
-        for number in self.lane_columns[lane] {
+        for number in self.lane_columns[lane >> self.extent.shift] {
             self.prefetch_half(number);
         }
     }

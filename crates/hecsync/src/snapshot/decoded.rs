@@ -104,6 +104,12 @@ impl Decoded {
         self.shared.width
     }
 
+    /// Whether so many slots changed that all will be read.
+    #[inline(always)]
+    pub fn is_busy(&self) -> bool {
+        self.moving.count_ones() as usize * 4 > self.width()
+    }
+
     pub fn has_blobs(&self) -> bool {
         self.blobs.is_some()
     }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::columns::Columns;
+use super::columns::{Columns, Extent};
 use super::pool::{BLANK, Pool};
 use super::{SLOTS, State};
 use crate::aligned::AlignedVec;
@@ -19,6 +19,10 @@ use crate::simd::Simd;
 /// A block that changes in every frame needs this many old versions for a short round trip. If it
 /// has room for fewer, it gets room for half as many again at once.
 const STEADY_VERSIONS: usize = 8;
+/// Narrower blocks are too many for room in advance, and grow as they need to.
+const MIN_STEADY_WIDTH: usize = 32;
+/// Entities with more lanes than this have them bundled, if their blocks are narrow enough.
+const MAX_UNBUNDLED_LANES: usize = 16;
 
 /// Names a version for as long as it is needed.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -76,8 +80,7 @@ pub(crate) struct Update {
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(crate) struct History {
-    /// The slots that each column has room for.
-    width: u32,
+    extent: Extent,
     /// The columns of a version that are halves of lanes, and all of them.
     half_count: u32,
     row_len: u32,
@@ -105,12 +108,29 @@ impl History {
     pub const OBSERVED_BYTES: usize =
         std::mem::offset_of!(Self, blobs) + size_of::<AlignedVec<Blob>>();
 
-    pub fn new(lanes: usize, blobs: usize, width: usize, frame: FrameNumber) -> Self {
+    /// It has room for `width` slots, and will never need more than `capacity`.
+    pub fn new(
+        lanes: usize,
+        blobs: usize,
+        [width, capacity]: [usize; 2],
+        frame: FrameNumber,
+    ) -> Self {
+        let per_column = SLOTS / capacity.next_power_of_two();
+        let extent = Extent {
+            lanes: lanes as u32,
+            width: width as u16,
+            shift: if lanes > MAX_UNBUNDLED_LANES {
+                per_column.min(MAX_UNBUNDLED_LANES).ilog2() as u16
+            } else {
+                0
+            },
+        };
+        let bundles = extent.bundles();
         let mut history = Self {
-            width: width as u32,
-            half_count: 2 * lanes as u32,
-            row_len: (2 * lanes + blobs) as u32,
-            halves: Pool::new(lanes + lanes / 2, width),
+            extent,
+            half_count: 2 * bundles as u32,
+            row_len: (2 * bundles + blobs) as u32,
+            halves: Pool::new(bundles + bundles / 2, extent.stride()),
             blobs: if blobs == 0 {
                 Pool::default()
             } else {
@@ -134,14 +154,14 @@ impl History {
         });
         self.rows.clear();
         self.rows.resize(self.row_len as usize, BLANK);
-        self.halves.clear(self.width());
+        self.halves.clear(self.extent.stride());
         self.blobs.clear(self.width());
         (self.frame, self.exposed, self.present, self.moving) = (frame, 0, 0, [0; 2]);
     }
 
     #[inline(always)]
     pub fn width(&self) -> usize {
-        self.width as usize
+        self.extent.width()
     }
 
     /// The frame of the last change that a baseline could miss.
@@ -164,7 +184,7 @@ impl History {
     fn version(&self, id: VersionId) -> Columns<'_> {
         let (halves, blobs) = self.row(id).split_at(self.half_count as usize);
         let values = (self.halves.values(), self.blobs.values());
-        Columns::new(values, (halves.as_chunks().0, blobs), self.width())
+        Columns::new(values, (halves.as_chunks().0, blobs), self.extent)
     }
 
     #[inline(always)]
@@ -195,8 +215,10 @@ impl History {
     pub fn begin(&mut self, frame: FrameNumber, occupied: u64) {
         let [last, before] = self.moving;
         let last = if frame == self.frame + 1 { last } else { 0 };
-        let steady = usize::from(last.min(before)) * STEADY_VERSIONS;
-        if steady > 0 && (steady >= self.halves.room() || self.spans.capacity() <= STEADY_VERSIONS)
+        let steady = usize::from(last.min(before)).min(self.half_count as usize) * STEADY_VERSIONS;
+        if steady > 0
+            && self.width() >= MIN_STEADY_WIDTH
+            && (steady >= self.halves.room() || self.spans.capacity() <= STEADY_VERSIONS)
         {
             self.reserve(self.filled as usize + steady * 3 / 2);
         }
@@ -209,7 +231,7 @@ impl History {
     fn reserve(&mut self, halves: usize) {
         let more = (2 * STEADY_VERSIONS).saturating_sub(self.spans.len());
         if halves > self.halves.room() {
-            self.halves.reserve(halves, self.width());
+            self.halves.reserve(halves, self.extent.stride());
         }
         self.spans.reserve_exact(more);
         self.rows.reserve_exact(more * self.row_len as usize);
@@ -229,14 +251,16 @@ impl History {
 
     /// Gives the columns room for `width` slots, which is no less than now, and frees spare ones.
     pub fn rebuild(&mut self, width: usize) {
-        let halves = self.halves.rebuild(self.width(), width);
+        let halves = self
+            .halves
+            .rebuild(1 << self.extent.shift, self.width(), width);
         let has_blobs = self.row_len > self.half_count;
         let blobs = if has_blobs {
-            self.blobs.rebuild(self.width(), width)
+            self.blobs.rebuild(1, self.width(), width)
         } else {
             Vec::new()
         };
-        self.width = width as u32;
+        self.extent.width = width as u16;
         let mut ids = 0;
         for version in 0..self.live {
             let id = self.spans[version].id;
@@ -309,18 +333,20 @@ impl History {
         (entry, is_shared || self.rows[entry] == BLANK)
     }
 
-    /// A half of the current version, in which `slots` may be changed.
+    /// A half of a lane of the current version, in which `slots` may be changed.
     #[inline(always)]
-    fn half_mut(&mut self, half: usize, slots: u64) -> &mut [u16] {
-        let ((entry, is_shared), width) = (self.entry(half, slots), self.width());
+    fn half_mut(&mut self, lane: usize, half: usize, slots: u64) -> &mut [u16] {
+        let ((bundle, offset), stride) = (self.extent.locate(lane), self.extent.stride());
+        let (entry, is_shared) = self.entry(2 * bundle + half, slots);
         if is_shared {
             self.filled += u32::from(self.rows[entry] == BLANK);
-            self.rows[entry] = self.halves.duplicate(self.rows[entry], width);
+            self.rows[entry] = self.halves.duplicate(self.rows[entry], stride);
         }
-        self.halves.column_mut(self.rows[entry], width)
+        &mut self.halves.column_mut(self.rows[entry], stride)[offset..]
     }
 
-    /// Changes `slots` of a half to those of `new`, which has the value of every slot in use.
+    /// Changes `slots` of a half to those of `new`, which has the value of every slot in use. A
+    /// block of that width has no bundles.
     #[inline(always)]
     fn replace_half(&mut self, half: usize, slots: u64, new: &[u16; SLOTS]) {
         let (entry, is_shared) = self.entry(half, slots);
@@ -344,7 +370,7 @@ impl History {
     pub fn set(&mut self, lane: usize, slot: usize, value: u32) -> bool {
         let difference = self.current().lane(lane).get(slot) ^ value;
         for half in (0..2).filter(|half| (difference >> (16 * half)) as u16 != 0) {
-            self.half_mut(2 * lane + half, 1 << slot)[slot] = (value >> (16 * half)) as u16;
+            self.half_mut(lane, half, 1 << slot)[slot] = (value >> (16 * half)) as u16;
         }
         difference != 0
     }
@@ -364,7 +390,7 @@ impl History {
         if is_shared {
             self.rows[entry] = self.blobs.duplicate(self.rows[entry], self.width());
         }
-        self.blobs.column_mut(self.rows[entry], self.width as usize)[slot] = blob;
+        self.blobs.column_mut(self.rows[entry], self.extent.width())[slot] = blob;
     }
 
     /// Lets go of the blobs of an entity that leaves.
@@ -419,7 +445,7 @@ impl History {
                 }
                 for half in 0..2 {
                     if changed[half] != 0 {
-                        let column = self.half_mut(2 * lane + half, changed[half]);
+                        let column = self.half_mut(lane, half, changed[half]);
                         for slot in ones(changed[half]) {
                             column[slot] = (new[slot] >> (16 * half)) as u16;
                         }
@@ -494,7 +520,7 @@ impl History {
     /// The memory of the old versions.
     pub fn old_bytes(&self) -> usize {
         let halves = self.halves.used() - self.filled as usize;
-        let mut bytes = halves * self.width() * size_of::<u16>();
+        let mut bytes = halves * self.extent.stride() * size_of::<u16>();
         bytes += (self.live - 1) * (size_of::<Span>() + self.row_len as usize * size_of::<u32>());
         for field in 0..(self.row_len - self.half_count) as usize {
             for pair in self.spans[..self.live].windows(2) {
@@ -539,7 +565,7 @@ impl History {
     pub fn prefetch_for_update(&self, lanes: Range<usize>) {
         let count = lanes.len().min(self.moving[1].into());
         for number in self.halves.upcoming().take(count) {
-            prefetch(self.halves.column(number, self.width()));
+            prefetch(self.halves.column(number, self.extent.stride()));
         }
         let current = self.current();
         lanes.for_each(|lane| current.prefetch_lane(lane));

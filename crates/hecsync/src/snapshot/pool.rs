@@ -6,7 +6,7 @@ use crate::prefetch::prefetch_start;
 /// The column that holds only default values. Every version may have it, and none writes to it.
 pub(super) const BLANK: u32 = 0;
 
-/// With `WINDOW`, that many values can be read from the start of any column, however narrow.
+/// With `WINDOW`, that many values can be read from any place in any column.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(super) struct Pool<T, const WINDOW: usize = 0> {
@@ -19,7 +19,7 @@ pub(super) struct Pool<T, const WINDOW: usize = 0> {
 
 impl<T: Clone + Default, const WINDOW: usize> Pool<T, WINDOW> {
     fn size(columns: usize, width: usize) -> usize {
-        columns * width + WINDOW.saturating_sub(width)
+        columns * width + WINDOW
     }
 
     /// The blank column, and room for `more`.
@@ -118,16 +118,20 @@ impl<T: Clone + Default, const WINDOW: usize> Pool<T, WINDOW> {
         self.room = columns as u32;
     }
 
-    /// Keeps only the columns in use, at a width that is no less. Returns the new number of each.
-    pub fn rebuild(&mut self, from: usize, to: usize) -> Vec<u32> {
+    /// Keeps only the columns in use, each of whose `runs` gets a width that is no less. Returns
+    /// the new number of each.
+    pub fn rebuild(&mut self, runs: usize, from: usize, to: usize) -> Vec<u32> {
         let mut numbers = Vec::from_iter(0..self.len);
         self.free
             .iter()
             .for_each(|&free| numbers[free as usize] = BLANK);
-        let mut new = Self::new(self.used(), to);
+        let mut new = Self::new(self.used(), runs * to);
         for number in numbers.iter_mut().filter(|number| **number != BLANK) {
-            let old = std::mem::replace(number, new.take(to));
-            new.column_mut(*number, to)[..from].clone_from_slice(self.column(old, from));
+            let old = std::mem::replace(number, new.take(runs * to));
+            let wider = new.column_mut(*number, runs * to).chunks_mut(to);
+            for (wider, run) in wider.zip(self.column(old, runs * from).chunks(from)) {
+                wider[..from].clone_from_slice(run);
+            }
         }
         *self = new;
         numbers

@@ -16,6 +16,12 @@ fn with_observers(settings: ServerSettings, count: usize) -> Sim {
     sim
 }
 
+/// A block that came to rest is asked for its old versions once more, within 256 frames.
+fn come_to_rest(sim: &mut Sim) {
+    sim.settle().unwrap();
+    sim.run(600);
+}
+
 fn checks_of_step(sim: &mut Sim) -> u64 {
     sim.step();
     sim.server.stats().interest_checks
@@ -65,8 +71,8 @@ fn f64_entities_that_are_hidden_or_owned_cost_nothing_at_rest() {
             .set_owner(&sim.world, entity, Some(owner))
             .unwrap();
     }
-    sim.settle().unwrap();
-    assert_eq!(checks_of_step(&mut sim), 0);
+    come_to_rest(&mut sim);
+    assert!((0..50).all(|_| checks_of_step(&mut sim) == 0));
 
     (sim.server)
         .set_visibility_for(&sim.world, entities[5], blind, Visibility::ByPolicy)
@@ -88,8 +94,8 @@ fn an_observer_that_stands_in_a_world_at_rest_costs_nothing() {
             .set_viewpoints(sim.peers[0].connection, [Viewpoint::at([x, 0.0, 0.0])])
             .unwrap();
         assert!(checks_of_step(&mut sim) > 0);
-        sim.settle().unwrap();
-        assert_eq!(checks_of_step(&mut sim), 0);
+        come_to_rest(&mut sim);
+        assert!((0..50).all(|_| checks_of_step(&mut sim) == 0));
     }
 }
 

@@ -52,7 +52,12 @@ impl Widened {
         Self {
             born: block.born,
             shape: schema.shape(&block.layout),
-            history: History::new(storage.lanes + POSITION_LANES, storage.blobs, width, frame),
+            history: History::new(
+                storage.lanes + POSITION_LANES,
+                storage.blobs,
+                [width, block.capacity()],
+                frame,
+            ),
             occupied: 0,
         }
     }
