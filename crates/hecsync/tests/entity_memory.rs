@@ -23,7 +23,7 @@ struct List(SyncList<u32>);
 struct Wide([u32; 128]);
 
 /// The heap for each entity of the server, and of the client with its world, after all have
-/// moved for a while. The client acknowledges three ticks late.
+/// rested from the join and then moved for a while. The client acknowledges three ticks late.
 fn bytes_each<B: DynamicBundle>(
     count: u32,
     interest: Interest,
@@ -51,7 +51,7 @@ fn bytes_each<B: DynamicBundle>(
         world.insert(entity, extra(number)).unwrap();
     }
     let (connection, mut acks) = (server.accept(Duration::ZERO), Vec::new());
-    for tick in 0..50 {
+    for tick in 0..330 {
         let now = Duration::from_secs(tick) / 30;
         client.receive(now, &mut copy);
         client.transmit(now, |datagram| {
@@ -65,7 +65,7 @@ fn bytes_each<B: DynamicBundle>(
         for position in world
             .query_mut::<&mut Position>()
             .into_iter()
-            .filter(|_| tick > 30)
+            .filter(|_| tick > 310)
         {
             position.0 = position.0.map(|at| at + 0.1);
         }

@@ -101,7 +101,11 @@ fn rough_bytes() {
 #[test]
 #[ignore = "slow without --release"]
 fn a_steady_tick_allocates_nothing() {
-    for run in bench("broadcast hot idle marked --ticks 60", &[]) {
+    let crowd = bench("crowd --entities 20000 --observers 32 --ticks 200", &[]);
+    for run in bench("broadcast hot idle marked --ticks 60", &[])
+        .into_iter()
+        .chain(crowd)
+    {
         // A buffer may still grow now and then, but nothing may allocate at every tick.
         assert_at_most(&run, "allocations_per_tick", 0.5);
     }

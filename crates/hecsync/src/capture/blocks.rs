@@ -58,6 +58,7 @@ impl Blocks {
     }
 
     /// Released ones are among them, and are empty.
+    #[cfg(feature = "cluster")]
     pub fn iter(&self) -> impl Iterator<Item = &Block> {
         self.list.iter()
     }
