@@ -443,10 +443,10 @@ impl History {
                     changed[0] |= u64::from(difference as u16 != 0) << slot;
                     changed[1] |= u64::from(difference >> 16 != 0) << slot;
                 }
-                for half in 0..2 {
-                    if changed[half] != 0 {
-                        let column = self.half_mut(lane, half, changed[half]);
-                        for slot in ones(changed[half]) {
+                for (half, slots) in changed.into_iter().enumerate() {
+                    if slots != 0 {
+                        let column = self.half_mut(lane, half, slots);
+                        for slot in ones(slots) {
                             column[slot] = (new[slot] >> (16 * half)) as u16;
                         }
                     }
