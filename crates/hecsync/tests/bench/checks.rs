@@ -1,12 +1,12 @@
 //! F95: each check of the harness can fail.
 
 use hecsync::{
-    ComponentSettings, Replicate, Replicated, Visibility,
+    ComponentSettings, Protocol, Replicate, Replicated, Visibility,
     hecs::{Entity, World},
 };
 use hecsync_sim::bench::{Bench, Link, Scenario};
 
-use super::support::{Place, Row, bench, bench_of, protocol, with_views};
+use super::support::{Noise, Place, Row, bench, bench_of, protocol, with_views};
 
 #[track_caller]
 fn assert_fails(bench: Bench, scenario: impl Scenario, expected: &str) {
@@ -79,6 +79,14 @@ fn f95_a_disconnection_fails() {
         victim.map_or(Ok(()), |victim| turn.server.kick(victim, "enough"))
     });
     assert_fails(bench(), kicking, "observer 0 was disconnected");
+}
+
+#[test]
+fn f95_a_write_to_a_marked_component_that_is_not_marked_fails() {
+    let marked = ComponentSettings::<Noise>::new().marked();
+    let protocol = Protocol::builder().component::<Place>();
+    let bench = bench_of(protocol.component_with(marked));
+    assert_fails(bench, Row::new(100), "`Noise` of entity");
 }
 
 #[test]
