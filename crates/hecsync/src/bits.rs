@@ -335,6 +335,13 @@ pub fn ones(mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+/// The set bits of `mask` whose positions pass the test.
+#[inline(always)]
+pub(crate) fn ones_where(mask: u64, mut test: impl FnMut(usize) -> bool) -> u64 {
+    let passing = ones(mask).filter(|&position| test(position));
+    passing.fold(0, |kept, position| kept | 1 << position)
+}
+
 #[cfg(test)]
 mod tests {
     use bitvec::order::Lsb0;

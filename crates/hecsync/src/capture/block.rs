@@ -8,7 +8,7 @@ use super::positions::Positions;
 use crate::ids::FrameNumber;
 use crate::prefetch::prefetch;
 use crate::protocol::SlotRows;
-use crate::schema::{MAX_BLOB_BYTES, NetId};
+use crate::schema::{MAX_BLOB_BYTES, NetId, words};
 use crate::snapshot::{History, SLOTS, Shape};
 
 /// Fewer entities than this are faster to read one by one.
@@ -276,8 +276,9 @@ impl Block {
         let slot = if settled == 0 { vacant } else { settled }.trailing_zeros() as usize;
         self.occupied |= 1 << slot;
         self.changes.arrived |= 1 << slot;
-        self.history.set(0, slot, id.0 as u32);
-        self.history.set(1, slot, (id.0 >> 32) as u32);
+        let [low, high] = words(id.0);
+        self.history.set(0, slot, low);
+        self.history.set(1, slot, high);
         slot
     }
 

@@ -44,7 +44,7 @@ use crate::prefetch::prefetch;
 use crate::protocol::{Borrows, Protocol, ScanMode};
 use crate::replicated::Replicated;
 use crate::reuse::clear_and_trim;
-use crate::schema::NetId;
+use crate::schema::{NetId, words};
 use crate::simd::InstructionSet;
 use crate::snapshot::{Meta, PartKind, State};
 use attributes::Attributes;
@@ -366,7 +366,7 @@ impl Capture {
         let key = LayoutKey::new(registry, parts, tags.is_some(), meta);
         let layout = self.placement.groups.layout(registry, &key);
         let mut values = State::default();
-        values.lanes.extend([id.0 as u32, (id.0 >> 32) as u32]);
+        values.lanes.extend(words(id.0));
         for part in &layout.storage.parts {
             let read = |index: usize| {
                 registry.ops[index]

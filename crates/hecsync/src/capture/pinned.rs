@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::layout::Layout;
-use crate::schema::{MAX_BLOB_BYTES, NetId};
+use crate::schema::{MAX_BLOB_BYTES, NetId, from_words};
 use crate::snapshot::State;
 
 #[derive(Debug, Clone)]
@@ -24,7 +24,7 @@ impl PinnedEntity {
     }
 
     pub fn id(&self) -> NetId {
-        NetId(u64::from(self.values().lanes[1]) << 32 | u64::from(self.values().lanes[0]))
+        NetId(from_words(&self.values().lanes))
     }
 
     pub fn has_values_of(&self, other: &Self) -> bool {

@@ -2,7 +2,7 @@
 
 use hecs::{ColumnBatch, ColumnBatchType};
 
-use crate::bits::ones;
+use crate::bits::{ones, ones_where};
 use crate::protocol::{ComponentOps, Rows};
 use crate::replicated::Replicated;
 use crate::simd::{InstructionSet, dispatch};
@@ -21,8 +21,7 @@ pub(super) fn suitable(chunk: &Decoded, slots: u64) -> u64 {
     {
         0
     } else if kinds.next() == Some(PartKind::Meta) {
-        let plain = ones(slots).filter(|&slot| chunk.meta(slot).prefab.is_none());
-        plain.fold(0, |mask, slot| mask | 1 << slot)
+        ones_where(slots, |slot| chunk.meta(slot).prefab.is_none())
     } else {
         slots
     }

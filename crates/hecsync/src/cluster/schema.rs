@@ -9,7 +9,7 @@ use crate::bits::{BitReader, BitWriter};
 use crate::capture::{Layout, PinnedEntity, Point, ZoneKey};
 use crate::ids::FrameNumber;
 use crate::protocol::Registry;
-use crate::schema::DecodeError;
+use crate::schema::{DecodeError, from_words, words};
 use crate::simd::InstructionSet;
 use crate::snapshot::{
     ChunkDecoder, Decoded, Earlier, Encoder, PartKind, Shape, Storage, WireComponent,
@@ -50,22 +50,12 @@ pub(super) fn position(lanes: &[u32]) -> Point {
 
 /// The range of its own in the lanes of one entity, if its zone has one.
 pub(super) fn range(lanes: &[u32]) -> f64 {
-    let [low, high] = *lanes.last_chunk().unwrap_or(&[0; 2]);
-    f64::from_bits(u64::from(high) << 32 | u64::from(low))
+    f64::from_bits(from_words(lanes.last_chunk().unwrap_or(&[0; 2])))
 }
 
 pub(super) fn position_lanes(point: Point, range: Option<f64>) -> [u32; POSITION_LANES] {
-    let ([x, y, z], range) = (point.map(split), range.map_or(0, f64::to_bits));
-    [
-        x[0],
-        x[1],
-        y[0],
-        y[1],
-        z[0],
-        z[1],
-        range as u32,
-        (range >> 32) as u32,
-    ]
+    let ([x, y, z], range) = (point.map(split), words(range.map_or(0, f64::to_bits)));
+    [x[0], x[1], y[0], y[1], z[0], z[1], range[0], range[1]]
 }
 
 /// Some entities of one block.

@@ -8,7 +8,7 @@ use hecs::{Entity, World};
 
 use super::policy::{Interest, Origin, Viewer, Viewpoint};
 use super::region::Region;
-use crate::bits::ones;
+use crate::bits::ones_where;
 use crate::capture::{Block, Bounds, Capture, Point, ZoneKey, curve};
 use crate::ids::ConnectionId;
 use crate::replicated::Replicated;
@@ -242,7 +242,7 @@ impl ViewerState {
     /// The slots of `mask` that the game's own policies let through. They let `before` through
     /// in the last frame.
     pub fn filter(&self, view: WorldView<'_>, block: &Block, mask: u64, before: u64) -> u64 {
-        let allowed = |&slot: &usize| {
+        ones_where(mask, |slot| {
             let id = block.id(slot);
             match view.capture.handle(id) {
                 // No policy is asked about an entity that has gone since the capture.
@@ -251,10 +251,7 @@ impl ViewerState {
                 }
                 entity => entity.is_some_and(|entity| self.allows(view, entity)),
             }
-        };
-        ones(mask)
-            .filter(allowed)
-            .fold(0, |mask, slot| mask | 1 << slot)
+        })
     }
 
     fn allows(&self, view: WorldView<'_>, entity: Entity) -> bool {

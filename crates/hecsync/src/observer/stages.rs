@@ -41,13 +41,8 @@ impl Worker {
         members.iter_mut().for_each(|member| begin(frame, member));
         while !members.is_empty() {
             let cohort = cohort::split_off(frame, &mut members);
-            let mut shared = take_state(cohort);
+            let mut shared = take_settled_state(frame, cohort);
             let state = shared.make_mut();
-            state.settle(
-                &cohort[0].observer.progress.outcomes,
-                cohort[0].link,
-                frame.number(),
-            );
             let acked = frame.elapsed();
             debug_span!(parent: span, "interest")
                 .in_scope(|| self.update_interest(frame, cohort, state));
@@ -66,13 +61,8 @@ impl Worker {
         self.pack.encoder.begin_frame(frame);
         member.link.expire(frame.now);
         member.observer.progress.settle(member.link);
-        let mut shared = member.observer.state.take();
+        let mut shared = take_settled_state(frame, std::slice::from_mut(&mut member));
         let state = shared.make_mut();
-        state.settle(
-            &member.observer.progress.outcomes,
-            member.link,
-            frame.number(),
-        );
         state.in_flight.resume(frame.number());
         Packer::new(
             frame,
@@ -88,13 +78,8 @@ impl Worker {
     pub fn send_last_calls(&mut self, frame: &Frame<'_>, mut member: Member<'_>) {
         member.observer.progress.settle(member.link);
         member.observer.update_viewer(frame.view());
-        let mut shared = member.observer.state.take();
+        let mut shared = take_settled_state(frame, std::slice::from_mut(&mut member));
         let state = shared.make_mut();
-        state.settle(
-            &member.observer.progress.outcomes,
-            member.link,
-            frame.number(),
-        );
         self.update_interest(frame, std::slice::from_mut(&mut member), state);
         let Member { link, observer, .. } = member;
         let by_chunk = !observer.recipient.takes_whole_ticks();
@@ -218,10 +203,14 @@ fn begin(frame: &Frame<'_>, Member { link, observer, .. }: &mut Member<'_>) {
     }
 }
 
-/// Takes the state from all of them, so that changing it needs no copy.
-fn take_state(cohort: &mut [Member<'_>]) -> SharedState {
+/// Takes the state from all of them, so that changing it needs no copy, and gives it the outcomes
+/// that their link has reported.
+fn take_settled_state(frame: &Frame<'_>, cohort: &mut [Member<'_>]) -> SharedState {
     for member in &mut cohort[1..] {
         member.observer.state.take();
     }
-    cohort[0].observer.state.take()
+    let Member { link, observer, .. } = &mut cohort[0];
+    let mut shared = observer.state.take();
+    (shared.make_mut()).settle(&observer.progress.outcomes, link, frame.number());
+    shared
 }

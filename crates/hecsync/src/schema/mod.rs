@@ -32,6 +32,7 @@ pub use field::{Field, Plain, Replicate, With};
 pub(crate) use limits::MAX_BLOB_BYTES;
 pub use net_id::NetId;
 pub(crate) use pack::{pack, pack_item, unpack, unpack_item};
+pub(crate) use quantise::{from_words, words};
 pub use scalar::Scalar;
 pub(crate) use unpacker::{Budget, Unpacker};
 pub use value::Value;

@@ -6,7 +6,7 @@ use super::pool::BLANK;
 use super::shape::Part;
 use super::{SLOTS, State};
 use crate::prefetch::{prefetch_line_pair, prefetch_start};
-use crate::schema::{Blob, NetId};
+use crate::schema::{Blob, NetId, from_words};
 use crate::simd::{Halves, SplitLane};
 
 /// The size of a block's columns.
@@ -144,7 +144,7 @@ impl<'a> Columns<'a> {
 
     #[inline]
     pub fn id(&self, slot: usize) -> NetId {
-        NetId(u64::from(self.lane(1).get(slot)) << 32 | u64::from(self.lane(0).get(slot)))
+        NetId(from_words(&[0, 1].map(|lane| self.lane(lane).get(slot))))
     }
 
     /// One part of one entity.

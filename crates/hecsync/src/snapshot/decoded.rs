@@ -9,10 +9,10 @@ use std::sync::Arc;
 use super::patch::Patch;
 use super::shape::{Meta, Part, PartKind, Storage};
 use super::{SLOTS, State};
-use crate::bits::ones;
+use crate::bits::{ones, ones_where};
 use crate::ids::FrameNumber;
 use crate::prefetch::prefetch;
-use crate::schema::{Blob, NetId};
+use crate::schema::{Blob, NetId, from_words};
 use crate::simd::{Simd, first_slots};
 
 /// The lanes that hold the network ids, which no patch has.
@@ -123,8 +123,8 @@ impl Decoded {
 
     #[inline(always)]
     pub fn id(&self, slot: usize) -> NetId {
-        let [low, high] = [0, 1].map(|lane| self.shared.values[lane * self.width() + slot]);
-        NetId(u64::from(high) << 32 | u64::from(low))
+        let lanes = [0, 1].map(|lane| self.shared.values[lane * self.width() + slot]);
+        NetId(from_words(&lanes))
     }
 
     #[inline]
@@ -181,8 +181,7 @@ impl Decoded {
             let tags = self.tags(ones(slots).next()?);
             let mut group = slots;
             if !self.storage().tags.is_empty() {
-                let same = ones(slots).filter(|&slot| self.tags(slot) == tags);
-                group = same.fold(0, |mask, slot| mask | 1 << slot);
+                group = ones_where(slots, |slot| self.tags(slot) == tags);
             }
             slots &= !group;
             Some((tags, group))
@@ -273,13 +272,10 @@ impl Decoded {
             (Some(ours), Some(theirs)) if !Arc::ptr_eq(ours, theirs) => (ours, theirs),
             _ => return 0,
         };
-        let differs = |&slot: &usize| {
+        ones_where(among, |slot| {
             let pair = |field| ours.get(field, slot).zip(theirs.get(field, slot));
             fields.clone().filter_map(pair).any(|(a, b)| !a.same(b))
-        };
-        ones(among)
-            .filter(differs)
-            .fold(0, |mask, slot| mask | 1 << slot)
+        })
     }
 
     /// No less than it holds: what it shares with other chunks is counted in each.

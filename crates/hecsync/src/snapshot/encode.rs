@@ -4,7 +4,7 @@ use super::State;
 use super::columns::Columns;
 use super::shape::{Part, Shape};
 use super::{lane, subset};
-use crate::bits::{BitWriter, ones};
+use crate::bits::{BitWriter, ones, ones_where};
 use crate::ids::FrameNumber;
 use crate::simd::{InstructionSet, LaneChange, Prediction, Simd, dispatch};
 
@@ -273,8 +273,9 @@ fn lane_change(simd: impl Simd, chunk: &Chunk<'_>, base: &Baseline<'_>, lane: us
 }
 
 fn blob_change(now: &Columns<'_>, then: &Columns<'_>, field: usize, kept: u64) -> u64 {
-    let changed = ones(kept).filter(|&slot| !now.blobs(field)[slot].same(&then.blobs(field)[slot]));
-    changed.fold(0, |mask, slot| mask | 1 << slot)
+    ones_where(kept, |slot| {
+        !now.blobs(field)[slot].same(&then.blobs(field)[slot])
+    })
 }
 
 /// The first `len` items of scratch space, with any values.

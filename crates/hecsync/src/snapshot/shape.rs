@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::State;
 use crate::bits::{BitReader, BitWriter};
 use crate::ids::ConnectionId;
-use crate::schema::NetId;
+use crate::schema::{NetId, from_words};
 
 /// The tags of one layout: the bits of a lane.
 pub(crate) const MAX_TAGS: usize = 32;
@@ -68,7 +68,7 @@ impl Meta {
     }
 
     pub fn from_lanes(lane: impl Fn(usize) -> u32) -> Self {
-        let parent = u64::from(lane(2)) << 32 | u64::from(lane(1));
+        let parent = from_words(&[lane(1), lane(2)]);
         Self {
             owner: lane(0).checked_sub(1).map(ConnectionId),
             parent: (parent != 0).then_some(NetId(parent)),
