@@ -43,6 +43,10 @@ impl Position {
 #[derive(Replicate, Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SourceId(pub i64);
 
+/// An id that was text in its trace.
+#[derive(Replicate, Clone, Debug)]
+pub struct SourceName(pub String);
+
 /// Radians.
 #[derive(Replicate, Clone, Copy, Debug)]
 pub struct Heading(#[replicate(angle, bits = 10)] f32);
@@ -114,6 +118,7 @@ pub fn protocol() -> Protocol {
     Protocol::builder()
         .component::<Position>()
         .component::<SourceId>()
+        .component::<SourceName>()
         .component::<Heading>()
         .component::<Health>()
         .component::<Kind>()

@@ -1,15 +1,20 @@
 //! `--dump`: an observer's world as a clean trace.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Write},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use hecsync::Client;
 
-use crate::{failure::bad_input, position::PositionExtractor, trace::Writer};
+use crate::{
+    failure::bad_input,
+    output,
+    position::{self, PositionExtractor},
+    trace::Writer,
+};
 
 pub struct Dump {
     path: PathBuf,
@@ -32,16 +37,7 @@ pub fn report(dump: Option<&Path>, text: &str) -> io::Result<()> {
 impl Dump {
     /// Creates the file, unless that would overwrite `input`.
     pub fn create(path: &Path, input: Option<&Path>) -> anyhow::Result<Self> {
-        let real = |path| fs::canonicalize(path).ok();
-        if input
-            .and_then(real)
-            .is_some_and(|input| Some(input) == real(path))
-        {
-            return Err(bad_input(anyhow!(
-                "--dump would overwrite the input, {}",
-                path.display()
-            )));
-        }
+        output::protect("--dump", path, input)?;
         let out: Box<dyn Write> = if is_standard_output(path) {
             Box::new(io::stdout())
         } else {
@@ -67,7 +63,13 @@ impl Dump {
         if let Some(step) = extractor.step(client) {
             self.writer.set_step(step);
         }
-        let written = self.writer.write(&extractor.rows(client, tick)?);
+        let (rows, names) = (
+            extractor.rows(client, tick)?,
+            position::source_names(client),
+        );
+        let written = self
+            .writer
+            .write_named(&rows, |id| names.get(&id).map(String::as_str));
         written
             .and_then(|()| self.writer.flush())
             .with_context(|| format!("cannot write {}", self.path.display()))

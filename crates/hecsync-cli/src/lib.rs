@@ -5,5 +5,6 @@
 
 pub mod components;
 pub mod proxy;
+pub mod spreadsheet;
 pub mod trace;
 pub mod verify;

@@ -12,12 +12,17 @@ mod allocator;
 mod broker;
 mod commands;
 mod dump;
+mod export;
 mod failure;
+mod http;
 mod inspector;
 mod interrupt;
+mod metrics;
 mod observer;
+mod output;
 mod position;
 mod record;
+mod recorded;
 mod source;
 mod source_server;
 mod transport;
@@ -43,6 +48,7 @@ use hecsync_cli::{components, trace, verify};
   hecsync watch 127.0.0.1:7777 --dump copy.csv
   hecsync watch 127.0.0.1:7777 --record flock.hrec
   hecsync play flock.hrec --web 127.0.0.1:8080
+  hecsync export flock.hrec --out tables
   hecsync bench hot crowd
 
 Exit codes: 0 for success, 1 for a failed run, 2 for bad usage or input.")]
@@ -60,6 +66,7 @@ enum Command {
     Relay(commands::relay::Args),
     Watch(commands::watch::Args),
     Play(commands::play::Args),
+    Export(commands::export::Args),
     Bench(commands::bench::Args),
     Clean(commands::clean::Args),
 }
@@ -72,6 +79,7 @@ fn main() -> ExitCode {
         Command::Relay(args) => commands::relay::run(&args),
         Command::Watch(args) => commands::watch::run(&args),
         Command::Play(args) => commands::play::run(&args),
+        Command::Export(args) => commands::export::run(&args),
         Command::Bench(args) => commands::bench::run(&args),
         Command::Clean(args) => commands::clean::run(&args),
     };

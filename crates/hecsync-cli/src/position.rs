@@ -3,9 +3,13 @@
 use std::collections::HashMap;
 
 use anyhow::anyhow;
-use hecsync::{Client, ComponentId, NetId, Protocol, Scalar, Schema};
+use hecsync::{Client, ComponentId, NetId, Protocol, Replicate, Scalar, Schema, Value};
 
-use crate::{components::SourceInfo, failure::bad_input, trace::Row};
+use crate::{
+    components::{SourceId, SourceInfo, SourceName},
+    failure::bad_input,
+    trace::Row,
+};
 
 /// Words that mark a component or a field as a position, best first.
 const POSITION_WORDS: [&str; 5] = ["position", "translation", "location", "transform", "pos"];
@@ -198,7 +202,32 @@ fn exact_source_id(client: &Client, component: ComponentId, id: NetId) -> Option
     let values = client.values(client.entity(id)?).ok()?;
     let (_, value) = values.iter().find(|value| value.0 == component)?;
     match value.field("0")? {
-        hecsync::Value::Int(number) => (*number).try_into().ok(),
+        Value::Int(number) => (*number).try_into().ok(),
         _ => None,
     }
+}
+
+/// The ids that were text in the source's trace, by the numbers that stand for them.
+pub fn source_names(client: &Client) -> HashMap<i64, String> {
+    let named = |name| client.protocol().component_named(name);
+    let components = named(SourceId::NAME).zip(named(SourceName::NAME));
+    let Some((number, name)) = components.filter(|_| SourceInfo::is_in(client)) else {
+        return HashMap::new();
+    };
+    let pair = |(_, entity)| {
+        let values = client.values(entity).ok()?;
+        let field = |component| {
+            values
+                .iter()
+                .find(|value| value.0 == component)?
+                .1
+                .field("0")
+        };
+        match (field(number)?, field(name)?) {
+            (&Value::Int(number), Value::String(name)) => Some((number as i64, name.clone())),
+            _ => None,
+        }
+    };
+    // Either every entity has a name, or none has.
+    client.entities().map_while(pair).collect()
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use hecsync::{Client, Recorder};
+use hecsync::{Recorder, RecordingError};
 
 use crate::failure::bad_input;
 
@@ -47,8 +47,12 @@ impl RecordingFile {
         })
     }
 
-    pub fn write(&mut self, client: &Client) -> anyhow::Result<()> {
-        let mut write = || {
+    /// Has `record` write a tick.
+    pub fn write(
+        &mut self,
+        record: impl FnOnce(&mut Recorder<File>) -> Result<bool, RecordingError>,
+    ) -> anyhow::Result<()> {
+        let write = || {
             let recorder = match &mut self.recorder {
                 Some(recorder) => recorder,
                 empty => {
@@ -59,17 +63,20 @@ impl RecordingFile {
                     empty.insert(Recorder::new(self.file.try_clone()?))
                 }
             };
-            recorder.record(client).map(drop)
+            record(recorder).map(drop)
         };
         write().with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     /// Ends the file, and waits until it is on the disk, which may only now turn out to be full.
-    pub fn finish(mut self, client: &Client) -> anyhow::Result<()> {
+    pub fn finish(
+        mut self,
+        finish: impl FnOnce(Recorder<File>) -> Result<File, RecordingError>,
+    ) -> anyhow::Result<()> {
         let Some(recorder) = self.recorder.take() else {
             return Ok(());
         };
-        let finished = recorder.finish(client).and_then(|file| {
+        let finished = finish(recorder).and_then(|file| {
             if file.metadata()?.is_file() {
                 file.sync_all()?;
             }

@@ -12,6 +12,7 @@ use hecsync::{
 
 use crate::{
     components::{Metres, SourceInfo},
+    metrics::MetricsPage,
     source::Source,
     transport::ServerTransport,
 };
@@ -54,6 +55,7 @@ pub struct SourceServer<S = UdpServer> {
     pub world: World,
     /// The token that observers must present, if any.
     pub token: Option<String>,
+    pub metrics: Option<MetricsPage>,
     period: Option<Duration>,
     due: Option<Instant>,
     backlogs: BTreeMap<ConnectionId, ObserverBacklog>,
@@ -68,6 +70,7 @@ impl<S: ServerTransport> SourceServer<S> {
             source,
             world: World::new(),
             token: None,
+            metrics: None,
             period: rate.map(|rate| Duration::from_secs_f64(1.0 / rate)),
             due: None,
             backlogs: BTreeMap::new(),
@@ -78,6 +81,7 @@ impl<S: ServerTransport> SourceServer<S> {
     /// Admits observers and takes their acks. Returns what happened.
     pub fn receive(&mut self) -> anyhow::Result<Vec<ServerEvent>> {
         let events = self.server.receive(&mut self.world)?;
+        (self.metrics.iter_mut()).for_each(|page| page.refresh(|| self.server.metrics()));
         // An observer that has already left again makes these calls fail, which is no harm.
         for event in &events {
             match *event {
@@ -166,7 +170,8 @@ impl<S: ServerTransport> SourceServer<S> {
                 observer.progressed = Instant::now();
             }
             is_held_back |= is_far_behind && observer.progressed.elapsed() < STALL_TIMEOUT;
-            is_held_back |= self.period.is_none() && stats.lag_ticks > MAX_LAG_TICKS;
+            is_held_back |=
+                self.period.is_none() && stats.lag_ticks > MAX_LAG_TICKS * self.source.stride();
         }
         is_held_back
     }

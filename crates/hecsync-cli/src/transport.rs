@@ -1,8 +1,8 @@
 //! Where a source's ticks go: to a port of its own, or to the relays of a cluster.
 
-use std::{ops::DerefMut, time::Duration};
+use std::{net::SocketAddr, ops::DerefMut, time::Duration};
 
-use hecsync::{Server, ServerEvent, UdpServer, hecs::World};
+use hecsync::{ConnectionId, Metrics, Server, ServerEvent, UdpServer, hecs::World};
 use hecsync_cluster::Node;
 
 /// A source waits for a relay that is this many ticks behind.
@@ -12,6 +12,15 @@ pub trait ServerTransport: DerefMut<Target = Server> {
     fn receive(&mut self, world: &mut World) -> anyhow::Result<Vec<ServerEvent>>;
     fn tick_at(&mut self, world: &mut World, tick: u64);
     fn wait(&mut self, timeout: Duration);
+
+    fn metrics(&self) -> Metrics {
+        Server::metrics(self)
+    }
+
+    /// Where a connection comes from, if it is this process's own.
+    fn peer_addr(&self, _: ConnectionId) -> Option<SocketAddr> {
+        None
+    }
 
     /// Whether a relay, or one of its observers, is far behind. `None` outside a cluster.
     fn is_relay_behind(&self, _max_backlog_bytes: usize) -> Option<bool> {
@@ -30,6 +39,14 @@ impl ServerTransport for UdpServer {
 
     fn wait(&mut self, timeout: Duration) {
         Self::wait(self, timeout);
+    }
+
+    fn metrics(&self) -> Metrics {
+        Self::metrics(self)
+    }
+
+    fn peer_addr(&self, connection: ConnectionId) -> Option<SocketAddr> {
+        Self::peer_addr(self, connection)
     }
 }
 

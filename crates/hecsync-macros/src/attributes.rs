@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::meta::ParseNestedMeta;
-use syn::{Attribute, Error, Expr, ExprLit, Lit, LitStr, Result, Type};
+use syn::{Attribute, Error, Expr, ExprLit, Lit, LitStr, Result, Token, Type};
 
 const DEFAULT_ANGLE_BITS: u32 = 16;
 const DEFAULT_QUAT_BITS: u32 = 12;
@@ -20,23 +20,45 @@ fn each_option(
     ours.try_for_each(|attribute| attribute.parse_nested_meta(&mut visit))
 }
 
-/// The name set on a type or a variant.
-pub fn name(attributes: &[Attribute]) -> Result<Option<String>> {
-    let mut name = None;
+/// What is set on a type or a variant.
+#[derive(Default)]
+pub struct Naming {
+    pub name: Option<String>,
+    pub aliases: Vec<String>,
+}
+
+fn text(option: &ParseNestedMeta) -> Result<String> {
+    let text: LitStr = option.value()?.parse()?;
+    if !(1..=255).contains(&text.value().len()) {
+        return Err(Error::new(text.span(), "a name must have 1 to 255 bytes"));
+    }
+    Ok(text.value())
+}
+
+pub fn naming(attributes: &[Attribute]) -> Result<Naming> {
+    let mut naming = Naming::default();
     each_option(attributes, |option| {
-        if !option.path.is_ident("name") {
-            return Err(option.error("only `name = \"...\"` goes here: put the others on a field"));
+        if option.path.is_ident("alias") {
+            naming.aliases.push(text(&option)?);
+        } else if !option.path.is_ident("name") {
+            return Err(option
+                .error("only `name = \"...\"` and `alias` go here: put the others on a field"));
+        } else if naming.name.replace(text(&option)?).is_some() {
+            return Err(option.error("`name` is given twice"));
         }
-        let text: LitStr = option.value()?.parse()?;
-        if !(1..=255).contains(&text.value().len()) {
-            return Err(Error::new(text.span(), "a name must have 1 to 255 bytes"));
-        }
-        match name.replace(text.value()) {
-            Some(_) => Err(option.error("`name` is given twice")),
-            None => Ok(()),
-        }
+        Ok(())
     })?;
-    Ok(name)
+    Ok(naming)
+}
+
+/// What is set on a field.
+pub struct FieldOptions {
+    /// Its mode as a type. Nothing if it is neither sent nor saved.
+    pub mode: Option<TokenStream>,
+    pub is_skipped: bool,
+    pub aliases: Vec<String>,
+    /// Its value where a file lacks it: `Some(None)` for that of `Default`.
+    pub default: Option<Option<Expr>>,
 }
 
 enum Choice {
@@ -45,12 +67,11 @@ enum Choice {
     Quat,
     With(Type),
     Serde,
-    Skip,
 }
 
-/// The mode of a field as a type, or `None` if the field is skipped.
-pub fn mode(attributes: &[Attribute]) -> Result<Option<TokenStream>> {
+pub fn field(attributes: &[Attribute]) -> Result<FieldOptions> {
     let (mut choice, mut bits) = (None, None::<Expr>);
+    let (mut skip, mut checkpoint, mut aliases, mut default) = (None, None, Vec::new(), None);
     each_option(attributes, |option| {
         let word = option
             .path
@@ -65,11 +86,20 @@ pub fn mode(attributes: &[Attribute]) -> Result<Option<TokenStream>> {
             "quat" => Choice::Quat,
             "with" => Choice::With(option.value()?.parse()?),
             "serde" => Choice::Serde,
-            "skip" => Choice::Skip,
+            "skip" => return set_once(&mut skip, option.path.clone(), &option),
+            "checkpoint" => return set_once(&mut checkpoint, option.path.clone(), &option),
+            "alias" => return text(&option).map(|alias| aliases.push(alias)),
+            "default" => {
+                let value = option
+                    .input
+                    .peek(Token![=])
+                    .then(|| option.value()?.parse());
+                return set_once(&mut default, value.transpose()?, &option);
+            }
             _ => {
                 return Err(option.error(
-                    "expected `step = ...`, `bits = ...`, `angle`, `quat`, `with = ...`, `serde` \
-                     or `skip`",
+                    "expected `step = ...`, `bits = ...`, `angle`, `quat`, `with = ...`, `serde`, \
+                     `skip`, `checkpoint`, `default` or `alias = ...`",
                 ));
             }
         };
@@ -78,6 +108,21 @@ pub fn mode(attributes: &[Attribute]) -> Result<Option<TokenStream>> {
             None => Ok(()),
         }
     })?;
+    let other = (choice.as_ref().map(|(word, _)| word.as_str()))
+        .or(bits.as_ref().map(|_| "bits"))
+        .or(default.as_ref().map(|_| "default"))
+        .or(aliases.first().map(|_| "alias"));
+    match (&skip, &checkpoint, other) {
+        (Some(skip), None, Some(other)) => {
+            let message = format!("`{other}` cannot go with `skip`, unless `checkpoint` does too");
+            return Err(Error::new_spanned(skip, message));
+        }
+        (None, Some(checkpoint), _) => {
+            let message = "`checkpoint` goes with `skip`: every other field is saved anyway";
+            return Err(Error::new_spanned(checkpoint, message));
+        }
+        _ => {}
+    }
     let mode = match (choice, bits) {
         (None, None) => quote!(Plain),
         (None, Some(bits)) => sized(quote!(Bits), bits, 1..=32)?,
@@ -94,9 +139,20 @@ pub fn mode(attributes: &[Attribute]) -> Result<Option<TokenStream>> {
         (Some((_, Choice::Step(step))), None) => stepped(step)?,
         (Some((_, Choice::With(codec))), None) => quote!(With<#codec>),
         (Some((_, Choice::Serde)), None) => quote!(Serde),
-        (Some((_, Choice::Skip)), None) => return Ok(None),
     };
-    Ok(Some(quote!(::hecsync::__private::#mode)))
+    Ok(FieldOptions {
+        mode: (skip.is_none() || checkpoint.is_some()).then(|| quote!(::hecsync::__private::#mode)),
+        is_skipped: skip.is_some(),
+        aliases,
+        default: default.or(skip.map(|_| None)),
+    })
+}
+
+fn set_once<T>(place: &mut Option<T>, value: T, option: &ParseNestedMeta) -> Result<()> {
+    match place.replace(value) {
+        Some(_) => Err(option.error("this is given twice")),
+        None => Ok(()),
+    }
 }
 
 /// Literals are checked here, for a better message. Other constants are checked when evaluated.

@@ -5,6 +5,7 @@ mod replicate;
 mod rpcs;
 #[cfg(test)]
 mod tests;
+mod variant;
 
 use proc_macro::TokenStream;
 
@@ -19,8 +20,12 @@ use proc_macro::TokenStream;
 /// | `#[replicate(with = MyCodec)]` | Sends the field through a `Codec`. |
 /// | `#[replicate(serde)]` | Sends the field through `serde`. |
 /// | `#[replicate(skip)]` | Not sent. Starts as `Default::default()` on the receiver. |
+/// | `#[replicate(skip, checkpoint)]` | Not sent, but saved in checkpoints. `with` or `serde` may go with it. |
+/// | `#[replicate(default)]`, `#[replicate(default = 1.5)]` | Its value where an older checkpoint or recording lacks it. |
+/// | `#[replicate(alias = "old")]` | A name that older files may have it by. |
 ///
-/// On the type, `#[replicate(name = "...")]` sets the name that both ends know it by.
+/// On the type or a variant, `#[replicate(name = "...")]` sets the name that both ends know it by,
+/// and `alias` adds an earlier one.
 #[proc_macro_derive(Replicate, attributes(replicate))]
 pub fn derive_replicate(input: TokenStream) -> TokenStream {
     replicate::expand(input.into())

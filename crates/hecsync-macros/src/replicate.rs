@@ -1,115 +1,23 @@
 //! Expands `#[derive(Replicate)]`. A struct is treated as an enum of one variant with no tag.
 
 use proc_macro2::{Ident, TokenStream, TokenTree};
-use quote::{ToTokens, format_ident, quote, quote_spanned};
+use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Fields, Generics, Member, Result, Type, parse_quote};
+use syn::{Data, DeriveInput, Error, Generics, Result, Type, parse_quote};
 
-use crate::attributes;
-
-/// A field that is sent.
-struct Sent {
-    member: Member,
-    binding: Ident,
-    ty: Type,
-    mode: TokenStream,
-}
-
-impl Sent {
-    /// The field's implementation of `Field`, spanned so that errors point at its type.
-    fn field(&self) -> TokenStream {
-        let Self { ty, mode, .. } = self;
-        quote_spanned!(ty.span()=> <#ty as ::hecsync::__private::Field<#mode>>)
-    }
-}
-
-struct Variant {
-    name: String,
-    path: TokenStream,
-    sent: Vec<Sent>,
-    skipped: Vec<(Member, Type)>,
-}
-
-impl Variant {
-    fn parse(name: String, path: TokenStream, fields: &Fields) -> Result<Self> {
-        let (mut sent, mut skipped) = (Vec::new(), Vec::new());
-        for (field, member) in fields.iter().zip(fields.members()) {
-            let (ty, binding) = (field.ty.clone(), format_ident!("__field{}", sent.len()));
-            match attributes::mode(&field.attrs)? {
-                Some(mode) => sent.push(Sent {
-                    member,
-                    binding,
-                    ty,
-                    mode,
-                }),
-                None => skipped.push((member, ty)),
-            }
-        }
-        Ok(Self {
-            name,
-            path,
-            sent,
-            skipped,
-        })
-    }
-
-    fn pattern(&self) -> TokenStream {
-        let path = &self.path;
-        let fields = self.each(
-            |_,
-             Sent {
-                 member, binding, ..
-             }| quote!(#member: #binding,),
-        );
-        quote!(#path { #fields .. })
-    }
-
-    fn each(&self, tokens: impl Fn(TokenStream, &Sent) -> TokenStream) -> TokenStream {
-        self.sent
-            .iter()
-            .map(|sent| tokens(sent.field(), sent))
-            .collect()
-    }
-
-    fn construct(&self, value: impl Fn(TokenStream) -> TokenStream) -> TokenStream {
-        let path = &self.path;
-        let sent = self.each(|field, Sent { member, .. }| {
-            let value = value(field);
-            quote!(#member: #value,)
-        });
-        let skipped = self.skipped.iter().map(
-            |(member, ty)| quote_spanned!(ty.span()=> #member: ::core::default::Default::default()),
-        );
-        quote!(#path { #sent #(#skipped,)* })
-    }
-
-    fn total(&self, constant: TokenStream) -> TokenStream {
-        let (terms, count) = (
-            self.each(|field, _| quote!(#field::#constant,)),
-            self.sent.len(),
-        );
-        quote!(__private::sum(&[#terms], #count))
-    }
-
-    fn schema(&self, name: &str) -> TokenStream {
-        let fields = self.each(|field, sent| {
-            let name = match &sent.member {
-                Member::Named(name) => name.unraw().to_string(),
-                Member::Unnamed(position) => position.index.to_string(),
-            };
-            quote!((#name.into(), #field::schema()),)
-        });
-        quote!(::hecsync::Schema::Struct(#name.into(), ::std::vec![#fields]))
-    }
-}
+use crate::attributes::{self, Naming};
+use crate::variant::{Form, Sent, Variant};
 
 pub fn expand(input: TokenStream) -> Result<TokenStream> {
     let input: DeriveInput = syn::parse2(input)?;
     let ident = &input.ident;
-    let name = attributes::name(&input.attrs)?.unwrap_or_else(|| ident.unraw().to_string());
-    let variants = variants(&input)?;
-    let generics = bounded(&input, &variants)?;
+    let Naming { name, aliases } = attributes::naming(&input.attrs)?;
+    let name = name.unwrap_or_else(|| ident.unraw().to_string());
+    let (variants, exact) = (
+        variants(&input, Form::Wire)?,
+        variants(&input, Form::Exact)?,
+    );
+    let generics = bounded(&input, &variants, &exact)?;
     let (parameters, arguments, bounds) = generics.split_for_impl();
     let mut shared = generics.clone();
     shared.make_where_clause().predicates.push(parse_quote! {
@@ -121,14 +29,21 @@ pub fn expand(input: TokenStream) -> Result<TokenStream> {
         variants: &variants,
         tagged: matches!(input.data, Data::Enum(_)),
     };
+    let exact = Layout {
+        variants: &exact,
+        ..layout
+    };
     let count = variants.len();
     let lanes = variants.iter().map(|variant| variant.total(quote!(LANES)));
     let blobs = variants.iter().map(|variant| variant.total(quote!(BLOBS)));
     let items = [
         layout.description(&name),
+        exact.depth(),
+        exact.stored(&name, &aliases),
         layout.writers(),
         layout.readers(),
-        layout.packers(),
+        layout.packers(quote!(pack), quote!(unpack)),
+        exact.packers(quote!(save), quote!(load)),
     ];
     // A generic type is checked when `schema` is instantiated.
     let check = generics
@@ -160,11 +75,12 @@ pub fn expand(input: TokenStream) -> Result<TokenStream> {
     })
 }
 
-fn variants(input: &DeriveInput) -> Result<Vec<Variant>> {
+fn variants(input: &DeriveInput, form: Form) -> Result<Vec<Variant>> {
     let refuse = |message| Err(Error::new_spanned(&input.ident, message));
     match &input.data {
         Data::Struct(data) => Ok(vec![Variant::parse(
-            String::new(),
+            form,
+            Default::default(),
             quote!(Self),
             &data.fields,
         )?]),
@@ -179,9 +95,9 @@ fn variants(input: &DeriveInput) -> Result<Vec<Variant>> {
                      fields,
                      ..
                  }| {
-                    let name =
-                        attributes::name(attrs)?.unwrap_or_else(|| ident.unraw().to_string());
-                    Variant::parse(name, quote!(Self::#ident), fields)
+                    let Naming { name, aliases } = attributes::naming(attrs)?;
+                    let name = name.unwrap_or_else(|| ident.unraw().to_string());
+                    Variant::parse(form, (name, aliases), quote!(Self::#ident), fields)
                 },
             )
             .collect(),
@@ -204,7 +120,7 @@ fn mentions(tokens: TokenStream, wanted: &impl Fn(&Ident) -> bool) -> bool {
 }
 
 /// The type's generics, with a bound for each field that depends on them.
-fn bounded(input: &DeriveInput, variants: &[Variant]) -> Result<Generics> {
+fn bounded(input: &DeriveInput, variants: &[Variant], exact: &[Variant]) -> Result<Generics> {
     if let Some(lifetime) = input.generics.lifetimes().next() {
         return Err(Error::new_spanned(
             lifetime,
@@ -214,7 +130,10 @@ fn bounded(input: &DeriveInput, variants: &[Variant]) -> Result<Generics> {
     let is_parameter = |word: &Ident| input.generics.type_params().any(|p| p.ident == *word);
     let mut generics = input.generics.clone();
     let bounds = &mut generics.make_where_clause().predicates;
-    for Sent { ty, mode, .. } in variants.iter().flat_map(|variant| &variant.sent) {
+    for Sent {
+        ty, mode, default, ..
+    } in exact.iter().flat_map(|variant| &variant.sent)
+    {
         let opaque = mode.clone().into_iter().any(
             |token| matches!(token, TokenTree::Ident(word) if word == "Serde" || word == "With"),
         );
@@ -225,6 +144,9 @@ fn bounded(input: &DeriveInput, variants: &[Variant]) -> Result<Generics> {
         }
         if mentions(quote!(#ty #mode), &is_parameter) {
             bounds.push(parse_quote!(#ty: ::hecsync::__private::Field<#mode>));
+            if matches!(default, Some(None)) {
+                bounds.push(parse_quote!(#ty: ::core::default::Default));
+            }
         }
     }
     for (_, ty) in variants.iter().flat_map(|variant| &variant.skipped) {
@@ -289,8 +211,6 @@ impl Layout<'_> {
     fn description(&self, name: &str) -> TokenStream {
         let count = self.variants.len();
         let (lanes, blobs) = (self.lanes_before(count), self.blobs_before(count));
-        let depths = self.arms(|_, variant| variant.each(|field, _| quote!(#field::DEPTH,)));
-        let levels = 1 + usize::from(self.tagged);
         let schema = if self.tagged {
             let variants = self.arms(|_, variant| {
                 let (name, schema) = (&variant.name, variant.schema(""));
@@ -303,11 +223,33 @@ impl Layout<'_> {
         quote! {
             const LANES: usize = #lanes;
             const BLOBS: usize = #blobs;
-            const DEPTH: usize = #levels + __private::deepest(&[#depths]);
 
             fn schema() -> ::hecsync::Schema {
                 const { __private::check_limits::<Self>() };
                 #schema
+            }
+        }
+    }
+
+    fn depth(&self) -> TokenStream {
+        let depths = self.arms(|_, variant| variant.each(|field, _| quote!(#field::DEPTH,)));
+        let levels = 1 + usize::from(self.tagged);
+        quote!(const DEPTH: usize = #levels + __private::deepest(&[#depths]);)
+    }
+
+    fn stored(&self, name: &str, aliases: &[String]) -> TokenStream {
+        let stored = if self.tagged {
+            let variants = self.arms(|_, variant| {
+                let (name, aliases, stored) = (&variant.name, &variant.aliases, variant.stored(""));
+                quote!((#name, #stored.aliases(&[#(#aliases),*])),)
+            });
+            quote!(__private::Stored::of_parts(::hecsync::Schema::Enum, #name, ::std::vec![#variants]))
+        } else {
+            self.variants[0].stored(name)
+        };
+        quote! {
+            fn stored() -> __private::Stored {
+                #stored.aliases(&[#(#aliases),*])
             }
         }
     }
@@ -413,19 +355,19 @@ impl Layout<'_> {
         }
     }
 
-    fn packers(&self) -> TokenStream {
+    fn packers(&self, pack: TokenStream, unpack: TokenStream) -> TokenStream {
         let tag_bits = self.tag_bits();
         let packs = self.arms(|tag, variant| {
             let pattern = variant.pattern();
             let tag = self
                 .tagged
                 .then(|| quote!(writer.put(#tag as u64, #tag_bits);));
-            let fields =
-                variant.each(|field, Sent { binding, .. }| quote!(#field::pack(#binding, writer);));
+            let fields = variant
+                .each(|field, Sent { binding, .. }| quote!(#field::#pack(#binding, writer);));
             quote!(#pattern => { #tag #fields })
         });
         let unpacks = self.arms(|tag, variant| {
-            let value = variant.construct(|field| quote!(#field::unpack(reader)?));
+            let value = variant.construct(|field| quote!(#field::#unpack(reader)?));
             quote!(#tag => ::core::result::Result::Ok(#value),)
         });
         let tag = if self.tagged {
@@ -434,11 +376,11 @@ impl Layout<'_> {
             quote!(0usize)
         };
         quote! {
-            fn pack(&self, writer: &mut __private::BitWriter) {
+            fn #pack(&self, writer: &mut __private::BitWriter) {
                 match self { #packs }
             }
 
-            fn unpack(
+            fn #unpack(
                 reader: &mut __private::Unpacker<'_>,
             ) -> ::core::result::Result<Self, ::hecsync::DecodeError> {
                 match #tag {

@@ -188,6 +188,9 @@ fn a_misused_derive_is_explained() {
         (quote!(quat, bits = 2), "between 6 and 20"),
         (quote!(step = 1, bits = 4), "`bits` cannot go with `step`"),
         (quote!(skip, angle), "`angle` cannot go with `skip`"),
+        (quote!(skip, default), "`default` cannot go with `skip`"),
+        (quote!(checkpoint), "`checkpoint` goes with `skip`"),
+        (quote!(default, default = 1), "given twice"),
         (quote!(stepp = 1), "expected `step = ...`"),
     ];
     for (option, words) in options {

@@ -2,7 +2,7 @@
 
 use hecsync::{
     Replicate,
-    hecs::{Entity, World},
+    hecs::{Component, Entity, World},
 };
 
 /// An entity on the server, and its replica if the copy has one.
@@ -20,7 +20,15 @@ pub struct Comparer {
 
 impl Comparer {
     /// Checks a component. `is_same` is given the server's value, then the copy's.
-    pub fn check<T: Replicate>(mut self, is_same: impl Fn(&T, &T) -> bool + 'static) -> Self {
+    pub fn check<T: Replicate>(self, is_same: impl Fn(&T, &T) -> bool + 'static) -> Self {
+        self.check_named(T::NAME, is_same)
+    }
+
+    pub(crate) fn check_named<T: Component>(
+        mut self,
+        name: &'static str,
+        is_same: impl Fn(&T, &T) -> bool + 'static,
+    ) -> Self {
         let check = move |server: &World, copy: &World, pairs: &[Pair]| {
             let (originals, copies) = (server.view::<&T>(), copy.view::<&T>());
             let differs = |&&(entity, replica): &&Pair| match (
@@ -32,7 +40,7 @@ impl Comparer {
             };
             pairs.iter().find(differs).map(|&(entity, _)| entity)
         };
-        self.checks.push((T::NAME, Box::new(check)));
+        self.checks.push((name, Box::new(check)));
         self
     }
 

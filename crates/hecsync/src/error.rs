@@ -139,6 +139,13 @@ pub enum Error {
     /// A peer's value could not be read.
     #[error(transparent)]
     Decode(#[from] DecodeError),
+    /// This many [`Replicated`](crate::Replicated) markers came with another server's ids, as
+    /// those of a played-back world do. They were numbered anew.
+    #[error(
+        "{0} entities came with another server's network ids and got new ones, so references to \
+         them may be wrong; restore a checkpoint to keep ids"
+    )]
+    ForeignIds(usize),
 }
 
 /// A limit on what a peer may cost.

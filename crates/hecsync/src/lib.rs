@@ -23,12 +23,14 @@ extern crate self as hecsync;
 mod aligned;
 mod bits;
 mod capture;
+mod checkpoint;
 mod client;
 mod clock;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod collections;
 mod delivery;
+mod detail;
 mod error;
 mod forest;
 mod host;
@@ -51,6 +53,7 @@ mod simd;
 mod slow_load;
 mod snapshot;
 mod stats;
+pub mod table;
 mod ticker;
 mod token_bucket;
 #[cfg(not(target_family = "wasm"))]
@@ -58,10 +61,12 @@ pub mod udp;
 mod varint;
 mod wire;
 
+pub use checkpoint::{Checkpoint, CheckpointError};
 pub use client::{Client, ClientEvent, ClientSettings, FieldBits, Remains, SceneChange};
 pub use clock::{Clock, ClockSettings};
 pub use collections::{ListChange, MapChange, SetChange, SyncList, SyncMap, SyncSet};
 pub use delivery::Delivery;
+pub use detail::{Bands, Grant};
 pub use error::{DisconnectReason, Error, Limit, ProtocolError};
 pub use hecs;
 pub use hecsync_macros::{Replicate, rpcs};
@@ -76,11 +81,11 @@ pub use protocol::{
 pub use recording::{Playback, PlaybackSettings, Recorder, RecordingError};
 pub use replicated::Replicated;
 pub use rpc::{Net, RpcContext, RpcSender, Rpcs, Target, rpc_id};
-pub use schema::{Codec, DecodeError, NetId, Replicate, Scalar, Schema, Value};
+pub use schema::{Codec, DecodeError, NetId, Replicate, Scalar, Schema, Unmatched, Value};
 pub use scope::Scope;
 pub use server::{
-    Approval, ConnectionRequest, ConnectionStats, OldPlayer, Server, ServerEvent, ServerSettings,
-    ServerStats, StartOrder,
+    Approval, ConnectionRequest, ConnectionStats, Metrics, OldPlayer, Server, ServerEvent,
+    ServerSettings, ServerStats, StartOrder,
 };
 pub use stats::LinkStats;
 pub use ticker::Ticker;
@@ -102,4 +107,9 @@ pub mod __private {
     pub use crate::rpc::{Endpoint, OutgoingRpc, RpcKind, RpcSpec, RpcTable, send_rpc};
     pub use crate::schema::support::*;
     pub use crate::varint::write_varint;
+
+    /// Whether any component's changes may wait for later ticks.
+    pub fn has_slow_components(protocol: &crate::Protocol) -> bool {
+        protocol.0.ops.iter().any(|ops| ops.every > 1)
+    }
 }

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use crate::bits::{BitReader, BitWriter};
 use crate::delivery::Delivery;
-use crate::ids::{ConnectionId, FrameNumber, Tick};
+use crate::detail::{Bands, Grant, MAX_BANDS};
+use crate::ids::{ComponentId, ConnectionId, FrameNumber, Tick};
 use crate::protocol::{read_text, write_text};
 use crate::rpc::Target;
 use crate::schema::{Blob, DecodeError, NetId};
 use crate::snapshot::State;
 
 /// Raised with each change to what is sent.
-pub(crate) const WIRE_VERSION: u32 = 3;
+pub(crate) const WIRE_VERSION: u32 = 4;
 /// The largest message or list of RPC arguments.
 pub(crate) const MAX_PAYLOAD: usize = 16 << 20;
 /// What a message's own fields, and the lengths within its payload, may add to that.
@@ -59,6 +60,17 @@ macro_rules! wire_as {
     )*};
 }
 
+impl<A: WireFormat, B: WireFormat> WireFormat for (A, B) {
+    fn write(&self, out: &mut BitWriter) {
+        self.0.write(out);
+        self.1.write(out);
+    }
+
+    fn read(input: &mut BitReader<'_>) -> Self {
+        (A::read(input), B::read(input))
+    }
+}
+
 /// Bytes, with their length first.
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Bytes(pub Vec<u8>);
@@ -83,6 +95,15 @@ wire_as! {
     [f64; 3]: |point, out| point.iter().for_each(|axis| axis.write(out)),
         |input| std::array::from_fn(|_| f64::read(input));
     ConnectionId: |id, out| id.0.write(out), |input| Self(WireFormat::read(input));
+    ComponentId: |id, out| out.number(id.0.into()), |input| Self(or_fail(input.number().try_into(), input));
+    Bands: |bands, out| bands.0.write(out), |input| {
+        let bands = Vec::<(f64, u32)>::read(input);
+        if bands.len() > MAX_BANDS || !bands.iter().all(|&(distance, _)| distance > 0.0) {
+            input.fail();
+            return Self::new();
+        }
+        bands.into_iter().fold(Self::new(), |all, (distance, ticks)| all.beyond(distance, ticks))
+    };
     Duration: |time, out| out.number(time.as_micros().try_into().unwrap_or(u64::MAX)),
         |input| Self::from_micros(input.number());
     String: |text, out| write_text(out, text), |input| or_fail(read_text(input), input);
@@ -201,6 +222,7 @@ pub(crate) struct View {
     pub range: f64,
 }
 wire_struct!(View: point, range);
+wire_struct!(Grant: range, bands, components);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Hello {
@@ -208,9 +230,12 @@ pub(crate) struct Hello {
     pub delivery: Delivery,
     pub budget: Option<u32>,
     pub view: Option<View>,
+    pub bands: Bands,
+    /// The names of the only components that it wants.
+    pub components: Option<Vec<String>>,
     pub payload: Bytes,
 }
-wire_struct!(Hello: kind, delivery, budget, view, payload);
+wire_struct!(Hello: kind, delivery, budget, view, bands, components, payload);
 
 impl Hello {
     pub fn is_spectator(&self) -> bool {
@@ -387,6 +412,7 @@ pub(crate) enum ToClient {
     AwaitBulk(u64),
     /// The client has been brought all that it could see when it became ready.
     Joined,
+    Granted(Grant),
 }
 wire_enum!(ToClient {
     MadeReady,
@@ -394,6 +420,7 @@ wire_enum!(ToClient {
     2 => Mismatch(description), 3 => Schedule(schedule), 4 => Scene { scene, operation },
     5 => User { index, awaits, bytes }, 6 => Rpc(call), 7 => Frame(bytes),
     8 => Snapshot { bytes, is_whole, calls }, 9 => AwaitBulk(count), 10 => Joined,
+    11 => Granted(grant),
 });
 
 impl ToClient {

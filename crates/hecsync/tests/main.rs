@@ -3,6 +3,7 @@
 mod bench;
 mod entity_memory;
 mod flat_memory;
+mod keeping;
 mod link_memory;
 mod many_archetypes;
 mod process;

@@ -38,9 +38,12 @@ pub struct Args {
     /// Measure bits per entity on a trace, in both deliveries; may be repeated
     #[arg(long, value_name = "FILE")]
     trace: Vec<PathBuf>,
-    /// The trace's names for tick, id, x, y and z, such as tick=Frame_Number,x=Local_X
+    /// The trace's names or numbers for tick (or time), id, x, y and z, such as time=t,x=Local_X
     #[arg(long, value_name = "NAMES", requires = "trace")]
     columns: Option<ColumnNames>,
+    /// Play the ticks between a trace's samples, as an empty world
+    #[arg(long, requires = "trace")]
+    keep_gaps: bool,
     /// The trace's position step in metres
     #[arg(long, value_name = "M", default_value_t = 0.01, value_parser = values::step, requires = "trace")]
     step: f64,
@@ -157,8 +160,13 @@ fn measure_workload(
 
 fn measure_trace(args: &Args, path: &Path, printer: &mut Printer) -> anyhow::Result<()> {
     let trace = source::read_playable(path, args.columns.as_ref(), args.step)?;
+    let stride = if args.keep_gaps {
+        1
+    } else {
+        source::note_stride(path, &trace)
+    };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let length = Source::replay(trace.clone(), args.step).ticks_left();
+    let length = Source::replay(trace.clone(), stride, args.step).ticks_left();
     let length = length.min(args.ticks.unwrap_or(u32::MAX).into()) as u32;
     let observers = args.observers.map_or(2, usize::from);
     for delivery in [Delivery::EveryTick, Delivery::Latest] {
@@ -176,7 +184,7 @@ fn measure_trace(args: &Args, path: &Path, printer: &mut Printer) -> anyhow::Res
         if args.portable {
             bench = bench.portable();
         }
-        let mut source = Source::replay(trace.clone(), args.step);
+        let mut source = Source::replay(trace.clone(), stride, args.step);
         let mut has_joined = false;
         // The observers join an empty world, so that every spawn is counted.
         let report = bench.run(|world: &mut World| {

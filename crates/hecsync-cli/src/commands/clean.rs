@@ -14,7 +14,7 @@ use crate::source;
 pub struct Args {
     /// The trace to read
     file: PathBuf,
-    /// The trace's names for tick, id, x, y and z, such as tick=Frame_Number,x=Local_X
+    /// The trace's names or numbers for tick (or time), id, x, y and z, such as time=t,x=Local_X
     #[arg(long, value_name = "NAMES")]
     columns: Option<ColumnNames>,
 }
@@ -23,7 +23,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let trace = source::read_trace(&args.file, args.columns.as_ref())?;
     let mut writer = trace::Writer::new(io::stdout().lock(), None)?;
     for rows in trace.rows().chunks(4096) {
-        writer.write(rows)?;
+        writer.write_named(rows, |id| trace.name(id))?;
     }
     Ok(writer.flush()?)
 }

@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod clean;
+pub mod export;
 pub mod play;
 pub mod relay;
 pub mod run;

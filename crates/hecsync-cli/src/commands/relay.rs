@@ -15,7 +15,9 @@ use hecsync_cluster::Relay;
 use crate::{
     broker::{self, BrokerArgs},
     failure::bad_input,
-    interrupt, values,
+    interrupt,
+    metrics::{self, MetricsPage},
+    values,
 };
 
 /// How often the relay looks for Ctrl-C.
@@ -41,6 +43,9 @@ pub struct Args {
     /// The most observers that it takes
     #[arg(long, value_name = "N", default_value_t = 1024)]
     max_observers: usize,
+    /// Serve Prometheus metrics at /metrics
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    metrics: Option<String>,
     #[command(flatten)]
     broker: BrokerArgs,
 }
@@ -51,6 +56,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Some(path) => ServerKey::load_or_create(path).map_err(bad_input)?,
         None => ServerKey::generate()?,
     };
+    let listener = metrics::bind(args.metrics.as_deref())?;
     let settings = ServerSettings::default().max_connections(args.max_observers);
     let udp = UdpSettings::default().key(key);
     let mut relay =
@@ -58,7 +64,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     interrupt::catch()?;
     writeln!(io::stdout(), "listening on {}", relay.server().local_addr())?;
     log!("server key {}", relay.server().public_key());
+    let page = listener.map(|listener| MetricsPage::start(listener, relay.server().metrics()));
+    let mut page = page.transpose()?;
     while !interrupt::is_requested() {
+        page.iter_mut()
+            .for_each(|page| page.refresh(|| relay.server().metrics()));
         for event in relay.poll(WAKE_INTERVAL)? {
             log!("{event}");
         }

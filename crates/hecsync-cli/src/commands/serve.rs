@@ -2,12 +2,14 @@
 
 use std::{
     io::{self, Write},
+    net::TcpListener,
     path::PathBuf,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
 use hecsync::{
-    ServerEvent,
+    Error, ServerEvent,
     udp::{ServerKey, UdpServer, UdpSettings},
 };
 
@@ -18,6 +20,9 @@ use crate::{
     components,
     failure::bad_input,
     interrupt,
+    metrics::{self, MetricsPage},
+    output,
+    record::RecordingFile,
     source::{Source, SourceArgs},
     source_server::{self, POLL_INTERVAL, SourceServer},
     transport::ServerTransport,
@@ -38,6 +43,7 @@ const RELAY_TIMEOUT: Duration = Duration::from_secs(10);
 #[command(after_help = "Examples:
   hecsync serve
   hecsync serve --trace walkers.csv --rate 16 --wait-for 1
+  hecsync serve --record flock.hrec --metrics 127.0.0.1:9100
   hecsync serve --workload hot --listen 0.0.0.0:7777 --key server.key --token sesame
   hecsync serve --nats nats://127.0.0.1:4222 --world arena --node 1")]
 pub struct Args {
@@ -56,6 +62,15 @@ pub struct Args {
     /// Refuse observers that do not present this token
     #[arg(long, value_name = "TEXT")]
     token: Option<String>,
+    /// Record the whole world at every tick, for `play` and `export`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Let --record replace an existing file
+    #[arg(long, requires = "record")]
+    overwrite: bool,
+    /// Serve Prometheus metrics at /metrics
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    metrics: Option<String>,
     #[command(flatten)]
     source: SourceArgs,
     /// Publish to the relays of this broker, in place of listening
@@ -74,10 +89,30 @@ pub struct Args {
     broker: BrokerArgs,
 }
 
+/// What is opened before the server, so that a failure comes before the first line.
+struct Outputs {
+    record: Option<RecordingFile>,
+    metrics: Option<TcpListener>,
+}
+
+impl Outputs {
+    fn open(args: &Args) -> anyhow::Result<Self> {
+        let record = args.record.as_deref().map(|path| {
+            output::protect("--record", path, args.source.trace.as_deref())?;
+            output::protect("--record", path, args.key.as_deref())?;
+            RecordingFile::create(path, args.overwrite)
+        });
+        Ok(Self {
+            record: record.transpose()?,
+            metrics: metrics::bind(args.metrics.as_deref())?,
+        })
+    }
+}
+
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let source = args.source.open()?;
+    let (source, outputs) = (args.source.open()?, Outputs::open(args)?);
     if let Some(url) = &args.nats {
-        return publish(args, url, source);
+        return publish(args, url, source, outputs);
     }
     let key = match &args.key {
         Some(path) => ServerKey::load_or_create(path).map_err(bad_input)?,
@@ -94,7 +129,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     log!("server key {public_key}");
 
     let mut source_server = SourceServer::new(server, source, Some(args.rate));
-    let ticks = play(args, &mut source_server)?;
+    let ticks = play(args, &mut source_server, outputs)?;
     if source_server.has_ended() {
         drain_observers(&mut source_server)?;
     }
@@ -105,9 +140,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn publish(args: &Args, url: &str, source: Source) -> anyhow::Result<()> {
+fn publish(args: &Args, url: &str, source: Source, outputs: Outputs) -> anyhow::Result<()> {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     // Each relay has a cap of its own.
     let settings = source_server::settings(Some(args.rate))
+        .stopwatch(|| START.elapsed())
         .node(args.node)
         .max_connections(1 << 20);
     let node = Node::connect(args.broker.settings(url)?, components::protocol(), settings)
@@ -116,7 +153,7 @@ fn publish(args: &Args, url: &str, source: Source) -> anyhow::Result<()> {
     writeln!(io::stdout(), "publishing to {}", args.broker.world)?;
 
     let mut source_server = SourceServer::new(node, source, Some(args.rate));
-    let ticks = play(args, &mut source_server)?;
+    let ticks = play(args, &mut source_server, outputs)?;
     let timeout = if interrupt::is_requested() {
         INTERRUPT_GRACE
     } else {
@@ -140,8 +177,26 @@ fn publish(args: &Args, url: &str, source: Source) -> anyhow::Result<()> {
 fn play(
     args: &Args,
     source_server: &mut SourceServer<impl ServerTransport>,
+    Outputs {
+        mut record,
+        metrics,
+    }: Outputs,
 ) -> anyhow::Result<u64> {
     source_server.token = args.token.clone();
+    let page = metrics.map(|listener| MetricsPage::start(listener, source_server.server.metrics()));
+    source_server.metrics = page.transpose()?;
+    let ticks = play_ticks(args, source_server, record.as_mut());
+    // What was recorded is kept, however the source ended.
+    let finished = record
+        .map(|record| record.finish(|recorder| recorder.finish_server(&source_server.server)));
+    ticks.and_then(|ticks| finished.transpose().map(|_| ticks))
+}
+
+fn play_ticks(
+    args: &Args,
+    source_server: &mut SourceServer<impl ServerTransport>,
+    mut record: Option<&mut RecordingFile>,
+) -> anyhow::Result<u64> {
     while source_server.ready_observers() < args.wait_for.into() && !interrupt::is_requested() {
         receive(source_server)?;
         source_server.server.wait(POLL_INTERVAL);
@@ -156,6 +211,9 @@ fn play(
             Duration::ZERO => {
                 let tick = source_server.advance()?;
                 source_server.publish(tick);
+                if let Some(record) = &mut record {
+                    record.write(|recorder| recorder.record_server(&source_server.server))?;
+                }
                 ticks += 1;
             }
             wait => source_server.server.wait(wait),
@@ -167,6 +225,15 @@ fn play(
 fn receive(source_server: &mut SourceServer<impl ServerTransport>) -> anyhow::Result<()> {
     for event in source_server.receive()? {
         match event {
+            ServerEvent::Connected(connection) => {
+                match source_server.server.peer_addr(connection) {
+                    Some(address) => log!("observer {connection} connected from {address}"),
+                    None => log!("observer {connection} connected"),
+                }
+            }
+            ServerEvent::Report(Some(connection), error @ Error::TurnedAway(_)) => {
+                log!("connection {connection}: {error}")
+            }
             ServerEvent::Ready(connection) => log!("observer {connection} is ready"),
             ServerEvent::Disconnected(connection, reason) => {
                 log!("observer {connection} is gone: {reason}")

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow};
 use hecsync::{
-    ClientSettings, Delivery, DisconnectReason, Protocol,
+    Client, ClientSettings, Delivery, DisconnectReason, Grant, Protocol, Replicate,
     udp::{PublicKey, UdpClient, UdpSettings},
 };
 
@@ -46,6 +46,9 @@ pub struct Args {
     /// Ask for the entities strictly nearer than RADIUS to (X, Y)
     #[arg(long, value_name = "X,Y,RADIUS", value_parser = values::view, allow_hyphen_values = true)]
     view: Option<View>,
+    /// Ask for these components only, and the entities that have one
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    components: Vec<String>,
     /// With every-tick, ask for each Nth tick, and the last
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     every: Option<u32>,
@@ -93,6 +96,15 @@ impl Args {
         {
             settings = settings.view([x, y, 0.0], radius);
         }
+        if !self.components.is_empty() {
+            // Without this value, the end of one of this program's sources would go unnoticed.
+            let names = self
+                .components
+                .iter()
+                .map(String::as_str)
+                .chain([SourceInfo::NAME]);
+            settings = settings.components(names);
+        }
         if let Some(budget) = self.budget {
             settings = settings.budget(budget);
         }
@@ -126,7 +138,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let outcome = observe(args, &mut observer, dump.as_mut(), record.as_mut());
     observer.client.shutdown(&observer.world, SHUTDOWN_TIMEOUT);
     // What was recorded is kept, however the connection ended.
-    let finished = record.map_or(Ok(()), |record| record.finish(&observer.client));
+    let finished = record.map_or(Ok(()), |record| {
+        record.finish(|recorder| recorder.finish(&observer.client))
+    });
     outcome.and(finished)?;
     let summary = format!(
         "held {} whole ticks{}, from {} bytes",
@@ -146,7 +160,7 @@ fn observe(
     mut dump: Option<&mut Dump>,
     mut record: Option<&mut RecordingFile>,
 ) -> anyhow::Result<()> {
-    let (mut extractor, mut inspector) = (None, None);
+    let (mut extractor, mut inspector, mut granted) = (None, None, None);
     while !observer.holds_last_tick() && !interrupt::is_requested() {
         let whole = match observer.next_tick() {
             // A user's own server has no last tick: its source ends when it stops.
@@ -162,6 +176,7 @@ fn observe(
         let client = &observer.client;
         // The protocol comes with the server's approval.
         if extractor.is_none() && client.connection().is_some() {
+            check_components(args, client)?;
             extractor = Some(PositionExtractor::new(
                 client.protocol(),
                 args.position.as_deref(),
@@ -169,10 +184,20 @@ fn observe(
             let start = |address| Inspector::start(address, &args.address, args.dump.as_deref());
             inspector = args.web.as_deref().map(start).transpose()?;
         }
+        if let Some(grant) = client
+            .granted()
+            .filter(|grant| granted.replace(grant.range) != Some(grant.range))
+        {
+            warn_of_cut_view(args.view, grant);
+        }
+        let is_first = whole.is_some() && observer.whole_ticks == 1;
+        if is_first && args.view.is_some() && client.entities().next().is_none() {
+            log!("warning: the view is empty so far");
+        }
         if let Some((whole, extractor)) = whole.zip(extractor.as_ref()) {
-            record
-                .as_mut()
-                .map_or(Ok(()), |record| record.write(client))?;
+            record.as_mut().map_or(Ok(()), |record| {
+                record.write(|recorder| recorder.record(client))
+            })?;
             dump.as_mut()
                 .map_or(Ok(()), |dump| dump.write(client, extractor, whole.tick))?;
         }
@@ -184,4 +209,44 @@ fn observe(
         }
     }
     Ok(())
+}
+
+fn check_components(args: &Args, client: &Client) -> anyhow::Result<()> {
+    let protocol = client.protocol();
+    let Some(unknown) = args
+        .components
+        .iter()
+        .find(|name| protocol.component_named(name).is_none())
+    else {
+        return Ok(());
+    };
+    let known = Vec::from_iter(
+        protocol
+            .components()
+            .iter()
+            .map(|info| info.name().escape_debug().to_string()),
+    );
+    Err(bad_input(anyhow!(
+        "--components: the server has no `{unknown}`; it has {}",
+        known.join(", ")
+    )))
+}
+
+fn warn_of_cut_view(asked: Option<View>, grant: &Grant) {
+    let range = grant.range;
+    match asked {
+        Some(View { radius, .. }) if range < radius => {
+            log!("warning: the server cuts the view's radius from {radius} to {range}")
+        }
+        Some(_) if range.is_infinite() => log!(
+            "warning: the server does not limit what is seen by distance, so --view has no effect"
+        ),
+        None if range == 0.0 => log!(
+            "warning: the view is empty, as the server shows an entity with a position only from nearby; ask with --view X,Y,RADIUS"
+        ),
+        None if range.is_finite() => {
+            log!("warning: the server limits the view to a radius of {range}")
+        }
+        _ => {}
+    }
 }

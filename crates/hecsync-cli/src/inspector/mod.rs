@@ -3,7 +3,6 @@
 //! The HTTP server has a thread of its own. It passes requests to the loop that owns the
 //! client, so the world is read only while a page is open, and a slow browser holds nothing up.
 
-mod http;
 mod responses;
 mod timeline;
 
@@ -19,8 +18,11 @@ use hecsync::{Client, NetId};
 use hyper::{Method, StatusCode};
 use tokio::sync::oneshot;
 
-use crate::{dump, position::PositionExtractor};
-use http::{Request, Response, parameter};
+use crate::{
+    dump,
+    http::{self, Request, Response, parameter},
+    position::PositionExtractor,
+};
 pub use timeline::{Control, Timeline};
 
 const MAX_WAITING: usize = 64;
@@ -68,7 +70,7 @@ impl Inspector {
         }
         let (sender, requests) = sync_channel(MAX_WAITING);
         let name = address.rsplit_once(':').map_or(address, |(name, _)| name);
-        http::spawn(listener, name.into(), move |request| {
+        http::spawn(listener, Some(name.into()), move |request| {
             respond(request, sender.clone())
         })?;
         Ok(Self {

@@ -28,9 +28,12 @@ pub struct SourceArgs {
     /// A recorded trace, with a row for each tick and entity
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,
-    /// The trace's names for tick, id, x, y and z, such as tick=Frame_Number,x=Local_X
+    /// The trace's names or numbers for tick (or time), id, x, y and z, such as time=t,x=Local_X
     #[arg(long, value_name = "NAMES", requires = "trace")]
     columns: Option<ColumnNames>,
+    /// Play the ticks between a trace's samples, as an empty world
+    #[arg(long, requires = "trace")]
+    keep_gaps: bool,
     /// The position step in metres
     #[arg(long, value_name = "M", default_value_t = 0.01, value_parser = values::step)]
     step: f64,
@@ -43,11 +46,15 @@ impl SourceArgs {
     pub fn open(&self) -> anyhow::Result<Source> {
         let simulation: Box<dyn Simulation> = match (&self.workload, &self.trace) {
             (Some(workload), _) => Box::new(synthetic::Synthetic::new(workload)),
-            (_, Some(path)) => Box::new(replay::Replay::new(read_playable(
-                path,
-                self.columns.as_ref(),
-                self.step,
-            )?)),
+            (_, Some(path)) => {
+                let trace = read_playable(path, self.columns.as_ref(), self.step)?;
+                let stride = if self.keep_gaps {
+                    1
+                } else {
+                    note_stride(path, &trace)
+                };
+                Box::new(replay::Replay::new(trace, stride))
+            }
             _ => Box::new(flock::Flock::default()),
         };
         let mut source = Source::new(simulation, self.step);
@@ -59,7 +66,26 @@ impl SourceArgs {
 pub fn read_trace(path: &Path, columns: Option<&ColumnNames>) -> anyhow::Result<Trace> {
     let mut options = trace::Options::default();
     options.columns = columns.cloned().unwrap_or_default();
-    trace::read(path, &options).map_err(bad_input)
+    let trace = trace::read(path, &options).map_err(bad_input)?;
+    if !trace.has_lasting_id() {
+        log!(
+            "warning: in {} no id lasts more than one tick; is that the right column?",
+            path.display()
+        );
+    }
+    Ok(trace)
+}
+
+/// The ticks from one sample of a trace to the next. It says so if that is not one.
+pub fn note_stride(path: &Path, trace: &Trace) -> u64 {
+    let stride = trace.stride();
+    if stride > 1 {
+        log!(
+            "note: the ticks of {} lie {stride} apart, so they play as samples, with no empty world between",
+            path.display()
+        );
+    }
+    stride
 }
 
 /// Reads a trace whose coordinates all fit the step.
@@ -101,8 +127,8 @@ impl Source {
         }
     }
 
-    pub fn replay(trace: Trace, step: f64) -> Self {
-        Self::new(Box::new(replay::Replay::new(trace)), step)
+    pub fn replay(trace: Trace, stride: u64, step: f64) -> Self {
+        Self::new(Box::new(replay::Replay::new(trace, stride)), step)
     }
 
     /// Brings the world to the next tick, and returns the source's own number for it.
@@ -127,6 +153,11 @@ impl Source {
 
     pub fn ticks_left(&self) -> u64 {
         self.ticks_left
+    }
+
+    /// How far apart its ticks' numbers are.
+    pub fn stride(&self) -> u64 {
+        self.simulation.stride()
     }
 
     pub fn step(&self) -> f64 {

@@ -1,10 +1,10 @@
 //! A trace as a source.
 
-use hecsync::hecs::{Entity, World};
+use hecsync::hecs::{Entity, EntityBuilder, World};
 
 use super::simulation::Simulation;
 use crate::{
-    components::{Metres, SourceId},
+    components::{Metres, SourceId, SourceName},
     trace::Trace,
 };
 
@@ -13,6 +13,8 @@ const MAX_EMPTY_TICKS: u64 = 1_000;
 
 pub struct Replay {
     trace: Trace,
+    /// The ticks from one that is played to the next.
+    stride: u64,
     next_row: usize,
     tick: Option<u64>,
     /// The entities of the current tick, sorted by id as its rows are.
@@ -21,9 +23,10 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn new(trace: Trace) -> Self {
+    pub fn new(trace: Trace, stride: u64) -> Self {
         Self {
             trace,
+            stride,
             next_row: 0,
             tick: None,
             alive: Vec::new(),
@@ -37,8 +40,11 @@ impl Simulation for Replay {
         let ahead = &self.trace.rows()[self.next_row..];
         let next_filled = ahead.first().map_or(0, |row| row.tick);
         let tick = match self.tick {
-            Some(tick) if !self.alive.is_empty() || next_filled <= tick + MAX_EMPTY_TICKS => {
-                tick + 1
+            Some(tick)
+                if !self.alive.is_empty()
+                    || next_filled <= tick + MAX_EMPTY_TICKS * self.stride =>
+            {
+                tick + self.stride
             }
             _ => next_filled,
         };
@@ -58,7 +64,14 @@ impl Simulation for Replay {
                     }
                     entity
                 }
-                None => world.spawn(place.bundle(SourceId(row.id))),
+                None => {
+                    let mut entity = EntityBuilder::new();
+                    entity.add_bundle(place.bundle(SourceId(row.id)));
+                    if let Some(name) = self.trace.name(row.id) {
+                        entity.add(SourceName(name.into()));
+                    }
+                    world.spawn(entity.build())
+                }
             };
             self.alive.push((row.id, entity));
             self.next_row += 1;
@@ -69,12 +82,16 @@ impl Simulation for Replay {
         tick
     }
 
+    fn stride(&self) -> u64 {
+        self.stride
+    }
+
     fn length(&self) -> u64 {
         let gaps = self
             .trace
             .rows()
             .array_windows()
-            .map(|[row, next]| next.tick - row.tick);
+            .map(|[row, next]| (next.tick - row.tick) / self.stride);
         1 + gaps
             .map(|gap| if gap > MAX_EMPTY_TICKS + 1 { 2 } else { gap })
             .sum::<u64>()

@@ -12,6 +12,11 @@ pub trait Simulation {
         u64::MAX
     }
 
+    /// How far apart their numbers are.
+    fn stride(&self) -> u64 {
+        1
+    }
+
     /// The entity that an observer looks from and how far it sees, where the source has views.
     fn viewer(&self, _observer: usize) -> Option<(Entity, f64)> {
         None

@@ -32,30 +32,79 @@ impl Role {
     }
 }
 
-/// The value of `--columns`, such as `tick=Frame_Number,x=Local_X`.
+/// The value of `--columns`, such as `tick=Frame_Number,x=Local_X` or `time=1,id=2,x=3,y=4`.
 #[derive(Clone, Debug, Default)]
-pub struct ColumnNames([Option<String>; 5]);
+pub struct ColumnNames {
+    names: [Option<String>; 5],
+    /// Whether the tick's column holds seconds.
+    is_time: bool,
+}
+
+impl ColumnNames {
+    /// The columns, if they are given by their numbers.
+    pub(super) fn numbered(&self) -> Option<Vec<Column>> {
+        let given = Role::ALL
+            .into_iter()
+            .filter(|&role| role != Role::Z || self.names[role as usize].is_some());
+        let column = |role: Role| {
+            let number: usize = self.names[role as usize].as_ref()?.parse().ok()?;
+            Some(Column {
+                role,
+                index: number.checked_sub(1)?,
+                name: role.names()[0].into(),
+                unit: Unit::METRE,
+                is_time: self.is_time,
+            })
+        };
+        given.map(column).collect()
+    }
+
+    /// Whether a line has a word that could name the x column, as every header has.
+    pub(super) fn may_be_in(&self, line: &str) -> bool {
+        let words =
+            |text| str::split(text, |c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        let x = words(self.names[Role::X as usize].as_deref().unwrap_or("x")).next();
+        x.is_none_or(|x| !x.is_ascii() || words(line).any(|word| word.eq_ignore_ascii_case(x)))
+    }
+}
 
 impl FromStr for ColumnNames {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        let mut names = Self::default();
+        let mut given = Self::default();
         for pair in list.split(',') {
             let (key, name) = pair
                 .split_once('=')
                 .map(|(key, name)| (key.trim().to_lowercase(), name.trim()))
                 .filter(|(_, name)| !name.is_empty())
                 .ok_or_else(|| format!("`{pair}` should look like `x=Local_X`"))?;
+            given.is_time |= key == "time";
             let role = Role::ALL
                 .into_iter()
                 .find(|role| role.names().contains(&key.as_str()))
-                .ok_or_else(|| format!("`{key}` is not one of tick, id, x, y and z"))?;
-            if names.0[role as usize].replace(name.to_owned()).is_some() {
-                return Err(format!("`{key}` is given twice"));
+                .or((key == "time").then_some(Role::Tick))
+                .ok_or_else(|| format!("`{key}` is not one of tick, time, id, x, y and z"))?;
+            if given.names[role as usize]
+                .replace(name.to_owned())
+                .is_some()
+            {
+                return Err(format!("`{}` is given twice", role.names()[0]));
             }
         }
-        Ok(names)
+        let is_number = |name: &String| name.parse::<usize>().is_ok();
+        match given.numbered() {
+            None if given.names.iter().flatten().all(is_number) => {
+                Err("by number, give all of tick, id, x and y, counted from 1".into())
+            }
+            Some(columns)
+                if (1..columns.len())
+                    .any(|n| columns[..n].iter().any(|c| c.index == columns[n].index)) =>
+            {
+                Err("one column is given two meanings".into())
+            }
+            _ => Ok(given),
+        }
     }
 }
 
@@ -94,6 +143,9 @@ impl Unit {
     }
 }
 
+/// Columns that likely hold seconds, for a hint.
+const TIME_NAMES: [&str; 6] = ["t", "time", "timestamp", "seconds", "time_s", "t_s"];
+
 const UNIT_MARKS: [char; 7] = ['/', '(', ')', '[', ']', '_', ' '];
 
 #[derive(Clone, Debug)]
@@ -102,6 +154,8 @@ pub(super) struct Column {
     pub index: usize,
     pub name: String,
     pub unit: Unit,
+    /// Whether ticks are given as seconds.
+    pub is_time: bool,
 }
 
 impl Column {
@@ -154,7 +208,7 @@ pub(super) fn resolve(header: &[String], given: &ColumnNames) -> Result<Vec<Colu
     let mut columns = Vec::<Column>::new();
     let mut missing = Vec::new();
     for role in Role::ALL {
-        let given = given.0[role as usize].as_deref();
+        let (given, is_time) = (given.names[role as usize].as_deref(), given.is_time);
         let names = given.as_ref().map_or(role.names(), std::slice::from_ref);
         let found = names
             .iter()
@@ -168,6 +222,7 @@ pub(super) fn resolve(header: &[String], given: &ColumnNames) -> Result<Vec<Colu
                 index,
                 name: header[index].clone(),
                 unit,
+                is_time,
             }),
             None if role == Role::Z && given.is_none() => {}
             None => missing.push(format!("`{}`", names[0])),
@@ -175,6 +230,12 @@ pub(super) fn resolve(header: &[String], given: &ColumnNames) -> Result<Vec<Colu
     }
     if missing.is_empty() {
         return Ok(columns);
+    }
+    let time = labels
+        .iter()
+        .position(|label| TIME_NAMES.contains(&label.stem.as_str()));
+    if let Some(index) = time.filter(|_| missing == ["`tick`"]) {
+        return Err(Problem::MissingTick(excerpt(&labels[index].stem)));
     }
     let found: Vec<_> = header.iter().take(64).map(|name| excerpt(name)).collect();
     Err(Problem::MissingColumn {

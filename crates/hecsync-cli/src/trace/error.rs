@@ -34,13 +34,22 @@ pub enum Problem {
     NulCharacters,
     #[error("the trace has no rows")]
     NoRows,
-    #[error("no header names the columns; add a first line such as `tick,id,x,y,z`")]
+    #[error(
+        "no header names the columns; add a first line such as `tick,id,x,y,z`, or count them \
+         with --columns tick=1,id=2,x=3,y=4"
+    )]
     NoHeader,
     #[error(
         "missing column {missing}; found {found}. Name other columns with --columns, as in \
          --columns tick=Frame_Number,id=Vehicle_ID,x=Local_X,y=Local_Y"
     )]
     MissingColumn { missing: String, found: String },
+    #[error("missing column `tick`; if `{0}` holds seconds, say so with --columns time={0}")]
+    MissingTick(String),
+    #[error("--columns counts up to column {0}, and no row has numbers there")]
+    NoSuchColumn(usize),
+    #[error("`{0}` is not a whole number; for a column of seconds, use time= in --columns")]
+    FractionalTick(String),
     #[error("columns {first} and {second} could both be `{role}`; rename one or use --columns")]
     RepeatedColumn {
         role: &'static str,
@@ -83,7 +92,7 @@ pub enum Problem {
     #[error("id {id} is repeated at tick {tick}; it first appears on line {first_line}")]
     Repeated {
         tick: u64,
-        id: i64,
+        id: String,
         first_line: usize,
     },
 }

@@ -2,7 +2,7 @@
 
 use super::{
     ColumnNames, Error, Problem,
-    columns::{self, Column, Unit},
+    columns::{self, Column, Role, Unit},
     fields::{Separator, Splitter},
     number::looks_numeric,
     text::{self, Cursor},
@@ -10,6 +10,10 @@ use super::{
 
 /// The search for a header gives up after this many rows of numbers.
 const MAX_ROWS_BEFORE_HEADER: usize = 100;
+/// Without a header, the search for the first row gives up after this many lines.
+const MAX_LINES_BEFORE_ROWS: usize = 1000;
+/// After this much text that is no header, only lines that may name a column are looked at.
+const MAX_PROSE_BYTES: usize = 32 << 10;
 /// Of the comments that could be the header, this many of the last are considered.
 const MAX_CANDIDATES: usize = 32;
 
@@ -29,6 +33,9 @@ impl<'a> Layout<'a> {
         mut at: Cursor<'a>,
         names: &ColumnNames,
     ) -> Result<(Self, Cursor<'a>), Error> {
+        if let Some(columns) = names.numbered() {
+            return Self::without_header(splitter, at, columns);
+        }
         let whole_text = at.rest();
         let mut candidates = Vec::new();
         let mut has_plain_header = false;
@@ -37,7 +44,12 @@ impl<'a> Layout<'a> {
         let mut unit_row = None;
         while let Some(line) = at.line() {
             let comment = text::comment(line);
-            if text::is_blank(line) || (has_plain_header && comment.is_some()) {
+            let is_prose = || {
+                candidates.is_empty()
+                    && whole_text.len() - at.rest().len() + line.len() > MAX_PROSE_BYTES
+                    && !names.may_be_in(line)
+            };
+            if text::is_blank(line) || (has_plain_header && comment.is_some()) || is_prose() {
                 // Such a line is no header, and no row either.
             } else if has_plain_header {
                 if unit_row.is_some()
@@ -65,6 +77,8 @@ impl<'a> Layout<'a> {
                         candidates.truncate(MAX_CANDIDATES);
                     }
                     Err((score, problem)) => {
+                        // A row of units is no header, and must not hide the one above it.
+                        let score = score + usize::from(score > 2 && names.may_be_in(line));
                         // The line just above the data is the likeliest header among equals.
                         let best = best_failure.as_ref().map_or(2, |&(best, _)| best);
                         if score >= best {
@@ -98,6 +112,69 @@ impl<'a> Layout<'a> {
             }
         }
         Ok((layout, at))
+    }
+
+    /// The data starts at the first line with a number where one belongs.
+    fn without_header(
+        splitter: &mut Splitter<'a>,
+        mut at: Cursor<'a>,
+        columns: Vec<Column>,
+    ) -> Result<(Self, Cursor<'a>), Error> {
+        let needed = columns
+            .iter()
+            .map(|column| column.index + 1)
+            .max()
+            .unwrap_or(0);
+        let mut layout = Self {
+            header: "",
+            header_line: 0,
+            width: needed,
+            separator: Separator::Comma,
+            columns,
+        };
+        for _ in 0..MAX_LINES_BEFORE_ROWS {
+            let Some(line) = at.line() else { break };
+            let numbers = |separator| {
+                let fields = splitter.split(separator, line);
+                let is_number =
+                    |column: &&Column| fields.get(column.index).is_some_and(|f| looks_numeric(f));
+                (
+                    layout.numeric_columns().filter(is_number).count(),
+                    separator,
+                )
+            };
+            // The last of equals is taken, so the order of preference is reversed.
+            let best = Separator::ALL
+                .into_iter()
+                .rev()
+                .map(numbers)
+                .max_by_key(|&(count, _)| count);
+            if let Some((2.., separator)) = best.filter(|_| text::comment(line).is_none()) {
+                layout.separator = separator;
+                // Empty fields at the end of a row do not count, so the first may be narrow.
+                let (mut next, rows) = (
+                    at,
+                    if separator == Separator::Spaces {
+                        1
+                    } else {
+                        MAX_ROWS_BEFORE_HEADER
+                    },
+                );
+                for _ in 0..rows {
+                    let fields = splitter.split(separator, next.line().unwrap_or(""));
+                    layout.width = layout.width.max(fields.len());
+                    next.advance();
+                }
+                return Ok((layout, at));
+            }
+            at.advance();
+        }
+        Err(Problem::NoSuchColumn(needed).into())
+    }
+
+    /// All but the id, which may be text.
+    fn numeric_columns(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.role != Role::Id)
     }
 
     /// Each way to read `line` as the header, or the likeliest reason that there is none.
@@ -173,7 +250,7 @@ impl<'a> Layout<'a> {
         let is_numeric =
             |column: &Column| fields.get(column.index).is_some_and(|f| looks_numeric(f));
         match (
-            self.columns.iter().all(is_numeric),
+            self.numeric_columns().all(is_numeric),
             fields.len() == self.width,
         ) {
             (true, true) => Fit::Exact,

@@ -5,21 +5,20 @@ mod error;
 mod fields;
 mod layout;
 mod number;
+mod reader;
 mod row;
 mod text;
 mod write;
 
-use std::{fs::File, io::Read, path::Path};
+use std::{collections::HashSet, fs::File, io::Read, path::Path};
 
 pub use columns::ColumnNames;
 pub use error::{Error, Problem};
 pub use row::{MAX_TICK, Row};
 pub use write::Writer;
 
-use columns::{Column, Role};
 use fields::Splitter;
 use layout::Layout;
-use number::Conventions;
 use text::Cursor;
 
 /// How to read a trace.
@@ -45,6 +44,8 @@ impl Default for Options {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trace {
     rows: Vec<Row>,
+    /// If the ids were text: each by its number.
+    names: Vec<String>,
 }
 
 impl Trace {
@@ -52,6 +53,35 @@ impl Trace {
     pub fn rows(&self) -> &[Row] {
         &self.rows
     }
+
+    /// The text that an id stands for, if the file's ids were text.
+    pub fn name(&self, id: i64) -> Option<&str> {
+        self.names
+            .get(usize::try_from(id).ok()?)
+            .map(String::as_str)
+    }
+
+    /// The greatest number that divides every gap between ticks, if there are three or more. Else 1.
+    pub fn stride(&self) -> u64 {
+        let gaps = self
+            .rows
+            .array_windows()
+            .map(|[row, next]| next.tick - row.tick);
+        let (count, stride) = (gaps.filter(|&gap| gap > 0)).fold((0, 0), |(count, stride), gap| {
+            (count + 1u64, common_divisor(stride, gap))
+        });
+        if count < 2 { 1 } else { stride }
+    }
+
+    /// Whether any id has more than one row.
+    pub fn has_lasting_id(&self) -> bool {
+        let mut seen = HashSet::new();
+        !self.rows.iter().all(|row| seen.insert(row.id))
+    }
+}
+
+fn common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { common_divisor(b, a % b) }
 }
 
 /// Reads the trace in a file. Errors name the file.
@@ -73,79 +103,5 @@ pub fn parse(bytes: &[u8], options: &Options) -> Result<Trace, Error> {
     let text = text::decode(bytes)?;
     let splitter = &mut Splitter::new();
     let (layout, body) = Layout::detect(splitter, Cursor::new(&text), &options.columns)?;
-
-    // `1,234` can only be read once the rest of the file has shown what a comma means.
-    let mut conventions = Conventions::new(layout.is_comma_separated());
-    layout.for_each_record(splitter, body, |_, fields| {
-        for column in layout.columns() {
-            conventions.observe(fields.get(column.index).map_or("", |field| field));
-        }
-        Ok(())
-    })?;
-
-    let mut rows = Vec::new();
-    layout.for_each_record(splitter, body, |line, fields| {
-        let mut row = Row {
-            tick: 0,
-            id: 0,
-            position: [0.0; 3],
-        };
-        for column in layout.columns() {
-            let field = fields.get(column.index).map_or("", |field| field);
-            read_field(&mut row, column, field, &conventions)
-                .map_err(|problem| column.error(line, problem))?;
-        }
-        rows.push((row, line));
-        Ok(())
-    })?;
-
-    rows.sort_unstable_by_key(|&(row, line)| (row.tick, row.id, line));
-    let repeat = rows
-        .array_windows()
-        .filter(|[(a, _), (b, _)]| (a.tick, a.id) == (b.tick, b.id))
-        .min_by_key(|[_, (_, line)]| *line);
-    if let Some(&[(Row { tick, id, .. }, first_line), (_, line)]) = repeat {
-        let problem = Problem::Repeated {
-            tick,
-            id,
-            first_line,
-        };
-        return Err(layout.id_column().error(line, problem));
-    }
-    if rows.is_empty() {
-        return Err(Problem::NoRows.into());
-    }
-    let rows = rows.into_iter().map(|(row, _)| row).collect();
-    Ok(Trace { rows })
-}
-
-fn read_field(
-    row: &mut Row,
-    column: &Column,
-    field: &str,
-    conventions: &Conventions,
-) -> Result<(), Problem> {
-    let axis = match column.role {
-        Role::Tick => {
-            let tick = conventions.integer(field)?;
-            row.tick = u64::try_from(tick)
-                .ok()
-                .filter(|&tick| tick <= MAX_TICK)
-                .ok_or(Problem::TickOutOfRange(tick))?;
-            return Ok(());
-        }
-        Role::Id => {
-            row.id = conventions.integer(field)?;
-            return Ok(());
-        }
-        Role::X => 0,
-        Role::Y => 1,
-        Role::Z => 2,
-    };
-    row.position[axis] = column.unit.to_metres(conventions.real(field)?);
-    if row.position[axis].is_finite() {
-        Ok(())
-    } else {
-        Err(Problem::NotFinite(error::excerpt(field)))
-    }
+    reader::read(&layout, splitter, body)
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::Row;
+use crate::spreadsheet;
 
 /// An `f64` holds this many decimal digits; any more would print its rounding error.
 const SIGNIFICANT_DIGITS: usize = 15;
@@ -36,10 +37,23 @@ impl<W: Write> Writer<W> {
 
     /// Writes rows in the order given, in one write.
     pub fn write(&mut self, rows: &[Row]) -> io::Result<()> {
+        self.write_named(rows, |_| None)
+    }
+
+    /// Like [`write`](Self::write), with the text that `name` gives in place of an id.
+    pub fn write_named<'a>(
+        &mut self,
+        rows: &[Row],
+        name: impl Fn(i64) -> Option<&'a str>,
+    ) -> io::Result<()> {
         let mut csv = csv::Writer::from_writer(Vec::new());
         for row in rows {
             let [x, y, z] = row.position.map(|metres| self.coordinate(metres));
-            csv.write_record([row.tick.to_string(), row.id.to_string(), x, y, z])?;
+            let id = name(row.id).map_or_else(
+                || row.id.to_string(),
+                |name| spreadsheet::as_text(name).into(),
+            );
+            csv.write_record([row.tick.to_string(), id, x, y, z])?;
         }
         csv.flush()?;
         self.out.write_all(csv.get_ref())

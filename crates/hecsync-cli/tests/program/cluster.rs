@@ -58,6 +58,15 @@ fn a_real_trace_comes_out_of_two_relays_exact() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_relay_serves_metrics() {
+    let broker = LocalBroker::start().unwrap();
+    let (mut relay, _) = relay(&broker, "127.0.0.1:0 --metrics 127.0.0.1:0");
+    let page = crate::metrics::get(&relay.line(), "/metrics");
+    assert!(page.contains("\nhecsync_connections 0\n"), "{page}");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn a_view_through_a_relay_is_exact_from_the_first_tick() {
     let (broker, (trace, mut source)) = (LocalBroker::start().unwrap(), walkers());
     for walkers in source.values_mut() {

@@ -2,10 +2,13 @@
 
 mod cluster;
 mod exit_codes;
+mod export;
 mod guard;
 mod inspector;
 #[cfg(unix)]
 mod interrupt;
+mod metrics;
+mod own_server;
 mod real_traces;
 mod recordings;
 mod run;
@@ -13,4 +16,5 @@ mod serve_watch;
 mod support;
 mod trace_errors;
 mod trace_forms;
+mod trace_samples;
 mod verify;

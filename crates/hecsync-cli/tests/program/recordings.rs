@@ -52,13 +52,54 @@ fn a_recording_plays_as_its_source_from_any_tick() {
 }
 
 #[test]
+fn a_server_records_without_observers_and_play_selects_ticks() {
+    let ((trace, source), file) = (walkers(), scratch("served.hrec"));
+    let serve = |flags: &str| {
+        Process::start(
+            &format!("serve --listen 127.0.0.1:0 --rate 1000 {flags} --record"),
+            &[&file, "--trace".as_ref(), &trace],
+        )
+    };
+    serve("").succeed();
+    assert_plays_as(&file, &source);
+    serve("").fail(2, "--overwrite");
+    serve("--overwrite").succeed();
+    let played = Process::start("play --from 101 --to 131 --every 10 --dump -", &[&file]).succeed();
+    assert!(parse_clean(&played).into_keys().eq([101, 111, 121, 131]));
+    Process::start("play --from 9 --to 8", &[&file]).fail(2, "--from 9 is after --to 8");
+}
+
+#[test]
+fn f73_joined_recordings_give_a_warning() {
+    let (file, _) = record(&walkers().0);
+    fs::write(&file, fs::read(&file).unwrap().repeat(2)).unwrap();
+    Process::start("play", &[&file]).fail(0, "only the first plays");
+}
+
+#[cfg(unix)]
+#[test]
+fn f73_no_output_overwrites_a_hard_link_of_the_input() {
+    let ((trace, _), link) = (walkers(), scratch("link.csv"));
+    fs::hard_link(&trace, &link).unwrap();
+    let before = fs::read(&trace).unwrap();
+    for flags in [
+        "run --dump",
+        "serve --listen 127.0.0.1:0 --overwrite --record",
+    ] {
+        Process::start(flags, &[&link, "--trace".as_ref(), &trace])
+            .fail(2, "would overwrite the input");
+    }
+    assert_eq!(fs::read(&trace).unwrap(), before);
+}
+
+#[test]
 #[ignore = "needs the shared traces"]
 fn each_real_trace_plays_back_from_at_most_one_and_a_half_times_its_wire_size() {
     for (name, bytes) in [
-        ("crowd-bottleneck.csv", 72_572.0),
-        ("quake-4on4.csv", 101_346.0),
-        ("road-traffic.csv", 18_737.0),
-        ("football.csv", 471_657.0),
+        ("crowd-bottleneck.csv", 73_884.0),
+        ("quake-4on4.csv", 101_592.0),
+        ("road-traffic.csv", 18_978.0),
+        ("football.csv", 476_149.0),
     ] {
         let trace = shared_data(name);
         let (file, wire) = record(&trace);

@@ -73,6 +73,28 @@ impl Process {
         nix::sys::signal::kill(pid, nix::sys::signal::SIGINT).unwrap();
     }
 
+    /// Waits for exit code 0, and returns the most memory that it was seen to have had.
+    #[cfg(target_os = "linux")]
+    pub fn peak_kib(self) -> u64 {
+        let (path, start) = (format!("/proc/{}/status", self.child.id()), Instant::now());
+        let read = || {
+            thread::sleep(Duration::from_millis(5));
+            let status = fs::read_to_string(&path)
+                .ok()
+                .filter(|_| start.elapsed() < PATIENCE)?;
+            status
+                .split_once("VmHWM:")?
+                .1
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        };
+        let peak = std::iter::from_fn(read).last().unwrap();
+        self.succeed();
+        peak
+    }
+
     pub fn end(mut self) -> Ended {
         let stdout = read_all(self.stdout.take().unwrap());
         let stderr = read_all(self.child.stderr.take().unwrap());

@@ -34,11 +34,12 @@ impl Audience {
         });
     }
 
-    /// Tells each client's log which of a tick's calls to expect.
+    /// Tells each client's log which of a tick's calls to expect. If who sees what `is_unknown`,
+    /// each is allowed and none required.
     pub fn expect(
         &mut self,
         called: &[Entity],
-        views: Option<&Views>,
+        (views, is_unknown): (Option<&Views>, bool),
         world: &World,
         observers: &mut [Observer],
     ) {
@@ -60,6 +61,7 @@ impl Audience {
                 let [now, before] = [0, 1].map(|time| {
                     let ends = centres.and_then(|centres| centres[time].zip(places?[time]));
                     match (views, ends) {
+                        (None, _) if is_unknown => Sight::Borderline,
                         (None, _) => Sight::Visible,
                         (Some(views), Some((centre, place))) => views.sight(centre, place),
                         (Some(_), None) => Sight::Hidden,

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hecsync::{NetId, Server, ServerEvent, Viewpoint, hecs::World};
+use hecsync::{NetId, Scope, Server, ServerEvent, Viewpoint, hecs::World};
 
 use super::{
     Bench, Error, Scenario,
@@ -98,7 +98,13 @@ impl<'a> Harness<'a> {
         simulation.add(self.bench.allocator, || scenario.step(&mut self.world));
         self.heap_bytes += simulation.heap_growth;
         let cost = self.tick_server(|server, world| scenario.call_server(server, world))?;
-        (self.audience).expect(scenario.called(), views, &self.world, &mut self.observers);
+        let is_unknown = self.bench.interest.is_some();
+        (self.audience).expect(
+            scenario.called(),
+            (views, is_unknown),
+            &self.world,
+            &mut self.observers,
+        );
         self.tick_observers(cost, is_measured)
     }
 
@@ -106,14 +112,15 @@ impl<'a> Harness<'a> {
     pub fn join(&mut self, scenario: &impl Scenario) -> Result<Sample, Error> {
         let mut cost = Cost::default();
         for index in 0..self.bench.observers {
-            let viewer = self
-                .bench
-                .views
-                .as_ref()
-                .and_then(|_| scenario.viewer(index));
-            if self.bench.views.is_some() && viewer.is_none() {
+            let viewer = scenario.viewer(index).filter(|_| self.bench.has_interest());
+            let needs_viewer = self.bench.views.is_some() || !self.bench.owner_only.is_empty();
+            if needs_viewer && viewer.is_none() {
                 return Err(Error::Settings(format!("observer {index} has no viewer")));
             }
+            let viewpoints = match self.bench.interest {
+                Some(_) => scenario.viewpoints(index),
+                None => Vec::from_iter(viewer.map(Viewpoint::entity)),
+            };
             let now = self.now();
             let connection = cost.add(self.bench.allocator, || self.server.accept(now));
             let owned = viewer.filter(|_| !self.bench.owner_only.is_empty());
@@ -122,6 +129,7 @@ impl<'a> Harness<'a> {
             self.observers.push(Observer {
                 connection,
                 viewer,
+                viewpoints,
                 role,
                 snapshot_bits: 0,
             });
@@ -135,7 +143,7 @@ impl<'a> Harness<'a> {
         for _ in 0..*self.bench.link.ack_delay_ticks.end() {
             self.tick()?;
         }
-        self.is_synchronised = self.loss == 0.0 && self.bench.budget.is_none();
+        self.is_synchronised = self.loss == 0.0 && self.bench.holds_nothing_back();
         self.set_deferring(true);
         Ok(total)
     }
@@ -176,17 +184,12 @@ impl<'a> Harness<'a> {
 
     /// Observers that see the same over the same clean link need not each hold a copy.
     fn role_of(&self, index: usize, owned: Option<NetId>) -> Role {
-        let Bench {
-            link,
-            views,
-            budget,
-            ..
-        } = self.bench;
+        let Bench { link, budget, .. } = self.bench;
         let delay = link.ack_delay_of(index);
         let first_alike = (0..index).find(|&other| link.ack_delay_of(other) == delay);
         let is_clean = link.loss == 0.0 && budget.is_none();
         match first_alike {
-            Some(other) if index >= ALWAYS_CHECKED && views.is_none() && is_clean => {
+            Some(other) if index >= ALWAYS_CHECKED && !self.bench.has_interest() && is_clean => {
                 Role::Duplicate(other)
             }
             _ => Role::Client(Box::new(Endpoint::new(self.bench, index, owned))),
@@ -267,6 +270,9 @@ impl<'a> Harness<'a> {
             self.count_held(index, &mut sample);
             self.collect_failure(index);
         }
+        // A scope may lower its entity's rate.
+        self.is_synchronised &=
+            !(self.world.archetypes()).any(|archetype| archetype.has::<Scope>());
         let turn = self.tick as usize % self.observers.len().max(1);
         for index in
             (0..self.observers.len()).filter(|&index| index < ALWAYS_CHECKED || index == turn)
@@ -308,7 +314,10 @@ impl<'a> Harness<'a> {
                         .find(|observer| observer.connection == connection);
                     let viewer = observer.and_then(|observer| observer.viewer);
                     // If it has gone again, its client reports why.
-                    let _ = (self.server).set_viewpoints(connection, viewer.map(Viewpoint::entity));
+                    let _ = (self.server).set_viewpoints(
+                        connection,
+                        observer.iter().flat_map(|o| &o.viewpoints).copied(),
+                    );
                     if let Some(viewer) = viewer.filter(|_| !self.bench.owner_only.is_empty()) {
                         self.server
                             .set_owner(&self.world, viewer, Some(connection))?;
@@ -365,7 +374,14 @@ impl<'a> Harness<'a> {
         if let (Role::Client(endpoint), None) = (&observer.role, &self.failure) {
             let view = self.bench.views.as_ref().zip(observer.viewer);
             let (world, copy) = (&self.world, &endpoint.world);
-            let pairs = views::expected_pairs(world, view, &endpoint.client, copy);
+            let pairs = match self.bench.interest {
+                Some(_) => views::granted_pairs(
+                    (&self.server, world),
+                    observer.connection,
+                    &endpoint.client,
+                ),
+                None => views::expected_pairs(world, view, &endpoint.client, copy),
+            };
             let own_difference = |check: &OwnerOnly| {
                 check.difference((world, observer.viewer?), (copy, endpoint.own_replica()))
             };

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use hecsync::{
-    Client, ClientEvent, ConnectionId, NetId,
+    Client, ClientEvent, ConnectionId, NetId, Viewpoint,
     hecs::{Entity, World},
 };
 
@@ -20,6 +20,7 @@ pub(super) type Upstream = (u64, Vec<u8>);
 pub(super) struct Observer {
     pub connection: ConnectionId,
     pub viewer: Option<Entity>,
+    pub viewpoints: Vec<Viewpoint>,
     pub role: Role,
     pub snapshot_bits: u64,
 }

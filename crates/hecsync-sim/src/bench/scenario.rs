@@ -1,7 +1,7 @@
 //! The motion that a benchmark replicates.
 
 use hecsync::{
-    Server,
+    Server, Viewpoint,
     hecs::{Entity, World},
 };
 
@@ -14,6 +14,12 @@ pub trait Scenario {
     /// It is asked for once.
     fn viewer(&self, _observer: usize) -> Option<Entity> {
         None
+    }
+
+    /// Where an observer looks from, under [`Bench::interest`](super::Bench::interest): by default
+    /// from its viewer. It is asked for once.
+    fn viewpoints(&self, observer: usize) -> Vec<Viewpoint> {
+        Vec::from_iter(self.viewer(observer).map(Viewpoint::entity))
     }
 
     /// Makes the game's calls on the server after each step, such as marks and RPCs. They count

@@ -1,8 +1,11 @@
 //! The settings of a benchmark.
 
-use std::alloc::System;
+use std::{alloc::System, any::type_name, rc::Rc};
 
-use hecsync::{ClientSettings, Delivery, Protocol, Replicate, ServerSettings, TransportTraits};
+use hecsync::{
+    Bands, ClientSettings, Delivery, Interest, Protocol, Replicate, ServerSettings,
+    TransportTraits, hecs::Component,
+};
 use stats_alloc::StatsAlloc;
 
 use super::{Error, column::Column, owner_only::OwnerOnly, views::Views};
@@ -42,6 +45,8 @@ pub struct Bench {
     pub(super) owner_only: Vec<OwnerOnly>,
     pub(super) columns: Vec<Column>,
     pub(super) views: Option<Views>,
+    pub(super) interest: Option<Interest>,
+    pub(super) bands: Bands,
     pub(super) link: Link,
     pub(super) budget: Option<u32>,
     is_marked: bool,
@@ -64,6 +69,8 @@ impl Bench {
             owner_only: Vec::new(),
             columns: Vec::new(),
             views: None,
+            interest: None,
+            bands: Bands::new(),
             link: Link::default(),
             budget: None,
             is_marked: false,
@@ -81,7 +88,19 @@ impl Bench {
     /// Says when a client's copy of a component is good enough. Every component needs one.
     pub fn check<T: Replicate>(mut self, is_same: impl Fn(&T, &T) -> bool + 'static) -> Self {
         self.comparer = self.comparer.check(is_same);
-        self.columns.push(Column::of::<T>());
+        self.columns.push(Column::of::<T>(&self.protocol));
+        self
+    }
+
+    /// Like [`check`](Self::check), for a type of another crate that is sent by a codec or `serde`.
+    pub fn check_foreign<T: Component>(
+        mut self,
+        is_same: impl Fn(&T, &T) -> bool + 'static,
+    ) -> Self {
+        let is_same = Rc::new(is_same);
+        self.columns
+            .push(Column::of_foreign(&self.protocol, is_same.clone()));
+        self.comparer = (self.comparer).check_named(type_name::<T>(), move |a, b| is_same(a, b));
         self
     }
 
@@ -92,7 +111,7 @@ impl Bench {
         is_same: impl Fn(&T, &T) -> bool + 'static,
     ) -> Self {
         self.owner_only.push(OwnerOnly::new(is_same));
-        self.columns.push(Column::of::<T>());
+        self.columns.push(Column::of::<T>(&self.protocol));
         self
     }
 
@@ -107,8 +126,38 @@ impl Bench {
         range: f32,
         place: impl Fn(&P) -> [f32; 2] + Copy + Send + Sync + 'static,
     ) -> Self {
-        self.views = Some(Views::new(range, place));
+        (self.views, self.interest) = (Some(Views::new(range, place)), None);
         self
+    }
+
+    /// Sets any policies, in place of [`views`](Self::views). Each observer looks from its
+    /// [viewpoints](super::Scenario::viewpoints).
+    ///
+    /// A client must then hold just what the server says that it sees, where `views` finds that
+    /// out for itself.
+    pub fn interest(mut self, interest: Interest) -> Self {
+        (self.views, self.interest) = (None, Some(interest));
+        self
+    }
+
+    /// Has each observer ask for these distance bands. While anything far away moves, its copy is
+    /// seldom one whole tick, and so is checked mostly at the end.
+    pub fn bands(mut self, bands: Bands) -> Self {
+        self.bands = bands;
+        self
+    }
+
+    /// Whether observers can see different things.
+    pub(super) fn has_interest(&self) -> bool {
+        self.views.is_some() || self.interest.is_some()
+    }
+
+    /// Whether each change is to reach each client in its own tick, if nothing is lost.
+    pub(super) fn holds_nothing_back(&self) -> bool {
+        matches!(self.delivery, Delivery::Latest | Delivery::EveryTick)
+            && self.budget.is_none()
+            && self.bands.is_empty()
+            && !hecsync::__private::has_slow_components(&self.protocol)
     }
 
     /// Sets the network.
@@ -198,8 +247,10 @@ impl Bench {
         if self.is_marked {
             settings = settings.marked();
         }
-        if let Some(views) = &self.views {
-            settings = settings.interest(views.interest.clone());
+        if let Some(interest) =
+            (self.views.as_ref().map(|views| &views.interest)).or(self.interest.as_ref())
+        {
+            settings = settings.interest(interest.clone());
         }
         if self.is_portable {
             settings = settings.portable();
@@ -214,6 +265,7 @@ impl Bench {
         let settings = ClientSettings::default()
             .rate_control(self.budget.is_some())
             .transport(transport())
+            .bands(self.bands.clone())
             .delivery(self.delivery);
         if self.is_portable {
             settings.portable()
@@ -224,14 +276,18 @@ impl Bench {
 
     pub(super) fn validate(&self) -> Result<(), Error> {
         let mut names = self.protocol.components().iter().map(|info| info.name());
-        let unchecked = names.find(|name| self.columns.iter().all(|column| column.name != *name));
+        let unchecked = names.find(|name| {
+            self.columns
+                .iter()
+                .all(|column| column.component != self.protocol.component_named(name))
+        });
         let problem = if self.observers == 0 || self.threads == 0 || self.ticks == 0 {
             "observers, threads and ticks must each be at least 1".into()
         } else if !(0.0..1.0).contains(&self.link.loss) {
             "the loss must be at least 0 and less than 1".into()
         } else if self.budget.is_some_and(|budget| budget < MIN_BUDGET) {
             format!("a budget must be {MIN_BUDGET} bytes a second or more")
-        } else if !self.owner_only.is_empty() && self.views.is_none() {
+        } else if !self.owner_only.is_empty() && !self.has_interest() {
             "an owner-only check needs views".into()
         } else if let Some(name) = unchecked {
             format!("component `{name}` has no check")

@@ -1,7 +1,7 @@
 //! Which entities an observer should hold, found by brute force.
 
 use hecsync::{
-    Client, Interest, Replicate, Replicated,
+    Client, ConnectionId, Interest, Replicate, Replicated, Server,
     hecs::{Entity, World},
 };
 
@@ -49,6 +49,14 @@ impl Views {
             }
         };
         let for_each_visible = move |world: &World, viewer, visit: &mut dyn FnMut(Entity, bool)| {
+            for entity in world
+                .query::<Entity>()
+                .with::<&Replicated>()
+                .without::<&P>()
+                .iter()
+            {
+                visit(entity, false);
+            }
             let Some(centre) = place_of(world, viewer) else {
                 return;
             };
@@ -106,6 +114,39 @@ pub(super) fn expected_pairs(
             .with::<&Replicated>()
             .iter()
             .for_each(|entity| visit(entity, false)),
+    }
+    pairs
+}
+
+/// Like [`expected_pairs`], by the server's own word on what a connection sees.
+pub(super) fn granted_pairs(
+    (server, world): (&Server, &World),
+    connection: ConnectionId,
+    client: &Client,
+) -> Vec<(Entity, Option<Entity>)> {
+    let is_seen = |entity: &Entity| {
+        server
+            .observers(world, *entity)
+            .any(|seer| seer == connection)
+    };
+    let held = client.entities().filter_map(|(id, replica)| {
+        Some((server.entity(world, id).filter(is_seen)?, Some(replica)))
+    });
+    let mut pairs = Vec::from_iter(held);
+    // Asking about every entity is slow, and only needed to name one that is missing.
+    if (server.connection_stats(connection))
+        .is_some_and(|stats| stats.visible_entities > pairs.len())
+    {
+        let mut all = world.query::<(Entity, &Replicated)>();
+        let missing = all
+            .iter()
+            .filter(|(_, marker)| marker.id().and_then(|id| client.entity(id)).is_none());
+        pairs.extend(
+            missing
+                .map(|(entity, _)| entity)
+                .find(is_seen)
+                .map(|entity| (entity, None)),
+        );
     }
     pairs
 }

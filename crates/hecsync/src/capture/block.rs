@@ -153,6 +153,11 @@ impl Block {
         }
     }
 
+    /// The last frame in which anything in it may have changed.
+    pub fn touched_at(&self) -> FrameNumber {
+        self.frame
+    }
+
     /// Whether anything in it may have changed in this frame.
     #[inline(always)]
     pub fn is_touched(&self, frame: FrameNumber) -> bool {

@@ -1,5 +1,7 @@
 //! Network ids, and the handle, row and slot behind each.
 
+use std::ops::Range;
+
 use hecs::Entity;
 use rustc_hash::FxHashMap;
 
@@ -30,6 +32,10 @@ impl Record {
 #[derive(Debug, Default)]
 pub(super) struct Identities {
     next_id: u64,
+    /// The ids that this server had given out at the last capture.
+    issued: Range<u64>,
+    /// The markers that were found with any other id since then.
+    foreign: usize,
     records: FxHashMap<NetId, Record>,
     /// The number of records that can come and go without the table growing.
     churn_room: usize,
@@ -42,7 +48,17 @@ pub(super) struct Identities {
 impl Identities {
     /// Sets the next id that is given out.
     pub fn number_from(&mut self, id: NetId) {
-        self.next_id = id.0;
+        (self.next_id, self.issued) = (id.0, id.0..id.0);
+    }
+
+    pub fn next_id(&self) -> NetId {
+        NetId(self.next_id)
+    }
+
+    /// Ends a capture. Returns how many markers came with another server's id.
+    pub fn take_foreign(&mut self) -> usize {
+        self.issued.end = self.next_id;
+        std::mem::take(&mut self.foreign)
     }
 
     pub fn len(&self) -> usize {
@@ -78,6 +94,7 @@ impl Identities {
     pub fn identify(&mut self, marker: &Replicated, entity: Entity) -> bool {
         let is_new = self.handle(marker.get()) != Some(entity);
         if is_new {
+            self.foreign += usize::from(marker.id().is_some_and(|id| !self.issued.contains(&id.0)));
             marker.set(NetId(self.next_id));
             self.next_id += 1;
             self.register(entity, marker.get());

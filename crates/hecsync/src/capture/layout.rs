@@ -123,7 +123,7 @@ impl Layout {
             .filter(|(_, rare)| !rare)
             .map(|&(bits, _)| bits as usize)
             .sum();
-        let shape = |mine| Arc::new(project(registry, &storage, mine, None));
+        let shape = |mine| Arc::new(project(registry, &storage, mine, Some));
         let for_others = shape(false);
         Self {
             first_component: usize::from(meta) + usize::from(key.has_tags),
@@ -170,28 +170,38 @@ impl Layout {
         }
     }
 
-    /// What `observer` gets. A spectator's `subset` lists its components, sorted.
-    pub fn shape(
+    /// What an observer gets that takes all components.
+    pub fn shape(&self, observer: ConnectionId) -> Arc<Shape> {
+        self.shapes[usize::from(self.owner == Some(observer))].clone()
+    }
+
+    /// What a spectator gets. `number` gives its own index for each component that it takes.
+    pub fn partial_shape(
         &self,
         registry: &Registry,
-        observer: ConnectionId,
-        subset: Option<&[usize]>,
+        number: impl Fn(usize) -> Option<usize>,
     ) -> Arc<Shape> {
-        match subset {
-            None => self.shapes[usize::from(self.owner == Some(observer))].clone(),
-            Some(_) => Arc::new(project(registry, &self.storage, false, subset)),
-        }
+        Arc::new(project(registry, &self.storage, false, number))
+    }
+
+    /// The components that all may read, without the tags.
+    pub fn public_components(&self) -> impl Iterator<Item = usize> {
+        (self.shapes[0].parts.iter()).filter_map(|part| part.kind.component())
     }
 }
 
-fn project(registry: &Registry, storage: &Storage, mine: bool, subset: Option<&[usize]>) -> Shape {
-    let number = |index| subset.map_or(Ok(index), |subset| subset.binary_search(&index));
+fn project(
+    registry: &Registry,
+    storage: &Storage,
+    mine: bool,
+    number: impl Fn(usize) -> Option<usize>,
+) -> Shape {
     let sent = |kind| match kind {
         PartKind::Meta | PartKind::Tags => true,
         PartKind::Assigned(_) => mine,
         PartKind::Component(index) => {
             let info = &registry.description.components[index];
-            number(index).is_ok()
+            number(index).is_some()
                 && if mine {
                     !info.is_owner_written()
                 } else {
@@ -206,7 +216,5 @@ fn project(registry: &Registry, storage: &Storage, mine: bool, subset: Option<&[
         .cloned()
         .collect();
     parts.sort_by_key(|part| part.kind.component());
-    Shape::new(parts, &storage.tags, &registry.wire, |index| {
-        number(index).ok()
-    })
+    Shape::new(parts, &storage.tags, &registry.wire, number)
 }

@@ -152,6 +152,9 @@ impl Capture {
         fill.run(self.blocks.work(), task_blocks);
         (self.zones).index_changes(&self.blocks, self.settings.positions.as_ref(), self.frame);
         (self.variables).track(&self.protocol.0, &mut self.blocks, &self.ids, self.frame);
+        if let count @ 1.. = self.ids.take_foreign() {
+            self.faults.push(Error::ForeignIds(count));
+        }
         self.marks.clear();
         clear_and_trim(&mut self.declared);
     }
@@ -302,13 +305,15 @@ impl Capture {
     }
 
     /// Sets the next id that is given out.
-    #[cfg(feature = "cluster")]
     pub fn number_from(&mut self, id: NetId) {
         self.ids.number_from(id);
     }
 
+    pub fn next_id(&self) -> NetId {
+        self.ids.next_id()
+    }
+
     /// Gives an entity whose marker holds `id` that very id.
-    #[cfg(feature = "cluster")]
     pub fn register_as(&mut self, entity: Entity, id: NetId) {
         self.ids.register(entity, id);
         self.ids.missing.push(id);

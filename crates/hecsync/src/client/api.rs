@@ -7,11 +7,12 @@ use hecs::{Component, Entity, World};
 use super::Client;
 #[cfg(doc)]
 use super::event::ClientEvent;
-use super::replicas::EntityState;
+use super::replicas::{EntityState, Replicas};
 use super::session::Status;
 use super::store::FieldBits;
 use crate::bits::ones;
 use crate::delivery::Delivery;
+use crate::detail::Grant;
 use crate::error::Error;
 use crate::ids::{ComponentId, ConnectionId};
 use crate::protocol::Protocol;
@@ -41,6 +42,11 @@ impl Client {
     /// Whether it has raised [`ClientEvent::Disconnected`].
     pub fn is_disconnected(&self) -> bool {
         self.session.status() == Status::Disconnected
+    }
+
+    /// What the last [`ClientEvent::Granted`] said.
+    pub fn granted(&self) -> Option<&Grant> {
+        self.session.granted.as_ref()
     }
 
     /// The ticks a second that the server has announced.
@@ -188,6 +194,10 @@ impl Client {
     /// Every replica exactly once, as chunks and their slots.
     pub(crate) fn chunks(&self) -> impl Iterator<Item = (&Decoded, u64)> {
         self.replicas.chunks()
+    }
+
+    pub(crate) fn replicas(&self) -> &Replicas {
+        &self.replicas
     }
 
     fn state(&self, entity: Entity) -> Option<EntityState> {

@@ -261,6 +261,19 @@ impl Client {
             }
             ToClient::AwaitBulk(_) => {}
             ToClient::Joined => self.note_joined(),
+            ToClient::Granted(grant) => {
+                let known = self.protocol.components().len();
+                if grant
+                    .components
+                    .iter()
+                    .flatten()
+                    .any(|id| id.index() >= known)
+                {
+                    return Err(malformed("an unknown component is granted"));
+                }
+                self.session.granted = Some(grant.clone());
+                self.events.push(ClientEvent::Granted(Box::new(grant)));
+            }
         }
         Ok(())
     }

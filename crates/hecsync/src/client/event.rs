@@ -4,6 +4,7 @@ use std::fmt;
 
 use hecs::{Component, Entity, EntityBuilder};
 
+use crate::detail::Grant;
 use crate::error::{DisconnectReason, Error};
 use crate::ids::{ComponentId, ConnectionId};
 use crate::protocol::{ComponentChange, Message};
@@ -53,6 +54,9 @@ pub enum ClientEvent {
     Message(Message),
     /// Something was dropped.
     Report(Error),
+    /// The server says what this client may see. Spectators are told when they become ready, a
+    /// player once it has bands, and both again at each change.
+    Granted(Box<Grant>),
 }
 
 /// What a client's game must do about scenes.

@@ -42,7 +42,8 @@ use apply::Buffers;
 use decoder::Decoder;
 use event::Events;
 use inbox::Inbox;
-use replicas::{Departures, Replicas};
+use replicas::Departures;
+pub(crate) use replicas::Replicas;
 use session::Session;
 use store::{StagedChunk, Store};
 use writes::Writes;
@@ -237,20 +238,21 @@ impl Client {
         self.session.link.is_flushed()
     }
 
-    /// Makes a recording's `blocks` the whole world at `tick`, which may be before the last.
+    /// Takes the `blocks` of a recording that changed, which make the world that of `tick`. That
+    /// may be before the last.
     pub(crate) fn replay(
         &mut self,
         world: &mut World,
         (tick, tick_rate): (u64, f64),
-        blocks: Vec<Option<Arc<Decoded>>>,
+        blocks: Vec<(u32, Option<Arc<Decoded>>)>,
     ) -> Vec<ClientEvent> {
         let (frame, tick, game) = (self.replicas.newest.frame + 1, Tick(tick), &mut ());
         let (time, env) = (Timestamp { frame, tick }, HandlerEnv { world, game });
         let target = &mut ApplyTarget { env, host: None };
         self.replicas.check_handles(target.env.world);
         let (mut apply, _) = self.apply(target);
-        let chunks = (0..)
-            .zip(blocks)
+        let chunks = blocks
+            .into_iter()
             .map(|(block, chunk)| StagedChunk::replayed(block, chunk));
         apply.chunks(&Vec::from_iter(chunks), time, Departures::default());
         apply.removals();

@@ -99,17 +99,17 @@ pub(super) struct Departures<'a> {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Replicas {
+pub(crate) struct Replicas {
     /// The entities that hold world-level values.
-    pub globals: BTreeSet<NetId>,
-    pub player: Option<NetId>,
+    pub(super) globals: BTreeSet<NetId>,
+    pub(super) player: Option<NetId>,
     by_id: FxHashMap<NetId, Place>,
     detached: FxHashMap<NetId, (Entity, EntityState)>,
     handles: Handles,
     blocks: FxHashMap<u32, AppliedBlock>,
-    pub hierarchy: Hierarchy,
-    pub removals: Removals,
-    pub tombstones: Tombstones,
+    pub(super) hierarchy: Hierarchy,
+    pub(super) removals: Removals,
+    pub(super) tombstones: Tombstones,
     /// The replicas that the game has despawned, whose handles mean nothing.
     lost: FxHashSet<NetId>,
     /// How many entities of the world have a marker, and are no replicas of this client.
@@ -117,7 +117,7 @@ pub(super) struct Replicas {
     /// Only persistent entities are left from before this frame.
     scene_frame: FrameNumber,
     /// The newest frame that anything in the world is from, and the newest that was complete.
-    pub newest: Timestamp,
+    pub(super) newest: Timestamp,
     complete: Option<Timestamp>,
     /// The newest frame whose state is all applied. It is complete once its removals are too.
     arrived: Option<Timestamp>,
@@ -181,7 +181,7 @@ impl Replicas {
         self.by_id.keys().copied()
     }
 
-    pub fn state(&self, id: NetId) -> Option<EntityState> {
+    pub(super) fn state(&self, id: NetId) -> Option<EntityState> {
         match *self.by_id.get(&id)? {
             Place::Detached => Some(self.detached.get(&id)?.1.clone()),
             Place::Slot(block, slot) => {
@@ -202,15 +202,28 @@ impl Replicas {
 
     /// Every replica exactly once, as chunks and their slots.
     pub fn chunks(&self) -> impl Iterator<Item = (&Decoded, u64)> {
-        let in_slots =
-            (self.blocks.values()).filter_map(|b| Some((b.chunk.as_deref()?, b.occupied)));
-        let detached = (self.detached.values()).map(|(_, state)| (&*state.chunk, 1 << state.slot));
-        in_slots.chain(detached).filter(|&(_, slots)| slots != 0)
+        let in_slots = self.blocks().map(|(_, chunk, slots)| (&**chunk, slots));
+        in_slots.chain(self.detached().map(|(chunk, slot)| (chunk, 1 << slot)))
+    }
+
+    /// Each block that has replicas, with its chunk and their slots.
+    pub fn blocks(&self) -> impl Iterator<Item = (u32, &Arc<Decoded>, u64)> {
+        let in_use = self.blocks.iter().filter(|(_, block)| block.occupied != 0);
+        in_use.filter_map(|(&number, block)| Some((number, block.chunk.as_ref()?, block.occupied)))
+    }
+
+    pub fn has_block(&self, number: u32) -> bool {
+        (self.blocks.get(&number)).is_some_and(|block| block.occupied != 0)
+    }
+
+    /// The chunk and slot of each replica that is in no block.
+    pub fn detached(&self) -> impl Iterator<Item = (&Decoded, usize)> {
+        (self.detached.values()).map(|(_, state)| (&*state.chunk, state.slot))
     }
 
     /// Makes `new` the block's chunk, unless it has a newer one.
     #[inline(always)]
-    pub fn replace_chunk(
+    pub(super) fn replace_chunk(
         &mut self,
         simd: impl Simd,
         block: u32,
@@ -268,7 +281,7 @@ impl Replicas {
     }
 
     /// Whether a state of an entity without a replica is from before its removal, or its scene's.
-    pub fn is_outdated(&self, state: &EntityState) -> bool {
+    pub(super) fn is_outdated(&self, state: &EntityState) -> bool {
         self.tombstones.frame(state.id()) >= state.time.frame
             || state.time.frame < self.scene_frame && !state.meta().persistent
     }
@@ -308,7 +321,7 @@ impl Replicas {
     }
 
     /// Records where a replica is, in place of whatever was known of its id.
-    pub fn insert(&mut self, id: NetId, entity: Entity, location: Location) {
+    pub(super) fn insert(&mut self, id: NetId, entity: Entity, location: Location) {
         let replica = Replica { entity, id };
         let place = match location {
             Location::Slot(block, slot) => Place::Slot(block, slot as u8),
@@ -350,7 +363,7 @@ impl Replicas {
     }
 
     /// The next replica that must go now.
-    pub fn pop_removal(&mut self, inbox: &Inbox, limit: &QueueLimit) -> Option<NetId> {
+    pub(super) fn pop_removal(&mut self, inbox: &Inbox, limit: &QueueLimit) -> Option<NetId> {
         loop {
             let Removal { id, frame, .. } = self.removals.pop(inbox)?;
             match self.frame(id) {
@@ -366,7 +379,7 @@ impl Replicas {
     }
 
     /// Takes a record's word that an entity has left view.
-    pub fn note_removal(&mut self, removal: Removal, limit: &QueueLimit) {
+    pub(super) fn note_removal(&mut self, removal: Removal, limit: &QueueLimit) {
         if self.by_id.contains_key(&removal.id) {
             self.removals.push(removal);
         } else {

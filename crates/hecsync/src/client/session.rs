@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::settings::ClientSettings;
 use crate::delivery::Delivery;
+use crate::detail::Grant;
 use crate::error::{DisconnectReason, Error, Limit};
 use crate::ids::ConnectionId;
 use crate::link::{Channel, Link, LinkSettings};
@@ -42,6 +43,7 @@ pub(super) struct Session {
     pub ready: bool,
     /// Whether all that it could see when it became ready has arrived.
     pub joined: bool,
+    pub granted: Option<Grant>,
     pub loading: Option<Loading>,
     pub load_timer: LoadTimer,
     /// Whether the server is gone, so that no message waits for a scene any longer.
@@ -83,6 +85,7 @@ impl Session {
             schedule: TickSchedule::running(30.0),
             ready: false,
             joined: false,
+            granted: None,
             loading: None,
             load_timer: LoadTimer::default(),
             is_ending: false,
@@ -260,6 +263,8 @@ fn hello(protocol: &Protocol, settings: &ClientSettings) -> Hello {
         delivery: settings.delivery,
         budget: settings.budget,
         view: settings.view,
+        bands: settings.bands.clone(),
+        components: settings.components.clone(),
         payload: Bytes(settings.payload.clone()),
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::delivery::Delivery;
+use crate::detail::Bands;
 use crate::limits::{DEFAULT_LIMITS, QueueLimits};
 use crate::link::TransportTraits;
 use crate::simd::InstructionSet;
@@ -22,6 +23,8 @@ pub struct ClientSettings {
     pub(super) delivery: Delivery,
     pub(crate) budget: Option<u32>,
     pub(super) view: Option<View>,
+    pub(super) bands: Bands,
+    pub(super) components: Option<Vec<String>>,
     pub(super) payload: Vec<u8>,
     pub(super) spectator: bool,
     pub(crate) any_protocol: bool,
@@ -42,6 +45,8 @@ impl Default for ClientSettings {
             delivery: Delivery::Latest,
             budget: None,
             view: None,
+            bands: Bands::new(),
+            components: None,
             payload: Vec::new(),
             spectator: false,
             any_protocol: false,
@@ -102,6 +107,20 @@ impl ClientSettings {
     /// Connects as a spectator that asks to see what is nearer than `range` to `point`.
     pub fn view(mut self, point: [f64; 3], range: f64) -> Self {
         self.view = Some(View { point, range });
+        self.spectator()
+    }
+
+    /// Asks for lower update rates of what is far away.
+    pub fn bands(mut self, bands: Bands) -> Self {
+        self.bands = bands;
+        self
+    }
+
+    /// Connects as a spectator that wants only the components with these names, and only the
+    /// entities that have one of them. [`ClientEvent::Granted`](crate::ClientEvent::Granted) says
+    /// which of them the server has.
+    pub fn components(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.components = Some(names.into_iter().map(Into::into).collect());
         self.spectator()
     }
 

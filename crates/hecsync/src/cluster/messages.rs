@@ -30,17 +30,6 @@ impl<T: WireFormat> WireFormat for Many<T> {
     }
 }
 
-impl<A: WireFormat, B: WireFormat> WireFormat for (A, B) {
-    fn write(&self, out: &mut BitWriter) {
-        self.0.write(out);
-        self.1.write(out);
-    }
-
-    fn read(input: &mut BitReader<'_>) -> Self {
-        (A::read(input), B::read(input))
-    }
-}
-
 impl WireFormat for DisconnectReason {
     fn write(&self, out: &mut BitWriter) {
         let (code, text) = self.to_wire();

@@ -5,7 +5,9 @@ use std::{fmt, mem, ops::Deref, slice};
 
 use crate::bits::BitWriter;
 use crate::schema::edit_log::{Edit, EditLog, Item};
-use crate::schema::{Blob, Budget, DecodeError, Field, Schema, Unpacker, pack_item, unpack_item};
+use crate::schema::{
+    Blob, Budget, DecodeError, Field, Schema, Stored, Unpacker, pack_item, unpack_item,
+};
 
 /// Roughly the memory of an item's packed copy, beyond its bytes.
 const PACKED_COPY_BYTES: usize = 32;
@@ -288,6 +290,18 @@ impl<T: Field> Field for SyncList<T> {
         r.budget
             .spend(items.len().saturating_mul(PACKED_COPY_BYTES))?;
         Ok(items.into())
+    }
+
+    fn stored() -> Stored {
+        T::stored().inside(Schema::List)
+    }
+
+    fn save(&self, w: &mut BitWriter) {
+        <Vec<T> as Field>::save(&self.items, w);
+    }
+
+    fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+        <Vec<T> as Field>::load(r).map(Self::from)
     }
 }
 

@@ -6,7 +6,7 @@ use std::{fmt, mem};
 
 use super::{ListChange, SyncList};
 use crate::bits::BitWriter;
-use crate::schema::{Blob, DecodeError, Field, Schema, Unpacker};
+use crate::schema::{Blob, DecodeError, Field, Schema, Stored, Unpacker};
 
 /// A sorted map, for use as a field, that is sent whole once and then as edits.
 ///
@@ -244,6 +244,19 @@ impl<K: Field + Ord, V: Field> Field for SyncMap<K, V> {
 
     fn unpack(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
         let entries: SyncList<_> = <_ as Field>::unpack(r)?;
+        Self::check(&entries).map(|()| Self(entries))
+    }
+
+    fn stored() -> Stored {
+        <(K, V) as Field>::stored().inside(Schema::Map)
+    }
+
+    fn save(&self, w: &mut BitWriter) {
+        <_ as Field>::save(&self.0, w);
+    }
+
+    fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+        let entries: SyncList<_> = <_ as Field>::load(r)?;
         Self::check(&entries).map(|()| Self(entries))
     }
 }

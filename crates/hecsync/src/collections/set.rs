@@ -6,7 +6,7 @@ use std::{fmt, slice};
 
 use super::{ListChange, SyncList};
 use crate::bits::BitWriter;
-use crate::schema::{Blob, DecodeError, Field, Schema, Unpacker};
+use crate::schema::{Blob, DecodeError, Field, Schema, Stored, Unpacker};
 
 /// A sorted set, for use as a field, that is sent whole once and then as edits.
 ///
@@ -159,6 +159,19 @@ impl<K: Field + Ord> Field for SyncSet<K> {
 
     fn unpack(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
         let keys: SyncList<_> = <_ as Field>::unpack(r)?;
+        Self::check(&keys).map(|()| Self(keys))
+    }
+
+    fn stored() -> Stored {
+        K::stored().inside(Schema::Set)
+    }
+
+    fn save(&self, w: &mut BitWriter) {
+        <_ as Field>::save(&self.0, w);
+    }
+
+    fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+        let keys: SyncList<_> = <_ as Field>::load(r)?;
         Self::check(&keys).map(|()| Self(keys))
     }
 }

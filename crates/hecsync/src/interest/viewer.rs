@@ -8,12 +8,16 @@ use hecs::{Entity, World};
 
 use super::policy::{Interest, Origin, Viewer, Viewpoint};
 use super::region::Region;
-use crate::bits::ones_where;
+use crate::bits::{ones, ones_where};
 use crate::capture::{Block, Bounds, Capture, Point, ZoneKey, curve};
+use crate::detail::Bands;
 use crate::ids::ConnectionId;
 use crate::replicated::Replicated;
 use crate::scope::Scope;
 use crate::simd::Simd;
+
+/// Keeps the farthest from starving.
+const MIN_NEARNESS: f32 = 0.002;
 
 /// What interest reads: the world, its capture, and the policies.
 #[derive(Clone, Copy)]
@@ -216,8 +220,43 @@ impl ViewerState {
         near
     }
 
-    /// From 1 at a viewpoint down to a tenth at the end of the range.
-    pub fn nearness(&self, interest: &Interest, block: &Block, slot: usize) -> f32 {
+    /// The ticks between sends that the bands ask for: the fewest for any of `slots`.
+    #[inline(always)]
+    pub fn band(&self, simd: impl Simd, bands: &Bands, block: &Block, slots: u64) -> u32 {
+        if block.positions.axes() == 0 || self.points.is_empty() {
+            return 1;
+        }
+        let (mut rest, mut ticks, mut fewest) = (slots, 1, u32::MAX);
+        for &(distance, beyond) in &bands.0 {
+            let mut nearer = 0;
+            for &(centre, _) in &self.points {
+                nearer |= block.positions.nearer(simd, centre, distance * distance);
+            }
+            if nearer & rest != 0 {
+                fewest = fewest.min(ticks);
+            }
+            (rest, ticks) = (rest & !nearer, beyond);
+            if rest == 0 || fewest == 1 {
+                return fewest;
+            }
+        }
+        fewest.min(ticks)
+    }
+
+    /// From 0 to 3: where a slot is from the first viewpoint, on the first two axes.
+    pub fn quadrant(&self, block: &Block, slot: usize) -> u64 {
+        let Some(&(centre, _)) = self.points.first().filter(|_| block.positions.axes() > 0) else {
+            return 0;
+        };
+        let point = block.positions.point(slot);
+        u64::from(point[0] < centre[0]) * 2 + u64::from(point[1] < centre[1])
+    }
+
+    /// For the nearest of `slots`: from 1 at a viewpoint down to a tenth at the policy's range.
+    ///
+    /// Beyond that it falls with the square of the distance, as the area grows with it. A wider
+    /// view then takes little from what is near.
+    pub fn nearness(&self, interest: &Interest, block: &Block, slots: u64) -> f32 {
         let Some(positions) = interest
             .positions
             .as_ref()
@@ -226,12 +265,28 @@ impl ViewerState {
             return 1.0;
         };
         let share = |&(centre, range): &(Point, Option<f64>)| {
-            let squares =
-                (block.positions.point(slot).into_iter().zip(centre)).map(|(a, b)| (a - b).powi(2));
-            squares.sum::<f64>().sqrt() / range.unwrap_or(positions.reach)
+            let squared = |slot| {
+                let pairs = block.positions.point(slot).into_iter().zip(centre);
+                pairs.map(|(a, b)| (a - b) * (a - b)).sum()
+            };
+            let reach = range.map_or(positions.reach, |range| range.min(positions.reach));
+            ones(slots)
+                .map(squared)
+                .fold(f64::INFINITY, f64::min)
+                .sqrt()
+                / reach
         };
-        let share = self.points.iter().map(share).fold(1.0, f64::min).max(0.0);
-        1.0 / (1.0 + 9.0 * share as f32)
+        let share = self
+            .points
+            .iter()
+            .map(share)
+            .reduce(f64::min)
+            .unwrap_or(1.0)
+            .max(0.0) as f32;
+        match share {
+            ..1.0 => 1.0 / (1.0 + 9.0 * share),
+            _ => (0.1 / (share * share)).max(MIN_NEARNESS),
+        }
     }
 
     /// Whether answers can change without any change that capture sees.

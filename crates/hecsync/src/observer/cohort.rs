@@ -34,7 +34,8 @@ fn may_share(frame: &Frame<'_>, observer: &Observer) -> bool {
     let recipient = &observer.recipient;
     recipient.is_served()
         && !recipient.takes_whole_ticks()
-        && recipient.subset.is_none()
+        && recipient.takes_all_components()
+        && observer.detail.is_plain()
         && observer.viewer.sees_whole_zones(frame.interest)
         && observer
             .exceptions

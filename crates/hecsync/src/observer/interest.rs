@@ -1,5 +1,6 @@
 //! The interest stage: a visibility mask for each block that the observer can see.
 
+use super::detail::Detail;
 use super::exceptions::Exceptions;
 use super::frame::Frame;
 use super::recipient::Recipient;
@@ -21,12 +22,22 @@ pub(super) struct InterestScratch {
     candidates: Vec<u32>,
     /// The new slots, in order, of the entities in view that changed block.
     carried: Vec<Place>,
+    inherited: Vec<Wait>,
+}
+
+/// What an entity brings into `block` from a view that was waiting to be sent.
+#[derive(Debug)]
+struct Wait {
+    block: u32,
+    due: FrameNumber,
+    priority: f32,
 }
 
 pub(super) struct InterestStage<'a> {
     pub frame: &'a Frame<'a>,
     pub recipient: &'a Recipient,
     pub viewer: &'a ViewerState,
+    pub detail: &'a Detail,
     pub exceptions: &'a mut Exceptions,
     pub state: &'a mut ViewState,
 }
@@ -37,6 +48,7 @@ impl InterestStage<'_> {
         let InterestScratch {
             candidates,
             carried,
+            inherited,
         } = scratch;
         changes.membership |= !self.state.coverage.is_evaluated();
         let zones = (self.state.coverage).update(self.frame, self.viewer, changes.membership);
@@ -50,19 +62,33 @@ impl InterestStage<'_> {
             candidates.dedup();
         }
         self.prefetch(candidates);
-        self.note_departures(carried);
+        self.note_departures(carried, inherited);
         let is_local = self.state.coverage.is_local();
-        let is_plain = !has_policies && !changes.membership;
+        let is_plain = !has_policies && !changes.membership && self.recipient.chosen.is_none();
         dispatch!(self.frame.instructions, |simd| {
             for (position, &block) in candidates.iter().enumerate() {
                 if let Some(&next) = candidates.get(position + 2).filter(|_| is_local) {
                     self.frame.capture.blocks[next].positions.prefetch();
                 }
-                if !(is_plain && self.follow_whole_block(block)) {
+                if !(is_plain && self.follow_whole_block(simd, block)) {
                     self.evaluate_block(simd, block, carried);
                 }
             }
         });
+        // An entity that has waited in one block must not wait again in the next.
+        for Wait {
+            block,
+            due,
+            priority,
+        } in inherited.drain(..)
+        {
+            if let Some(index) = self.state.views.index_of(block)
+                && let view = &mut self.state.views[index]
+                && view.is_pending()
+            {
+                (view.due, view.priority) = (view.due.min(due), view.priority.max(priority));
+            }
+        }
         let nearby = &mut self.state.coverage.nearby;
         if !nearby.is_sorted_by(|a, b| a < b) {
             nearby.sort_unstable();
@@ -125,7 +151,7 @@ impl InterestStage<'_> {
     }
 
     /// Notes the entities in view that changed block, which the client must not take for gone.
-    fn note_departures(&mut self, carried: &mut Vec<Place>) {
+    fn note_departures(&mut self, carried: &mut Vec<Place>, inherited: &mut Vec<Wait>) {
         let Frame {
             capture, interest, ..
         } = *self.frame;
@@ -143,6 +169,13 @@ impl InterestStage<'_> {
             }
             if interest.margin > 0.0 {
                 carried.extend(capture.place(id));
+            }
+            if by_chunk && view.is_pending() {
+                inherited.extend(capture.place(id).map(|place| Wait {
+                    block: place.block(),
+                    due: view.due,
+                    priority: view.priority,
+                }));
             }
             let (is_sent, for_join) = (view.sent & from.bit() != 0, join.awaits(view.block));
             if by_chunk && (is_sent || for_join) {
@@ -170,7 +203,7 @@ impl InterestStage<'_> {
 
     /// The common case of `evaluate_block`: all of a block stays in view, and nothing came or went.
     #[inline(always)]
-    fn follow_whole_block(&mut self, number: u32) -> bool {
+    fn follow_whole_block(&mut self, simd: impl Simd, number: u32) -> bool {
         let block = &self.frame.capture.blocks[number];
         let is_open = self.state.coverage.of(block.zone) == ZoneVisibility::Visible;
         if !is_open || block.occupied == 0 || block.changes(self.frame.number()).arrived != 0 {
@@ -186,7 +219,7 @@ impl InterestStage<'_> {
         {
             return false;
         }
-        self.schedule_changes(index, block);
+        self.schedule_changes(simd, index, block);
         true
     }
 
@@ -210,22 +243,51 @@ impl InterestStage<'_> {
         view.sent &= mask & !arrived;
         if mask != before || arrived & mask != 0 {
             view.reshaped = true;
-            return self.state.views.schedule(index, now, FrameNumber::NONE);
+            let due = self.due_by_band(simd, index, block);
+            return self.state.views.schedule(index, now, due);
         }
-        self.schedule_changes(index, block);
+        self.schedule_changes(simd, index, block);
     }
 
     #[inline(always)]
-    fn schedule_changes(&mut self, index: u32, block: &Block) {
+    fn schedule_changes(&mut self, simd: impl Simd, index: u32, block: &Block) {
         let (view, now) = (&self.state.views[index], self.frame.number());
         let Some(shape) = &view.shape else { return };
         if let Some(interval) = block.interval_of_changes(now, shape, view.mask) {
             let due = match self.recipient.takes_whole_ticks() {
                 true => FrameNumber::NONE,
-                false => view.last_sent + u64::from(interval),
+                false => {
+                    (view.last_sent + u64::from(interval)).max(self.due_by_band(simd, index, block))
+                }
             };
             self.state.views.schedule(index, now, due);
         }
+    }
+
+    /// The frame that a view's changes wait for, as it is far away.
+    #[inline(always)]
+    fn due_by_band(&self, simd: impl Simd, index: u32, block: &Block) -> FrameNumber {
+        let (view, now, bands) = (
+            &self.state.views[index],
+            self.frame.number(),
+            self.detail.bands(),
+        );
+        if bands.is_empty()
+            || self.recipient.takes_whole_ticks()
+            || view.last_sent == FrameNumber::NONE
+            || view.mask == 0
+            || self.detail.priority_in(view.block, view.mask).1 >= 1.0
+            || (self.exceptions.of(view.block)).is_some_and(|slots| slots.shown & view.mask != 0)
+        {
+            return FrameNumber::NONE;
+        }
+        // Quadrants take turns, which spreads the bytes over ticks. Finer turns would cost more:
+        // a block goes in the turn of each block that it took an entity from, too.
+        let ticks = u64::from(self.viewer.band(simd, bands, block, view.mask));
+        let quadrant = self
+            .viewer
+            .quadrant(block, view.mask.trailing_zeros() as usize);
+        now + (ticks - 1 - (now.0 + quadrant * ticks / 4) % ticks)
     }
 
     /// `before` is the mask of the last frame.
@@ -260,6 +322,9 @@ impl InterestStage<'_> {
         }
         if let Some(slots) = self.exceptions.of(number) {
             mask = (mask & !slots.hidden | slots.shown) & block.occupied;
+        }
+        if self.recipient.chosen.is_some() {
+            mask = self.recipient.with_chosen(block, mask);
         }
         if zone == ZoneVisibility::WhereNear && mask != 0 {
             self.state.coverage.nearby.push(number);

@@ -5,6 +5,7 @@
 mod call_index;
 mod cohort;
 mod coverage;
+mod detail;
 mod encoder;
 mod exceptions;
 mod frame;
@@ -24,6 +25,7 @@ mod view;
 mod whole_frames;
 
 use hecs::Entity;
+use rustc_hash::FxHashSet;
 
 pub(crate) use call_index::CallIndex;
 pub(crate) use cohort::merge;
@@ -32,14 +34,15 @@ pub(crate) use outgoing::{CalledEntity, Envelope, FinalState, Outgoing, RpcCall}
 pub(crate) use stages::Worker;
 
 use crate::capture::{Capture, Place};
-use crate::delivery::Delivery;
 use crate::ids::{ConnectionId, FrameNumber, Tick, Timestamp};
-use crate::interest::{ViewerState, Viewpoint, WorldView};
+use crate::interest::{Interest, ViewerState, Viewpoint, WorldView};
 use crate::link::Link;
 use crate::prefetch::prefetch;
 use crate::protocol::Registry;
 use crate::schema::NetId;
+use crate::wire::{Hello, ToClient, WireFormat};
 use cohort::Merging;
+use detail::Detail;
 use encoder::PackStats;
 use exceptions::Exceptions;
 use join::Join;
@@ -53,6 +56,7 @@ pub(crate) struct Observer {
     pub viewpoints: Vec<Viewpoint>,
     pub player: Option<Entity>,
     pub exceptions: Exceptions,
+    pub detail: Detail,
     pub stats: PackStats,
     viewer: ViewerState,
     /// Whether its readiness, viewpoints or overrides changed since the last frame.
@@ -90,24 +94,36 @@ impl<'a> Member<'a> {
 }
 
 impl Observer {
+    /// `subset` has the components that a spectator knows, unless it knows all.
     pub fn new(
         connection: ConnectionId,
-        delivery: Delivery,
-        spectator: bool,
+        hello: &Hello,
         subset: Option<Vec<usize>>,
+        registry: &Registry,
     ) -> Self {
+        let chosen = (hello.components.as_ref().filter(|_| hello.is_spectator())).map(|names| {
+            let (names, infos) = (
+                FxHashSet::from_iter(names.iter().map(String::as_str)),
+                &registry.description.components,
+            );
+            (0..infos.len())
+                .filter(|&index| names.contains(infos[index].name()))
+                .collect()
+        });
         Self {
             recipient: Recipient {
                 connection,
-                delivery,
-                spectator,
+                delivery: hello.delivery,
+                spectator: hello.is_spectator(),
                 subset,
+                chosen,
                 ready: false,
                 loading: false,
             },
             viewpoints: Vec::new(),
             player: None,
             exceptions: Exceptions::default(),
+            detail: Detail::new(hello.bands.clone()),
             stats: PackStats::default(),
             viewer: ViewerState::new(connection),
             is_stale: false,
@@ -147,6 +163,22 @@ impl Observer {
                 player.as_slice()
             },
         );
+    }
+
+    /// Tells the client what it may see, if that has changed.
+    fn send_grant(&mut self, interest: &Interest, link: &mut Link) {
+        let player = self.player.map(Viewpoint::entity);
+        let viewpoints = match &self.viewpoints[..] {
+            [] => player.as_slice(),
+            own => own,
+        };
+        if let Some(grant) = self
+            .detail
+            .renew_grant(&self.recipient, interest, viewpoints)
+        {
+            let bytes = ToClient::Granted(grant.clone()).encode();
+            self.send_in_order(link, &bytes);
+        }
     }
 
     fn calls<'a>(&'a mut self, state: &'a mut ViewState) -> Calls<'a> {

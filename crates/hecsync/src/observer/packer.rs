@@ -270,7 +270,6 @@ impl<'a, 'm> Packer<'a, 'm> {
                     || spawns_wait && has_spawns(view)
             };
             let observer = &self.members[0].observer;
-            let observer = (observer.recipient.connection, &observer.viewer);
             (self.state.schedule).order(
                 frame,
                 observer,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::outgoing::{Envelope, FinalState, RpcCall};
-use crate::capture::Layout;
+use crate::bits::ones;
+use crate::capture::{Block, Layout};
 use crate::delivery::Delivery;
 use crate::ids::ConnectionId;
 use crate::protocol::Registry;
@@ -16,6 +17,8 @@ pub(crate) struct Recipient {
     pub spectator: bool,
     /// A spectator's components, unless it takes all.
     pub(super) subset: Option<Vec<usize>>,
+    /// The only components that it wants, in order. It sees only entities that have one.
+    pub(super) chosen: Option<Vec<usize>>,
     /// Whether it is sent RPCs and snapshots.
     pub ready: bool,
     /// Whether it, or the server, is loading a scene.
@@ -33,7 +36,43 @@ impl Recipient {
 
     /// What it may read of a block with this layout.
     pub(super) fn shape(&self, registry: &Registry, layout: &Layout) -> Arc<Shape> {
-        layout.shape(registry, self.connection, self.subset.as_deref())
+        match self.takes_all_components() {
+            true => layout.shape(self.connection),
+            false => layout.partial_shape(registry, |component| self.number_of(component)),
+        }
+    }
+
+    pub(super) fn takes_all_components(&self) -> bool {
+        self.subset.is_none() && self.chosen.is_none()
+    }
+
+    /// Its own number for a component, if it is sent that.
+    pub(super) fn number_of(&self, component: usize) -> Option<usize> {
+        let find = |list: &Option<Vec<usize>>| match list {
+            Some(list) => list.binary_search(&component).ok(),
+            None => Some(component),
+        };
+        find(&self.chosen).and(find(&self.subset))
+    }
+
+    /// Those of a block's `slots` whose entities have a component that it has chosen.
+    pub(super) fn with_chosen(&self, block: &Block, slots: u64) -> u64 {
+        let storage = &block.layout.storage;
+        let is_chosen =
+            |component: Option<usize>| component.and_then(|c| self.number_of(c)).is_some();
+        if self.chosen.is_none() || block.layout.public_components().any(|c| is_chosen(Some(c))) {
+            return slots;
+        }
+        let Some(part) = storage.tags_part() else {
+            return 0;
+        };
+        let wanted = (storage.tags.iter().enumerate()).fold(0, |bits, (bit, &tag)| {
+            bits | u32::from(is_chosen(tag)) << bit
+        });
+        let tags = block.history.current().lane(part.lanes.start);
+        ones(slots).fold(0, |found, slot| {
+            found | u64::from(tags.get(slot) & wanted != 0) << slot
+        })
     }
 
     pub(super) fn is_target_of(&self, call: &RpcCall) -> bool {

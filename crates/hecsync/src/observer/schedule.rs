@@ -2,10 +2,9 @@
 //!
 //! Records, urgent views and other views each have a share, so that none of them starves.
 
+use super::Observer;
 use super::frame::Frame;
 use super::view::{View, Views};
-use crate::ids::ConnectionId;
-use crate::interest::ViewerState;
 use crate::link::MAX_DATAGRAM;
 use crate::snapshot::MAX_HEADER_BYTES;
 
@@ -47,13 +46,16 @@ impl Schedule {
     pub fn order(
         &mut self,
         frame: &Frame<'_>,
-        (connection, viewer): (ConnectionId, &ViewerState),
+        observer: &Observer,
         views: &mut Views,
         pending: &mut Vec<(u32, u32)>,
         must_wait: impl Fn(&View) -> bool,
     ) {
         let capture = frame.capture;
-        for place in capture.owned(connection).filter_map(|id| capture.place(id)) {
+        for place in capture
+            .owned(observer.recipient.connection)
+            .filter_map(|id| capture.place(id))
+        {
             if let Some(index) = views.index_of(place.block()) {
                 views[index].urgent = views[index].is_pending();
             }
@@ -64,9 +66,13 @@ impl Schedule {
             view.priority += if view.urgent || view.mask == 0 {
                 1.0
             } else {
-                let slot = view.mask.trailing_zeros() as usize;
+                let (chosen, priority) = observer.detail.priority_in(view.block, view.mask);
                 let weight = capture.zones.key(block.zone).scope.weight();
-                viewer.nearness(frame.interest, block, slot) * weight
+                match view.mask & !chosen {
+                    0 => priority,
+                    others => priority
+                        .max(observer.viewer.nearness(frame.interest, block, others) * weight),
+                }
             };
         }
         let class = |&(_, index): &(u32, u32)| match &views[index] {

@@ -115,6 +115,7 @@ impl Worker {
             frame,
             recipient: &observer.recipient,
             viewer: &observer.viewer,
+            detail: &observer.detail,
             exceptions: &mut observer.exceptions,
             state,
         };
@@ -200,6 +201,10 @@ fn begin(frame: &Frame<'_>, Member { link, observer, .. }: &mut Member<'_>) {
     }
     if observer.recipient.ready || observer.state.views.len() > 0 {
         observer.update_viewer(frame.view());
+    }
+    observer.detail.locate(frame.capture);
+    if observer.is_stale && observer.recipient.ready {
+        observer.send_grant(frame.interest, link);
     }
 }
 

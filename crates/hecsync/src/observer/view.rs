@@ -72,6 +72,8 @@ impl SentState {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct SentChunk {
     pub view: u32,
+    /// What its view had gained by waiting, of which a loss gives some back.
+    pub priority: f32,
     pub dirty_since: FrameNumber,
     pub state: SentState,
 }
@@ -321,9 +323,11 @@ impl Views {
         view.held =
             view.held.unbounded_shl(since_last) | 1 | 1u64.unbounded_shl(span.min(64) as u32);
         (view.last_sent, view.in_flight, view.sent) = (frame, view.in_flight + 1, mask);
+        let priority = view.priority;
         view.clear_pending();
         SentChunk {
             view: index,
+            priority,
             dirty_since: view.dirty_since,
             state: SentState {
                 frame,
@@ -364,7 +368,10 @@ impl Views {
             }
             if view.last_sent == sent.frame {
                 self.schedule(chunk.view, frame, FrameNumber::NONE);
-                self[chunk.view].dirty_since = chunk.dirty_since;
+                let view = &mut self[chunk.view];
+                view.dirty_since = chunk.dirty_since;
+                // All of it would let a burst of losses push what is near aside.
+                view.priority += chunk.priority / 2.0;
             }
         }
         self.free_if_done(chunk.view);

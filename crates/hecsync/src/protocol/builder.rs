@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use hecs::Component;
+use rustc_hash::FxHashSet;
 
 use super::description::{Description, MAX_ITEMS, RpcInfo};
 use super::message::{Message, MessageReader};
@@ -18,6 +19,7 @@ use crate::schema::{Replicate, Schema};
 #[must_use]
 pub struct ProtocolBuilder {
     components: Vec<(ComponentInfo, ComponentOps)>,
+    server_only: Vec<(ComponentInfo, ComponentOps)>,
     messages: Vec<(&'static str, Schema, TypeId, MessageReader)>,
     rpcs: RpcTable,
     prefabs: Vec<Prefab>,
@@ -40,6 +42,19 @@ impl ProtocolBuilder {
     /// Registers a component with permissions, hooks or a codec.
     pub fn component_with<T: Component>(mut self, settings: ComponentSettings<T>) -> Self {
         self.components.push((settings.info, settings.ops));
+        self
+    }
+
+    /// Registers a component that [checkpoints](crate::Checkpoint) keep, and that is never sent.
+    /// Clients need not know of it.
+    pub fn server_only<T: Replicate>(self) -> Self {
+        self.server_only_with(ComponentSettings::<T>::new())
+    }
+
+    /// Like [`server_only`](Self::server_only), with a codec, a name or aliases. The other
+    /// settings have no effect.
+    pub fn server_only_with<T: Component>(mut self, settings: ComponentSettings<T>) -> Self {
+        self.server_only.push((settings.info, settings.ops));
         self
     }
 
@@ -71,6 +86,17 @@ impl ProtocolBuilder {
     /// Checks the registrations and finishes the protocol.
     pub fn build(mut self) -> Result<Protocol, ProtocolError> {
         sort_by_name(&mut self.components, "components", |(info, _)| info.name())?;
+        sort_by_name(
+            &mut self.server_only,
+            "server-only components",
+            |(info, _)| info.name(),
+        )?;
+        let (mut types, mut names) = (FxHashSet::default(), FxHashSet::default());
+        for (info, ops) in self.components.iter().chain(&self.server_only) {
+            if !types.insert(ops.type_id) || !names.insert(info.name()) {
+                return Err(ProtocolError::DuplicateName(info.name().into()));
+            }
+        }
         sort_by_name(&mut self.messages, "messages", |message| message.0)?;
         sort_by_name(&mut self.prefabs, "prefabs", |prefab| &prefab.name)?;
         let mut rpcs = self.rpcs.0;
@@ -102,16 +128,8 @@ impl ProtocolBuilder {
         });
         // What a peer could not read is refused here, where the cause is at hand.
         Description::from_bytes(&registry.bytes)?;
-        for (index, ops) in ops.iter().enumerate() {
-            if registry
-                .component_by_type
-                .insert(ops.type_id, index)
-                .is_some()
-            {
-                return Err(ProtocolError::DuplicateName(registry.component_name(index)));
-            }
-        }
-        registry.ops = ops;
+        registry.component_by_type = ops.iter().map(|ops| ops.type_id).zip(0..).collect();
+        (registry.ops, registry.server_only) = (ops, self.server_only);
         registry.message_by_type = self
             .messages
             .iter()

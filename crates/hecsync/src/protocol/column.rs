@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use hecs::{Component, Entity, EntityBuilder, World};
 
+use super::exact::{ExactColumn, TypedExact};
 use super::rows::{RowWriter, TypedRows};
 use crate::schema::{Blob, DecodeError, Field};
 use crate::snapshot::State;
@@ -18,6 +19,10 @@ pub(crate) trait TypedColumn: Send + Sync {
     fn add(&self, builder: &mut EntityBuilder, state: &State) -> Result<(), DecodeError>;
     /// Writes many values at once. A column with no Rust type cannot.
     fn rows(&self) -> Option<&dyn RowWriter> {
+        None
+    }
+    /// Nor has it an exact form.
+    fn exact(&self) -> Option<&dyn ExactColumn> {
         None
     }
 }
@@ -49,13 +54,16 @@ fn insert(
     Ok(())
 }
 
+pub(super) fn state_of<T: Field<M>, M>(value: &T) -> State {
+    let mut state = blank_state(T::LANES, T::BLOBS);
+    value.write(&mut state.lanes);
+    value.write_blobs(&mut state.blobs);
+    state
+}
+
 impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
     fn state(&self, world: &World, entity: Entity) -> Option<State> {
-        let value = world.get::<&T>(entity).ok()?;
-        let mut state = blank_state(T::LANES, T::BLOBS);
-        T::write(&value, &mut state.lanes);
-        T::write_blobs(&value, &mut state.blobs);
-        Some(state)
+        Some(state_of::<T, M>(&*world.get::<&T>(entity).ok()?))
     }
 
     fn boxed(&self, state: &State) -> Result<Box<dyn Any>, DecodeError> {
@@ -80,5 +88,9 @@ impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
 
     fn rows(&self) -> Option<&dyn RowWriter> {
         Some(&TypedRows::<T, M>(PhantomData))
+    }
+
+    fn exact(&self) -> Option<&dyn ExactColumn> {
+        Some(&TypedExact::<T, M>(PhantomData))
     }
 }

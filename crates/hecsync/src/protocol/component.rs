@@ -12,7 +12,7 @@ use super::source::{ColumnSource, Lanes};
 use crate::error::Error;
 use crate::rpc::{Invocation, RpcContext};
 use crate::schema::NetId;
-use crate::schema::{Codec, Field, Plain, Replicate, With};
+use crate::schema::{Codec, Field, Plain, Replicate, Stored, With};
 use crate::snapshot::State;
 
 /// Called with an old and a new value. Only a validator's result matters.
@@ -35,6 +35,7 @@ pub(crate) struct ComponentOps {
     pub source: Box<dyn ColumnSource>,
     pub marked: bool,
     pub every: u32,
+    aliases: Vec<String>,
     on_change: Option<Hook>,
     validator: Option<Hook>,
 }
@@ -52,9 +53,15 @@ impl ComponentOps {
             source,
             marked: false,
             every,
+            aliases: Vec::new(),
             on_change: None,
             validator: None,
         }
+    }
+
+    /// The names that it had before: those of its settings, and those of its type.
+    pub fn aliases<'a>(&'a self, stored: &'a Stored) -> impl Iterator<Item = &'a str> {
+        (self.aliases.iter().map(String::as_str)).chain(stored.hints.aliases.iter().copied())
     }
 
     pub fn has_hook(&self) -> bool {
@@ -160,6 +167,12 @@ impl<T: Component> ComponentSettings<T> {
     /// Sets the name by which the two ends match the component.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.info.name = name.into();
+        self
+    }
+
+    /// Adds a name that older checkpoints and recordings may have it by.
+    pub fn alias(mut self, name: impl Into<String>) -> Self {
+        self.ops.aliases.push(name.into());
         self
     }
 

@@ -45,6 +45,8 @@ pub(crate) struct Registry {
     pub hash: u64,
     pub wire: Vec<WireComponent>,
     pub ops: Vec<ComponentOps>,
+    /// The components that only checkpoints have. They are no part of the description.
+    pub server_only: Vec<(ComponentInfo, ComponentOps)>,
     pub component_by_type: FxHashMap<TypeId, usize>,
     pub message_readers: Vec<MessageReader>,
     pub message_by_type: FxHashMap<TypeId, usize>,

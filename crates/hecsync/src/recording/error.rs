@@ -28,17 +28,17 @@ pub enum RecordingError {
         /// What is wrong.
         cause: String,
     },
-    /// A component of the given protocol differs from the recording's.
+    /// A recorded component cannot be read as the given protocol's. This names the field.
     #[error("the protocol differs from the recording's: {0}")]
     ProtocolMismatch(String),
     /// The world needs more memory than [`PlaybackSettings`](crate::PlaybackSettings) allows, or
     /// one tick takes more than the 1 GiB that a record can hold.
     #[error("the recorded world is larger than the memory limit")]
     TooLarge,
-    /// The client's tick is before one that is already recorded.
+    /// The tick is before one that is already recorded.
     #[error("tick {tick} cannot be recorded after tick {last}")]
     OutOfOrder {
-        /// The client's tick.
+        /// That tick.
         tick: u64,
         /// The last recorded tick.
         last: u64,

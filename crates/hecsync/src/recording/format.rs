@@ -6,13 +6,30 @@ use super::error::{Fault, RecordingError};
 use crate::varint::{read_wide_varint, write_varint};
 
 const MAGIC: [u8; 8] = *b"\x89HECSREC";
-const VERSION: u16 = 1;
 const PREAMBLE_BYTES: usize = 10;
 const CHECKSUM_BYTES: u64 = 4;
 /// The end record's own offset, and its checksum.
 const TRAILER_BYTES: u64 = 12;
 const MAX_RECORD_BYTES: u64 = 1 << 30;
 const MAX_INDEXED: usize = 8192;
+
+/// The two differ only in how a record says which rows are removed and changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    /// Only read.
+    One = 1,
+    Two = 2,
+}
+
+/// How a file ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    /// With its end record, or at damage that playing will find.
+    Whole,
+    Cut,
+    /// Something follows its end record.
+    Followed,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -37,7 +54,7 @@ fn checksum(offset: u64, parts: [&[u8]; 2]) -> [u8; 4] {
 }
 
 pub(super) fn preamble() -> Vec<u8> {
-    [&MAGIC[..], &VERSION.to_le_bytes()].concat()
+    [&MAGIC[..], &(Format::Two as u16).to_le_bytes()].concat()
 }
 
 /// Appends a record that will start at `offset` in the file.
@@ -152,6 +169,7 @@ pub(super) enum Found {
 /// Reads records at any offset, and seeks only when they are not in a row.
 pub(super) struct Records<R> {
     input: BufReader<R>,
+    pub format: Format,
     len: u64,
     position: Option<u64>,
     max_bytes: usize,
@@ -167,6 +185,7 @@ impl<R: Read + Seek> Records<R> {
         let input = BufReader::new(input);
         let mut records = Self {
             input,
+            format: Format::Two,
             len,
             position: None,
             max_bytes,
@@ -188,7 +207,8 @@ impl<R: Read + Seek> Records<R> {
             .and_then(|bytes| bytes.try_into().ok());
         match version.map(u16::from_le_bytes) {
             None => return Err(RecordingError::HeaderCutShort),
-            Some(VERSION) => {}
+            Some(1) => records.format = Format::One,
+            Some(2) => {}
             Some(other) => return Err(RecordingError::UnknownVersion(other)),
         }
         let fault = match records.read(PREAMBLE_BYTES as u64)? {
@@ -261,16 +281,20 @@ impl<R: Read + Seek> Records<R> {
             .flatten())
     }
 
-    /// Indexes an unfinished file up to its first flaw, and says whether that is a cut.
-    pub fn scan(&mut self, mut offset: u64) -> io::Result<(Index, bool)> {
+    /// Indexes a file that has no index at its end, up to its first flaw.
+    pub fn scan(&mut self, mut offset: u64) -> io::Result<(Index, Ending)> {
         let mut index = Index::default();
         loop {
             let kind = match self.read(offset)? {
+                Found::Record(Kind::Metadata) if self.next < self.len => {
+                    return Ok((index, Ending::Followed));
+                }
                 Found::Record(kind) => kind,
-                found => return Ok((index, matches!(found, Found::Cut))),
+                Found::Cut => return Ok((index, Ending::Cut)),
+                Found::Fault(_) => return Ok((index, Ending::Whole)),
             };
             let Ok(record) = TickRecord::parse(kind, &self.body, index.last_tick) else {
-                return Ok((index, false));
+                return Ok((index, Ending::Whole));
             };
             if kind == Kind::Key {
                 index.add_key(record.tick, offset);

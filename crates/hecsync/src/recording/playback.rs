@@ -7,11 +7,13 @@ use std::ops::RangeInclusive;
 use hecs::World;
 
 use super::error::{Fault, RecordingError};
-use super::format::{Found, Index, Kind, Records, TickRecord};
+use super::format::{Ending, Found, Index, Kind, Records, TickRecord};
+use super::matching::Matching;
 use super::slots::SlotAssignment;
 use super::table::Table;
 use crate::client::{Client, ClientEvent, ClientSettings};
 use crate::protocol::Protocol;
+use crate::schema::Unmatched;
 
 /// How a recording is played.
 ///
@@ -38,9 +40,9 @@ impl Default for PlaybackSettings {
 }
 
 impl PlaybackSettings {
-    /// Puts this protocol's components into the world as their Rust types. It may have more or
-    /// fewer than the recording; those with the same name must have the same fields. Without it,
-    /// components are read with [`Client::values`].
+    /// Puts this protocol's components into the world as their Rust types. It may be a later
+    /// version of the recording's: components and fields [match by name](Playback::unmatched).
+    /// Without it, components are read with [`Client::values`].
     pub fn protocol(mut self, protocol: Protocol) -> Self {
         self.protocol = Some(protocol);
         self
@@ -62,7 +64,7 @@ pub struct Playback<R> {
     recorded: Protocol,
     max_bytes: usize,
     index: Index,
-    cut_short: bool,
+    ending: Ending,
     /// The offset of the next record, and the tick and rate of the table.
     offset: u64,
     position: Option<(u64, f64)>,
@@ -80,13 +82,13 @@ impl<R: Read + Seek> Playback<R> {
             Fault::Malformed("the protocol's description does not decode"),
         );
         let recorded = Protocol::from_bytes(&records.body).map_err(|_| damaged.at(0, None))?;
-        let (index, cut_short) = match records.read_index()? {
-            Some(index) => (index, false),
+        let (index, ending) = match records.read_index()? {
+            Some(index) => (index, Ending::Whole),
             None => records.scan(offset)?,
         };
         let protocol = settings.protocol.unwrap_or_else(|| recorded.clone());
         Ok(Self {
-            slots: SlotAssignment::new(&recorded, &protocol)?,
+            slots: SlotAssignment::new(Matching::new(&recorded, &protocol)?),
             client: Client::new(protocol, ClientSettings::default().spectator()),
             max_bytes: settings.max_bytes,
             position: None,
@@ -94,7 +96,7 @@ impl<R: Read + Seek> Playback<R> {
             records,
             recorded,
             index,
-            cut_short,
+            ending,
             offset,
         })
     }
@@ -116,7 +118,18 @@ impl<R: Read + Seek> Playback<R> {
 
     /// Whether the file lacks its end, as when its writer was killed. Its whole ticks still play.
     pub fn is_cut_short(&self) -> bool {
-        self.cut_short
+        self.ending == Ending::Cut
+    }
+
+    /// Whether the file goes on after the recording's end, as when two were joined. Only the
+    /// first one plays.
+    pub fn has_trailing_data(&self) -> bool {
+        self.ending == Ending::Followed
+    }
+
+    /// What the recording and the given protocol do not have in common.
+    pub fn unmatched(&self) -> &[Unmatched] {
+        &self.slots.matching.unmatched
     }
 
     /// Brings `world` to the next recorded tick, and returns what happened; `None` at the end.
@@ -168,7 +181,7 @@ impl<R: Read + Seek> Playback<R> {
         let kind = match self.records.read(offset)? {
             Found::Record(Kind::Metadata) => return Ok(false),
             Found::Record(kind) => kind,
-            Found::Cut if self.cut_short => return Ok(false),
+            Found::Cut if self.is_cut_short() => return Ok(false),
             Found::Cut => {
                 return Err(place(Fault::Malformed(
                     "a record runs past the end of the file",
@@ -188,7 +201,12 @@ impl<R: Read + Seek> Playback<R> {
             .tick_rate
             .or(self.position.take().map(|(_, rate)| rate));
         self.table
-            .read(record.coded, &self.recorded.0.wire, self.max_bytes)
+            .read(
+                self.records.format,
+                record.coded,
+                &self.recorded.0.wire,
+                self.max_bytes,
+            )
             .map_err(place)?;
         (self.offset, self.position) =
             (self.records.next, tick_rate.map(|rate| (record.tick, rate)));
@@ -199,7 +217,7 @@ impl<R: Read + Seek> Playback<R> {
         let Some(position) = self.position else {
             return Ok(Vec::new());
         };
-        let blocks = self.slots.arrange(&self.table.rows, self.max_bytes)?;
+        let blocks = self.slots.arrange(&mut self.table, self.max_bytes)?;
         Ok(self.client.replay(world, position, blocks))
     }
 }

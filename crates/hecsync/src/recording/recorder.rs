@@ -1,16 +1,15 @@
-//! Writes a client's ticks as they come.
+//! Writes a client's ticks, or a server's, as they come.
 
 use std::fmt;
 use std::io::{self, Write};
-use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
+use super::changes::Changes;
 use super::error::RecordingError;
 use super::format::{Index, Kind, preamble, put_record};
-use super::table::{ID_LANES, ReplicaValues, Table};
+use super::table::Table;
 use crate::client::Client;
-use crate::snapshot::{PartKind, Storage};
+use crate::protocol::Protocol;
+use crate::server::Server;
 use crate::varint::write_varint;
 
 /// A key frame comes once the records since the last are this many, and this many times its size.
@@ -23,7 +22,8 @@ const MAX_KEY_INTERVAL: u64 = 4096;
 /// A key frame also drops the component sets that are out of use.
 const MAX_NEW_LAYOUTS: usize = 1024;
 
-/// Records the replicas of a [`Client`]: their components, owners, parents and prefabs.
+/// Records the replicas of a [`Client`], or all the replicated entities of a [`Server`]: their
+/// components, owners, parents and prefabs. Its work follows what changed.
 ///
 /// Call [`record`](Self::record) after each [`Client::receive_tick`]. With
 /// [`Delivery::EveryTick`](crate::Delivery::EveryTick) that keeps every tick. Each is written and
@@ -63,9 +63,15 @@ pub struct Recorder<W> {
     /// A record may be half written, or the table ahead of the file, so nothing may follow.
     broken: bool,
     table: Table,
-    layouts: FxHashMap<Vec<PartKind>, Arc<Storage>>,
+    changes: Changes,
     index: Index,
     key: Option<Key>,
+}
+
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Client(&'a Client),
+    Server(&'a Server),
 }
 
 /// The last key frame.
@@ -86,7 +92,7 @@ impl<W: Write> Recorder<W> {
             offset: 0,
             broken: false,
             table: Table::default(),
-            layouts: FxHashMap::default(),
+            changes: Changes::default(),
             index: Index::default(),
             key: None,
         }
@@ -97,17 +103,49 @@ impl<W: Write> Recorder<W> {
     ///
     /// After a failed write every later call fails too, and the file plays as one cut short.
     pub fn record(&mut self, client: &Client) -> Result<bool, RecordingError> {
-        let Some(tick) = client.whole_tick() else {
+        match client.whole_tick() {
+            Some(tick) => self.record_tick(Source::Client(client), tick),
+            None => Ok(false),
+        }
+    }
+
+    /// Records the server's last tick, if that holds something new, and says whether it did. Call
+    /// it after each tick, with the same server. It needs no observer, and no policy limits it:
+    /// the file also has owner-only components and hidden entities.
+    ///
+    /// ```
+    /// # use hecsync::{*, hecs::World};
+    /// # let mut server = Server::new(Protocol::builder().build()?, ServerSettings::default());
+    /// # let (mut world, now) = (World::new(), std::time::Duration::ZERO);
+    /// let mut recorder = Recorder::new(Vec::new());
+    /// server.tick(now, &mut world);
+    /// assert!(recorder.record_server(&server)?);
+    /// let file = recorder.finish_server(&server)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn record_server(&mut self, server: &Server) -> Result<bool, RecordingError> {
+        if !server.is_running() || !server.timeline.has_ticked() {
             return Ok(false);
-        };
+        }
+        self.record_tick(Source::Server(server), server.current_tick())
+    }
+
+    fn record_tick(&mut self, source: Source<'_>, tick: u64) -> Result<bool, RecordingError> {
         let last = self.index.last_tick;
         if let Some(last) = last.filter(|&last| tick < last) {
             return Err(RecordingError::OutOfOrder { tick, last });
         }
-        self.begin(client)?;
-        let (tick_rate, mut body) = (client.tick_rate(), Vec::new());
+        let (protocol, tick_rate) = match source {
+            Source::Client(client) => (client.protocol(), client.tick_rate()),
+            Source::Server(server) => (server.protocol(), server.tick_rate()),
+        };
+        self.begin(protocol)?;
+        let is_other = self
+            .changes
+            .is_of_other(matches!(source, Source::Server(_)));
+        let mut body = Vec::new();
         let kind = match last
-            .filter(|_| !self.needs_key(tick_rate))
+            .filter(|_| !is_other && !self.needs_key(tick_rate))
             .map(|last| tick - last)
         {
             Some(1) => Kind::Next,
@@ -116,14 +154,14 @@ impl<W: Write> Recorder<W> {
                 Kind::Later
             }
             None => {
-                (self.table, self.layouts) = Default::default();
+                (self.table, self.changes) = Default::default();
                 write_varint(&mut body, tick);
                 body.extend_from_slice(&tick_rate.to_le_bytes());
                 Kind::Key
             }
         };
         let may_skip = kind == Kind::Later && last == Some(tick);
-        if !self.code(client, may_skip, &mut body) {
+        if !self.code(source, may_skip, &mut body) {
             self.broken = false;
             return Ok(false);
         }
@@ -148,8 +186,17 @@ impl<W: Write> Recorder<W> {
 
     /// Ends the file with its index, and returns the writer. Without this, playback works and
     /// reports a file that was cut short.
-    pub fn finish(mut self, client: &Client) -> Result<W, RecordingError> {
-        self.begin(client)?;
+    pub fn finish(self, client: &Client) -> Result<W, RecordingError> {
+        self.end(client.protocol())
+    }
+
+    /// Like [`finish`](Self::finish), for a recording of a server.
+    pub fn finish_server(self, server: &Server) -> Result<W, RecordingError> {
+        self.end(server.protocol())
+    }
+
+    fn end(mut self, protocol: &Protocol) -> Result<W, RecordingError> {
+        self.begin(protocol)?;
         self.write(
             Vec::new(),
             Kind::Metadata,
@@ -164,12 +211,12 @@ impl<W: Write> Recorder<W> {
     }
 
     /// Marks the recorder as broken until the caller has succeeded, and sees to the header.
-    fn begin(&mut self, client: &Client) -> Result<(), RecordingError> {
+    fn begin(&mut self, protocol: &Protocol) -> Result<(), RecordingError> {
         if std::mem::replace(&mut self.broken, true) {
             return Err(io::Error::other("an earlier write to the recording failed").into());
         }
         if self.offset == 0 {
-            self.write(preamble(), Kind::Metadata, &client.protocol().to_bytes())?;
+            self.write(preamble(), Kind::Metadata, &protocol.to_bytes())?;
         }
         Ok(())
     }
@@ -197,57 +244,16 @@ impl<W: Write> Recorder<W> {
         })
     }
 
-    /// Codes the client's replicas, unless they `may_skip` and are as the table has them.
-    fn code(&mut self, client: &Client, may_skip: bool, body: &mut Vec<u8>) -> bool {
-        let (mut lanes, mut blobs, mut layouts, mut rows) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        // A recording has no tags part: entities with other tags have another layout.
-        let groups = (client.chunks())
-            .flat_map(|(chunk, slots)| chunk.by_tags(slots).map(move |group| (chunk, group)));
-        for (chunk, (tags, slots)) in groups {
-            let storage = chunk.storage();
-            let meta = storage.parts.first().filter(|p| p.kind == PartKind::Meta);
-            let components = storage.components(tags).map(|(_, part)| part);
-            let parts: Vec<_> = meta.into_iter().chain(components).collect();
-            // The count of assignments that an owner is sent is no part of the value.
-            let kinds = parts.iter().map(|part| {
-                part.kind
-                    .component()
-                    .map_or(PartKind::Meta, PartKind::Component)
-            });
-            let layout = self
-                .layouts
-                .entry(kinds.collect())
-                .or_insert_with_key(|kinds| {
-                    Arc::new(Storage::new(
-                        kinds.iter().copied(),
-                        &client.protocol().0.wire,
-                    ))
-                });
-            let columns: Vec<_> = (parts.iter().zip(&layout.parts))
-                .flat_map(|(part, plain)| part.lanes.clone().take(plain.lanes.len()))
-                .collect();
-            for slot in crate::bits::ones(slots) {
-                rows.push((chunk.id(slot), layouts.len(), lanes.len(), blobs.len()));
-                lanes.extend(columns.iter().map(|&lane| chunk.value(lane, slot)));
-                blobs.extend((0..storage.blobs).map(|field| chunk.blob(field, slot)));
-            }
-            layouts.push(layout.clone());
+    /// Codes what changed, unless nothing did and it `may_skip` that.
+    fn code(&mut self, source: Source<'_>, may_skip: bool, body: &mut Vec<u8>) -> bool {
+        match source {
+            Source::Client(client) => self.changes.read_client(client),
+            Source::Server(server) => self.changes.read_server(&server.entities.capture),
         }
-        rows.sort_unstable_by_key(|row| row.0);
-        let world = rows.into_iter().map(|(id, layout, lane, blob)| {
-            let layout = &layouts[layout];
-            ReplicaValues {
-                id,
-                layout,
-                lanes: &lanes[lane..][..layout.lanes - ID_LANES],
-                blobs: &blobs[blob..][..layout.blobs],
-            }
-        });
-        let world: Vec<_> = world.collect();
-        let is_new = !(may_skip && self.table.holds(&world));
+        let step = self.table.step_to(self.changes.entities());
+        let is_new = !(may_skip && step.is_empty());
         if is_new {
-            self.table.write(&world, body);
+            self.table.write(&step, body);
         }
         is_new
     }

@@ -1,221 +1,189 @@
-//! Arranges rows as the blocks that a client applies, in the terms of the client's own protocol.
+//! Arranges rows as the blocks that a client applies. The work follows the rows that changed.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::error::RecordingError;
-use super::table::{ID_LANES, Row, block_bytes};
-use crate::protocol::Protocol;
+use super::matching::{Matching, Plan};
+use super::model::block_bytes;
+use super::row::Row;
+use super::table::Table;
 use crate::schema::{Blob, NetId};
-use crate::snapshot::{Decoded, PartKind, SLOTS, Storage};
+use crate::snapshot::{Decoded, PartKind, SLOTS, State, Storage};
 
-/// The lane of an entity's own part that holds its prefab's number plus one.
-const PREFAB_LANE: usize = ID_LANES + 3;
+/// A block's number, and its chunk unless it is empty now.
+type ChangedBlock = (u32, Option<Arc<Decoded>>);
 
-/// How the rows of one recorded layout become columns.
-struct Plan {
-    storage: Arc<Storage>,
-    /// For each column, its place in a row.
-    lanes: Vec<usize>,
-    blobs: Vec<usize>,
+/// The blocks of one recorded layout.
+struct Group {
+    plan: Arc<Plan>,
+    blocks: usize,
+    with_room: BTreeSet<u32>,
 }
 
 struct Block {
     layout: Arc<Storage>,
     plan: Arc<Plan>,
     taken: u64,
+    lanes: Vec<[u32; SLOTS]>,
+    blobs: Vec<[Blob; SLOTS]>,
 }
 
-/// An entity keeps its slot from tick to tick, so that the client can update whole columns.
+fn kinds(layout: &Storage) -> Vec<PartKind> {
+    layout.parts.iter().map(|part| part.kind).collect()
+}
+
+/// An entity keeps its slot from tick to tick, so that the client can update it in place.
 pub(super) struct SlotAssignment {
-    protocol: Protocol,
-    /// The client's number for each recorded component and prefab that it has.
-    components: Vec<Option<usize>>,
-    prefabs: Vec<Option<usize>>,
+    pub matching: Matching,
+    groups: FxHashMap<Vec<PartKind>, Group>,
     blocks: Vec<Option<Block>>,
-    /// Ids, rising, with their blocks and slots.
-    assigned: Vec<(NetId, usize, usize)>,
+    unused: Vec<u32>,
+    places: FxHashMap<NetId, (u32, usize)>,
+    /// The blocks that the client has yet to be given anew.
+    dirty: BTreeSet<u32>,
+    bytes: usize,
 }
 
 impl SlotAssignment {
-    pub fn new(recorded: &Protocol, protocol: &Protocol) -> Result<Self, RecordingError> {
-        let (ours, theirs) = (&protocol.0.description, &recorded.0.description);
-        if !theirs.components.is_sorted_by(|a, b| a.name() < b.name()) {
-            return Err(RecordingError::ProtocolMismatch(
-                "its components are out of order".into(),
-            ));
-        }
-        let components = theirs.components.iter().map(|info| {
-            let index = ours
-                .components
-                .binary_search_by(|own| own.name().cmp(info.name()))
-                .ok();
-            match index.and_then(|index| ours.components[index].schema().difference(info.schema()))
-            {
-                Some(how) => Err(RecordingError::ProtocolMismatch(format!(
-                    "component `{}`: {how}",
-                    info.name()
-                ))),
-                None => Ok(index),
-            }
-        });
-        let prefabs = theirs
-            .prefabs
-            .iter()
-            .map(|name| ours.prefabs.iter().position(|own| own == name));
-        Ok(Self {
-            protocol: protocol.clone(),
-            components: components.collect::<Result<_, _>>()?,
-            prefabs: prefabs.collect(),
+    pub fn new(matching: Matching) -> Self {
+        Self {
+            matching,
+            groups: FxHashMap::default(),
             blocks: Vec::new(),
-            assigned: Vec::new(),
-        })
-    }
-
-    fn plan(&self, layout: &Storage) -> Plan {
-        let (mut kinds, mut lanes, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
-        for part in &layout.parts {
-            kinds.push(
-                match part.kind.component().map(|index| self.components[index]) {
-                    None => PartKind::Meta,
-                    Some(Some(index)) => PartKind::Component(index),
-                    Some(None) => continue,
-                },
-            );
-            lanes.extend(part.lanes.clone().map(|lane| lane - ID_LANES));
-            blobs.extend(part.blobs.clone());
-        }
-        Plan {
-            storage: Arc::new(Storage::new(kinds, &self.protocol.0.wire)),
-            lanes,
-            blobs,
+            unused: Vec::new(),
+            places: FxHashMap::default(),
+            dirty: BTreeSet::new(),
+            bytes: 0,
         }
     }
 
-    /// Frees the slots of entities that are gone or have other parts. Returns where each row is.
-    fn keep_slots(&mut self, rows: &[Row]) -> Vec<Option<(usize, usize)>> {
-        self.blocks
-            .iter_mut()
-            .flatten()
-            .for_each(|block| block.taken = 0);
-        let mut old = self.assigned.iter().peekable();
-        let kept = rows.iter().map(|row| {
-            while old.next_if(|entry| entry.0 < row.id).is_some() {}
-            let &(_, number, slot) = old.next_if(|entry| entry.0 == row.id)?;
-            let block = self.blocks[number].as_mut()?;
-            // A key frame makes every layout anew.
-            if !Arc::ptr_eq(&block.layout, &row.layout) {
-                block.layout = Some(&row.layout)
-                    .filter(|new| **new == block.layout)?
-                    .clone();
-            }
-            block.taken |= 1 << slot;
-            Some((number, slot))
-        });
-        let kept = kept.collect();
-        for block in &mut self.blocks {
-            block.take_if(|block| block.taken == 0);
-        }
-        kept
-    }
-
-    fn assign(&mut self, rows: &[Row], max_bytes: usize) -> Result<(), RecordingError> {
-        let kept = self.keep_slots(rows);
-        let mut open = FxHashMap::<*const Storage, (Arc<Plan>, Vec<usize>)>::default();
-        let (mut unused, mut bytes) = (Vec::new(), 0);
-        for (number, block) in self.blocks.iter().enumerate().rev() {
-            let Some(block) = block else {
-                unused.push(number);
-                continue;
-            };
-            let entry = open
-                .entry(Arc::as_ptr(&block.layout))
-                .or_insert_with(|| (block.plan.clone(), Vec::new()));
-            entry.1.extend((block.taken != u64::MAX).then_some(number));
-            bytes += block_bytes(&block.layout);
-        }
-        self.assigned.clear();
-        for (row, entry) in rows.iter().zip(kept) {
-            if let Some((number, slot)) = entry {
-                self.assigned.push((row.id, number, slot));
-                continue;
-            }
-            let (plan, numbers) = open
-                .entry(Arc::as_ptr(&row.layout))
-                .or_insert_with(|| (Arc::new(self.plan(&row.layout)), Vec::new()));
-            let number = numbers.pop().or_else(|| unused.pop()).unwrap_or_else(|| {
-                self.blocks.push(None);
-                self.blocks.len() - 1
-            });
-            let block = self.blocks[number].get_or_insert_with(|| {
-                bytes += block_bytes(&row.layout);
-                Block {
-                    layout: row.layout.clone(),
-                    plan: plan.clone(),
-                    taken: 0,
-                }
-            });
-            let slot = block.taken.trailing_ones() as usize;
-            block.taken |= 1 << slot;
-            numbers.extend((block.taken != u64::MAX).then_some(number));
-            self.assigned.push((row.id, number, slot));
-            if bytes > max_bytes {
-                return Err(RecordingError::TooLarge);
-            }
-        }
-        Ok(())
-    }
-
-    /// Every block that was ever in use: its chunk, or nothing if it is empty now.
+    /// Each block that changed since the last call.
     pub fn arrange(
         &mut self,
-        rows: &[Row],
+        table: &mut Table,
         max_bytes: usize,
-    ) -> Result<Vec<Option<Arc<Decoded>>>, RecordingError> {
-        self.assign(rows, max_bytes)?;
-        let empty = |block: &Block| {
-            let storage = &block.plan.storage;
-            let blobs = vec![std::array::from_fn(|_| Blob::default()); storage.blobs];
-            (
-                vec![[0; SLOTS]; storage.lanes],
-                blobs,
-                block.plan.clone(),
-                block.taken,
-            )
+    ) -> Result<Vec<ChangedBlock>, RecordingError> {
+        // If this fails, the next call looks at every row.
+        let all = || {
+            self.places
+                .keys()
+                .chain(table.rows.keys())
+                .copied()
+                .collect()
         };
-        let mut chunks: Vec<_> = self
-            .blocks
-            .iter()
-            .map(|block| block.as_ref().map(empty))
-            .collect();
-        for (row, &(_, number, slot)) in rows.iter().zip(&self.assigned) {
-            let Some((lanes, blobs, plan, _)) = &mut chunks[number] else {
+        let mut ids: Vec<_> = table.touched.take().unwrap_or_else(all);
+        ids.sort_unstable();
+        ids.dedup();
+        ids.iter()
+            .for_each(|id| self.vacate_unless_kept(*id, table.rows.get(id)));
+        let mut values = State::default();
+        for (id, row) in ids.iter().filter_map(|id| table.rows.get_key_value(id)) {
+            let (number, slot) = self
+                .places
+                .get(id)
+                .copied()
+                .unwrap_or_else(|| self.admit(*id, row));
+            if self.bytes > max_bytes {
+                return Err(RecordingError::TooLarge);
+            }
+            self.dirty.insert(number);
+            let Some(block) = &mut self.blocks[number as usize] else {
                 continue;
             };
-            (lanes[0][slot], lanes[1][slot]) = (row.id.0 as u32, (row.id.0 >> 32) as u32);
-            for (column, &lane) in lanes[ID_LANES..].iter_mut().zip(&plan.lanes) {
-                column[slot] = row.cells[lane].value;
-            }
-            for (column, &blob) in blobs.iter_mut().zip(&plan.blobs) {
-                column[slot] = row.blobs[blob].clone();
-            }
-            if plan
-                .storage
-                .parts
-                .first()
-                .is_some_and(|part| part.kind == PartKind::Meta)
-            {
-                let prefab = &mut lanes[PREFAB_LANE][slot];
-                let own = prefab
-                    .checked_sub(1)
-                    .and_then(|index| *self.prefabs.get(index as usize)?);
-                *prefab = own.map_or(0, |index| index as u32 + 1);
-            }
+            self.matching.convert(&block.plan, row, &mut values)?;
+            let lanes = [id.0 as u32, (id.0 >> 32) as u32]
+                .into_iter()
+                .chain(values.lanes.drain(..));
+            (block.lanes.iter_mut().zip(lanes)).for_each(|(column, value)| column[slot] = value);
+            (block.blobs.iter_mut().zip(values.blobs.drain(..)))
+                .for_each(|(column, blob)| column[slot] = blob);
         }
-        let finish = |(lanes, blobs, plan, mask): (_, _, Arc<Plan>, _)| {
-            Arc::new(Decoded::new(plan.storage.clone(), mask, lanes, blobs))
+        table.touched = Some(Vec::new());
+        let chunk = |block: &Block| {
+            let (lanes, blobs) = (block.lanes.clone(), block.blobs.clone());
+            Arc::new(Decoded::new(
+                block.plan.storage.clone(),
+                block.taken,
+                lanes,
+                blobs,
+            ))
         };
-        Ok(chunks.into_iter().map(|chunk| chunk.map(finish)).collect())
+        let dirty = std::mem::take(&mut self.dirty).into_iter();
+        Ok(dirty
+            .map(|number| (number, self.blocks[number as usize].as_ref().map(chunk)))
+            .collect())
+    }
+
+    /// Frees the slot of an entity that is gone, or has other parts.
+    fn vacate_unless_kept(&mut self, id: NetId, row: Option<&Row>) {
+        let Some(&(number, slot)) = self.places.get(&id) else {
+            return;
+        };
+        let Some(block) = &mut self.blocks[number as usize] else {
+            return;
+        };
+        // A key frame makes every layout anew. Keeping the new one makes the next comparison quick.
+        if let Some(row) =
+            row.filter(|row| Arc::ptr_eq(&row.layout, &block.layout) || row.layout == block.layout)
+        {
+            return block.layout.clone_from(&row.layout);
+        }
+        self.places.remove(&id);
+        self.dirty.insert(number);
+        block.taken &= !(1 << slot);
+        (block.blobs.iter_mut()).for_each(|column| column[slot] = Blob::default());
+        let key = kinds(&block.layout);
+        let Some(group) = self.groups.get_mut(&key) else {
+            return;
+        };
+        if block.taken != 0 {
+            group.with_room.insert(number);
+            return;
+        }
+        group.with_room.remove(&number);
+        group.blocks -= 1;
+        self.bytes -= block_bytes(&block.plan.storage);
+        self.blocks[number as usize] = None;
+        self.unused.push(number);
+        if group.blocks == 0 {
+            self.groups.remove(&key);
+        }
+    }
+
+    fn admit(&mut self, id: NetId, row: &Row) -> (u32, usize) {
+        let group = self
+            .groups
+            .entry(kinds(&row.layout))
+            .or_insert_with(|| Group {
+                plan: Arc::new(self.matching.plan(&row.layout)),
+                blocks: 0,
+                with_room: BTreeSet::new(),
+            });
+        let number =
+            (group.with_room.pop_first().or_else(|| self.unused.pop())).unwrap_or_else(|| {
+                self.blocks.push(None);
+                self.blocks.len() as u32 - 1
+            });
+        let block = self.blocks[number as usize].get_or_insert_with(|| {
+            let storage = &group.plan.storage;
+            (group.blocks, self.bytes) = (group.blocks + 1, self.bytes + block_bytes(storage));
+            Block {
+                layout: row.layout.clone(),
+                plan: group.plan.clone(),
+                taken: 0,
+                lanes: vec![[0; SLOTS]; storage.lanes],
+                blobs: vec![std::array::from_fn(|_| Blob::default()); storage.blobs],
+            }
+        });
+        let slot = block.taken.trailing_ones() as usize;
+        block.taken |= 1 << slot;
+        group
+            .with_room
+            .extend((block.taken != u64::MAX).then_some(number));
+        self.places.insert(id, (number, slot));
+        (number, slot)
     }
 }

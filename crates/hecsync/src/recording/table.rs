@@ -1,451 +1,256 @@
-//! The recorded world as rows in the order of their ids, and how one tick follows from the last.
+//! The recorded world as rows by id, and how one tick follows from the last.
 
 use std::sync::Arc;
 
-use super::coder::{Coder, Lengths, Probability, Reader, Writer};
+use rustc_hash::FxHashMap;
+
+use super::coder::{Coder, Reader, Writer};
 use super::error::Fault;
-use crate::bits::{BitReader, BitWriter};
-use crate::schema::{Blob, NetId};
-use crate::snapshot::{PartKind, SLOTS, Storage, WireComponent};
+use super::format::Format;
+use super::model::{ListContexts, Memory, Model, OVERRUN};
+use super::row::{Row, Values};
+use crate::schema::NetId;
+use crate::snapshot::WireComponent;
 
-/// A storage's first lanes hold the id, which a row keeps apart.
-pub(super) const ID_LANES: usize = 2;
-/// The bit lengths of a `u16`.
-const CLASSES: usize = 17;
-/// What the playback's client and world spend on an entity besides its values.
-const BYTES_PER_ROW: usize = 256;
-
-const OVERRUN: Fault = Fault::Malformed("a tick does not end where its record does");
-
-/// One lane of one entity, with what predicts its next value.
-#[derive(Debug, Default, Clone, Copy)]
-pub(super) struct Cell {
-    pub value: u32,
-    velocity: i32,
-    /// Decaying sums of how far each guess was off: that it rests, and that it keeps its velocity.
-    rest_error: u16,
-    motion_error: u16,
-}
-
-#[derive(Debug)]
-pub(super) struct Row {
-    pub id: NetId,
-    pub layout: Arc<Storage>,
-    pub cells: Box<[Cell]>,
-    pub blobs: Box<[Blob]>,
-    /// Whether it changed in each of the last two ticks; the low bit is the later.
-    history: u8,
-}
-
-/// What a client holds of one entity.
-pub(super) struct ReplicaValues<'a> {
-    pub id: NetId,
-    pub layout: &'a Arc<Storage>,
-    pub lanes: &'a [u32],
-    pub blobs: &'a [Blob],
-}
-
-/// A set of parts, and the last entity that arrived with it.
-#[derive(Debug)]
-struct Layout {
-    storage: Arc<Storage>,
-    last: Box<[Cell]>,
-}
-
-#[derive(Debug, Default)]
-struct Model {
-    removals: Lengths,
-    removal_gap: Lengths,
-    arrivals: Lengths,
-    id_gap: Lengths,
-    layout: Lengths,
-    parts: Lengths,
-    blob_length: Lengths,
-    changed: [Probability; 4],
-    blob_changed: Probability,
-    /// By whether the lane is rare, then by the size of its recent errors.
-    residual: [[Lengths; CLASSES]; 2],
-    first_value: [[Lengths; CLASSES]; 2],
-}
+const ABSENT: Fault = Fault::Malformed("an absent entity is removed or changed");
+/// How far the list of touched rows may outgrow the table before all count as touched.
+const SPARE_TOUCHED: usize = 1024;
 
 /// A fresh table codes a key frame.
 #[derive(Debug, Default)]
 pub(super) struct Table {
-    pub rows: Vec<Row>,
-    layouts: Vec<Layout>,
+    pub rows: FxHashMap<NetId, Row>,
+    /// The rows that have a flag in the next record, by rising id. In format 1 that is all, and in
+    /// format 2 those that changed in either of the last two.
+    flagged: Vec<NetId>,
+    /// In format 2, the id of the last arrival.
+    last_arrival: u64,
     model: Box<Model>,
-    /// The memory that reading has taken.
-    bytes: usize,
+    memory: Memory,
+    /// The ids that reading has added, changed or removed. Nothing stands for any.
+    pub touched: Option<Vec<NetId>>,
 }
 
-fn widths(layout: &Storage) -> impl Iterator<Item = (u32, bool)> {
-    layout
-        .parts
-        .iter()
-        .flat_map(|part| part.widths.iter().copied())
+/// What a tick does to a table. Each list is sorted by id.
+#[derive(Default)]
+pub(super) struct Step<'a> {
+    removals: Vec<NetId>,
+    changes: Vec<(NetId, Values<'a>)>,
+    arrivals: Vec<(NetId, Values<'a>)>,
 }
 
-/// The shortest step from `from` to `to` among numbers of this many bits.
-fn step(from: u32, to: u32, bits: u32) -> i32 {
-    (to.wrapping_sub(from) << (32 - bits)) as i32 >> (32 - bits)
-}
-
-fn decay(error: u16, miss: i32) -> u16 {
-    let added = miss.unsigned_abs().min(4095) as u16 * 4;
-    (error - error.div_ceil(4)).saturating_add(added)
-}
-
-impl Cell {
-    /// Codes the lane's next value.
-    #[inline(always)]
-    fn code(
-        &mut self,
-        coder: &mut impl Coder,
-        contexts: &mut [Lengths; CLASSES],
-        bits: u32,
-        value: u32,
-    ) {
-        let moved = self.value.wrapping_add_signed(self.velocity);
-        let guess = if self.motion_error <= self.rest_error {
-            moved
-        } else {
-            self.value
-        };
-        let class = u16::BITS - self.motion_error.min(self.rest_error).leading_zeros();
-        let residual = coder.signed(&mut contexts[class as usize], step(guess, value, bits));
-        let value = guess.wrapping_add_signed(residual) & u32::MAX >> (32 - bits);
-        self.velocity = step(self.value, value, bits);
-        self.rest_error = decay(self.rest_error, self.velocity);
-        self.motion_error = decay(self.motion_error, step(moved, value, bits));
-        self.value = value;
+impl Step<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.removals.is_empty() && self.changes.is_empty() && self.arrivals.is_empty()
     }
 }
 
-impl Row {
-    fn is_of(&self, seen: &ReplicaValues<'_>) -> bool {
-        self.id == seen.id && Arc::ptr_eq(&self.layout, seen.layout)
-    }
-
-    fn differs(&self, seen: &ReplicaValues<'_>) -> bool {
-        self.cells
-            .iter()
-            .zip(seen.lanes)
-            .any(|(cell, &lane)| cell.value != lane)
-            || self
-                .blobs
-                .iter()
-                .zip(seen.blobs)
-                .any(|(old, new)| !old.same(new))
-    }
-
-    /// Codes whether anything changed, and if so every lane.
-    #[inline(always)]
-    fn code_lanes(
-        &mut self,
-        coder: &mut impl Coder,
-        model: &mut Model,
-        changed: bool,
-        lanes: &[u32],
-    ) -> bool {
-        let changed = coder.flag(&mut model.changed[usize::from(self.history)], changed);
-        if changed {
-            for (index, (cell, (bits, rare))) in
-                self.cells.iter_mut().zip(widths(&self.layout)).enumerate()
-            {
-                let value = lanes.get(index).copied().unwrap_or(0);
-                cell.code(coder, &mut model.residual[usize::from(rare)], bits, value);
-            }
-        }
-        self.history = (self.history << 1 | u8::from(changed)) & 3;
-        changed
-    }
-
-    fn heap_bytes(&self) -> usize {
-        let blobs = self.blobs.iter().map(|blob| size_of::<Blob>() + blob.len());
-        BYTES_PER_ROW + size_of_val(&*self.cells) + blobs.sum::<usize>()
+fn put_ids(
+    out: &mut Writer<'_>,
+    contexts: &mut ListContexts,
+    ids: impl ExactSizeIterator<Item = NetId>,
+) {
+    out.number(&mut contexts.count, ids.len() as u64);
+    let mut next = 0;
+    for NetId(id) in ids {
+        out.number(&mut contexts.gap, id - next);
+        next = id.wrapping_add(1);
     }
 }
 
-impl Layout {
-    fn new(storage: Arc<Storage>) -> Self {
-        Self {
-            last: vec![Cell::default(); storage.lanes - ID_LANES].into(),
-            storage,
-        }
+/// Reads at most `most` rising numbers.
+fn get_rising(
+    input: &mut Reader<'_>,
+    contexts: &mut ListContexts,
+    most: usize,
+) -> Result<Vec<u64>, Fault> {
+    let count = input.number(&mut contexts.count, 0);
+    if count > most as u64 {
+        return Err(ABSENT);
     }
-
-    /// Codes the lanes of a new entity against the one before it.
-    fn code_arrival(
-        &mut self,
-        coder: &mut impl Coder,
-        model: &mut Model,
-        id: NetId,
-        lanes: &[u32],
-    ) -> Row {
-        for (index, (cell, (bits, rare))) in
-            self.last.iter_mut().zip(widths(&self.storage)).enumerate()
-        {
-            let value = lanes.get(index).copied().unwrap_or(0);
-            cell.code(
-                coder,
-                &mut model.first_value[usize::from(rare)],
-                bits,
-                value,
-            );
-        }
-        let cells = self.last.iter().map(|cell| Cell {
-            value: cell.value,
-            ..Cell::default()
-        });
-        Row {
-            id,
-            layout: self.storage.clone(),
-            cells: cells.collect(),
-            blobs: Box::default(),
-            history: 0,
-        }
-    }
-}
-
-impl Model {
-    fn put_blob(&mut self, out: &mut Writer<'_>, blob: &Blob, base: Option<&Blob>) {
-        let mut bits = BitWriter::default();
-        blob.encode(base, &mut bits);
-        let bytes = bits.to_bytes();
-        out.number(&mut self.blob_length, bytes.len() as u64);
-        for byte in bytes {
-            out.plain(byte.into(), 8);
-        }
-    }
-
-    fn get_blob(&mut self, input: &mut Reader<'_>, base: Option<&Blob>) -> Result<Blob, Fault> {
-        let len = input.number(&mut self.blob_length, 0);
-        // The coder holds up to four bytes that it has not shifted out.
-        if len > input.remaining() as u64 + 4 {
-            return Err(OVERRUN);
-        }
-        let bytes: Vec<u8> = (0..len).map(|_| input.plain(0, 8) as u8).collect();
-        let mut bits = BitReader::new(&bytes);
-        let blob = Blob::decode(base, &mut bits)
-            .ok()
-            .filter(|_| !bits.failed());
-        blob.ok_or(Fault::Malformed("a string or collection does not decode"))
-    }
-
-    fn put_layout(&mut self, out: &mut Writer<'_>, storage: &Storage) {
-        out.number(&mut self.parts, storage.parts.len() as u64);
-        let mut next = 0;
-        for part in &storage.parts {
-            let number = part.kind.component().map_or(0, |index| index as u64 + 1);
-            out.number(&mut self.parts, number - next);
-            next = number + 1;
-        }
-    }
-
-    fn get_layout(
-        &mut self,
-        input: &mut Reader<'_>,
-        components: &[WireComponent],
-    ) -> Result<Storage, Fault> {
-        let (mut kinds, mut next) = (Vec::new(), 0u64);
-        for _ in 0..input.number(&mut self.parts, 0) {
-            let number = next.saturating_add(input.number(&mut self.parts, 0));
-            if number > components.len() as u64 {
-                return Err(Fault::Malformed("an entity has an unknown component"));
-            }
-            kinds.push(
-                (number as usize)
-                    .checked_sub(1)
-                    .map_or(PartKind::Meta, PartKind::Component),
-            );
-            next = number + 1;
-        }
-        Ok(Storage::new(kinds, components))
-    }
-}
-
-/// What the columns for one block of a layout take.
-pub(super) fn block_bytes(layout: &Storage) -> usize {
-    let columns = SLOTS * (layout.lanes * size_of::<u32>() + layout.blobs * size_of::<Blob>());
-    1024 + columns + size_of_val(&*layout.parts)
+    let mut next = Some(0u64);
+    let mut read = || {
+        let number = next?.checked_add(input.number(&mut contexts.gap, 0))?;
+        next = number.checked_add(1);
+        Some(number)
+    };
+    (0..count).map(|_| read().ok_or(ABSENT)).collect()
 }
 
 impl Table {
-    /// Whether the rows are exactly `world`.
-    pub fn holds(&self, world: &[ReplicaValues<'_>]) -> bool {
-        let same = |(row, seen): (&Row, &ReplicaValues<'_>)| row.is_of(seen) && !row.differs(seen);
-        self.rows.len() == world.len() && self.rows.iter().zip(world).all(same)
+    pub fn layout_count(&self) -> usize {
+        self.model.layout_count()
     }
 
-    /// Writes the step to `world`, which is sorted by id. Equal layouts must be the same `Arc`.
-    pub fn write(&mut self, world: &[ReplicaValues<'_>], bytes: &mut Vec<u8>) {
-        let (mut out, model) = (Writer::new(bytes), &mut *self.model);
-        let (mut removals, mut kept, mut arrivals) = (Vec::new(), Vec::new(), Vec::new());
-        let mut sightings = world.iter().peekable();
-        for (index, row) in self.rows.iter().enumerate() {
-            arrivals.extend(std::iter::from_fn(|| {
-                sightings.next_if(|seen| seen.id < row.id)
-            }));
-            match sightings.next_if(|seen| row.is_of(seen)) {
-                Some(seen) => kept.push(seen),
-                None => removals.push(index),
-            }
-        }
-        arrivals.extend(sightings);
-
-        out.number(&mut model.removals, removals.len() as u64);
-        let mut next = 0;
-        for &index in &removals {
-            out.number(&mut model.removal_gap, (index - next) as u64);
-            next = index + 1;
-        }
-        remove(&mut self.rows, &removals);
-
-        for (row, seen) in self.rows.iter_mut().zip(kept) {
-            let changed = row.differs(seen);
-            if row.code_lanes(&mut out, model, changed, seen.lanes) {
-                for (old, new) in row.blobs.iter_mut().zip(seen.blobs) {
-                    if out.flag(&mut model.blob_changed, !old.same(new)) {
-                        model.put_blob(&mut out, new, Some(old));
-                        *old = new.clone();
-                    }
+    /// Compares entities that may have changed with their rows. They come by rising id, each with
+    /// its values unless it is gone. Equal layouts must be the same `Arc`.
+    pub fn step_to<'a>(
+        &self,
+        entities: impl Iterator<Item = (NetId, Option<Values<'a>>)>,
+    ) -> Step<'a> {
+        let mut step = Step::default();
+        for (id, values) in entities {
+            match (self.rows.get(&id), values) {
+                (Some(row), Some(values)) if Arc::ptr_eq(&row.layout, values.layout) => {
+                    step.changes
+                        .extend(row.differs(&values).then_some((id, values)));
+                }
+                (row, values) => {
+                    step.removals.extend(row.map(|_| id));
+                    step.arrivals.extend(values.map(|values| (id, values)));
                 }
             }
         }
-
-        out.number(&mut model.arrivals, arrivals.len() as u64);
-        let mut last_id = self.rows.last().map_or(0, |row| row.id.0);
-        for seen in arrivals {
-            code_id(&mut out, model, &mut last_id, seen.id);
-            let known = self
-                .layouts
-                .iter()
-                .position(|layout| Arc::ptr_eq(&layout.storage, seen.layout));
-            out.number(&mut model.layout, known.map_or(0, |index| index as u64 + 1));
-            let index = known.unwrap_or_else(|| {
-                model.put_layout(&mut out, seen.layout);
-                self.layouts.push(Layout::new(seen.layout.clone()));
-                self.layouts.len() - 1
-            });
-            let row = self.layouts[index].code_arrival(&mut out, model, seen.id, seen.lanes);
-            seen.blobs
-                .iter()
-                .for_each(|blob| model.put_blob(&mut out, blob, None));
-            self.rows.push(Row {
-                blobs: seen.blobs.into(),
-                ..row
-            });
-        }
-        self.sort_rows();
-        out.finish();
+        step
     }
 
-    /// Reads what [`write`](Self::write) wrote. After a fault the table is of no use.
+    /// Writes a step in format 2. The work follows the step, and the last two.
+    pub fn write(&mut self, step: &Step<'_>, bytes: &mut Vec<u8>) {
+        let (mut writer, model) = (Writer::new(bytes), &mut *self.model);
+        let out = &mut writer;
+        put_ids(out, &mut model.removals, step.removals.iter().copied());
+        step.removals.iter().for_each(|id| _ = self.rows.remove(id));
+
+        let mut changes = step.changes.iter().peekable();
+        let mut woken: Vec<&(NetId, Values<'_>)> = Vec::new();
+        self.flagged.retain(|id| {
+            let Some(row) = self.rows.get_mut(id) else {
+                return false;
+            };
+            woken.extend(std::iter::from_fn(|| {
+                changes.next_if(|change| change.0 < *id)
+            }));
+            let change = changes.next_if(|change| change.0 == *id);
+            out.flag(
+                &mut model.changed[usize::from(row.history)],
+                change.is_some(),
+            );
+            change.inspect(|(_, values)| model.put_change(out, row, values));
+            row.note(change.is_some());
+            row.history != 0
+        });
+        woken.extend(changes);
+
+        put_ids(out, &mut model.woken, woken.iter().map(|change| change.0));
+        for (id, values) in woken {
+            if let Some(row) = self.rows.get_mut(id) {
+                model.put_change(out, row, values);
+                row.note(true);
+                self.flagged.push(*id);
+            }
+        }
+        self.flagged.sort();
+
+        out.number(&mut model.arrivals, step.arrivals.len() as u64);
+        self.rows.reserve(step.arrivals.len());
+        for (id, values) in &step.arrivals {
+            let row = model.put_arrival(out, &mut self.last_arrival, *id, values);
+            self.rows.insert(*id, row);
+        }
+        writer.finish();
+    }
+
+    /// Reads one record's changes. After a fault the table is of no use.
     pub fn read(
         &mut self,
+        format: Format,
         bytes: &[u8],
         components: &[WireComponent],
         max_bytes: usize,
     ) -> Result<(), Fault> {
-        let (mut input, model) = (Reader::new(bytes), &mut *self.model);
-        let check = |input: &Reader<'_>, used: usize| match input.remaining() {
-            0 => Err(OVERRUN),
-            _ if used > max_bytes => Err(Fault::TooLarge),
-            _ => Ok(()),
-        };
+        let input = &mut Reader::new(bytes);
+        self.memory.max = max_bytes;
+        self.read_removals(format, input)?;
+        self.read_flagged(format, input)?;
+        match format {
+            Format::One => self.last_arrival = self.flagged.last().map_or(0, |id| id.0),
+            Format::Two => self.read_woken(input)?,
+        }
+        self.read_arrivals(format, input, components)?;
+        // Two sorted runs, which this sort merges.
+        self.flagged.sort();
+        (self.touched).take_if(|touched| touched.len() > 2 * self.rows.len() + SPARE_TOUCHED);
+        (input.remaining() == 1).then_some(()).ok_or(OVERRUN)
+    }
 
-        let (mut removals, mut next) = (Vec::new(), 0usize);
-        for _ in 0..input.number(&mut model.removals, 0) {
-            let gap = input.number(&mut model.removal_gap, 0);
-            let index = next.saturating_add(gap.try_into().unwrap_or(usize::MAX));
+    fn read_removals(&mut self, format: Format, input: &mut Reader<'_>) -> Result<(), Fault> {
+        for number in get_rising(input, &mut self.model.removals, self.rows.len())? {
+            let id = match format {
+                Format::One => usize::try_from(number)
+                    .ok()
+                    .and_then(|place| self.flagged.get(place).copied()),
+                Format::Two => Some(NetId(number)),
+            };
+            let (id, row) = id
+                .and_then(|id| self.rows.remove_entry(&id))
+                .ok_or(ABSENT)?;
+            self.memory.used -= row.heap_bytes();
+            touch(&mut self.touched, id);
+        }
+        Ok(())
+    }
+
+    fn read_flagged(&mut self, format: Format, input: &mut Reader<'_>) -> Result<(), Fault> {
+        let mut kept = 0;
+        for place in 0..self.flagged.len() {
+            let id = self.flagged[place];
+            let Some(row) = self.rows.get_mut(&id) else {
+                continue;
+            };
+            let has_changed = input.flag(&mut self.model.changed[usize::from(row.history)], false);
+            if has_changed {
+                self.model.get_change(input, row, &mut self.memory)?;
+                touch(&mut self.touched, id);
+            }
+            row.note(has_changed);
+            self.flagged[kept] = id;
+            kept += usize::from(row.history != 0 || format == Format::One);
+        }
+        self.flagged.truncate(kept);
+        Ok(())
+    }
+
+    fn read_woken(&mut self, input: &mut Reader<'_>) -> Result<(), Fault> {
+        for id in get_rising(input, &mut self.model.woken, self.rows.len())?
+            .into_iter()
+            .map(NetId)
+        {
             let row = self
                 .rows
-                .get(index)
-                .ok_or(Fault::Malformed("an absent entity is removed"))?;
-            self.bytes -= row.heap_bytes();
-            removals.push(index);
-            next = index + 1;
+                .get_mut(&id)
+                .filter(|row| row.history == 0)
+                .ok_or(ABSENT)?;
+            self.model.get_change(input, row, &mut self.memory)?;
+            row.note(true);
+            self.flagged.push(id);
+            touch(&mut self.touched, id);
         }
-        remove(&mut self.rows, &removals);
+        Ok(())
+    }
 
-        for row in &mut self.rows {
-            if row.code_lanes(&mut input, model, false, &[]) {
-                for blob in &mut row.blobs {
-                    if input.flag(&mut model.blob_changed, false) {
-                        let old = std::mem::take(blob);
-                        *blob = model.get_blob(&mut input, Some(&old))?;
-                        self.bytes = self.bytes + blob.len() - old.len();
-                        check(&input, self.bytes)?;
-                    }
-                }
-                check(&input, self.bytes)?;
-            }
-        }
-
-        let arrivals = input.number(&mut model.arrivals, 0);
-        let mut last_id = self.rows.last().map_or(0, |row| row.id.0);
-        for _ in 0..arrivals {
-            let id = code_id(&mut input, model, &mut last_id, NetId(0));
-            let index = match input.number(&mut model.layout, 0).checked_sub(1) {
-                Some(index) => index.try_into().unwrap_or(usize::MAX),
-                None => {
-                    let storage = model.get_layout(&mut input, components)?;
-                    self.bytes += block_bytes(&storage);
-                    self.layouts.push(Layout::new(Arc::new(storage)));
-                    self.layouts.len() - 1
-                }
-            };
-            let layout = self
-                .layouts
-                .get_mut(index)
-                .ok_or(Fault::Malformed("an entity has an unknown layout"))?;
-            let mut row = layout.code_arrival(&mut input, model, id, &[]);
-            let blobs = (0..row.layout.blobs).map(|_| model.get_blob(&mut input, None));
-            row.blobs = blobs.collect::<Result<_, _>>()?;
-            self.bytes += row.heap_bytes();
-            self.rows.push(row);
-            check(&input, self.bytes)?;
-        }
-        if arrivals > 0 {
-            self.sort_rows();
-            if !self.rows.is_sorted_by(|a, b| a.id < b.id) {
+    fn read_arrivals(
+        &mut self,
+        format: Format,
+        input: &mut Reader<'_>,
+        components: &[WireComponent],
+    ) -> Result<(), Fault> {
+        for _ in 0..input.number(&mut self.model.arrivals, 0) {
+            let (id, row) = (self.model).get_arrival(
+                input,
+                &mut self.last_arrival,
+                components,
+                &mut self.memory,
+            )?;
+            if self.rows.insert(id, row).is_some() {
                 return Err(Fault::Malformed("two entities have one id"));
             }
+            self.flagged.extend((format == Format::One).then_some(id));
+            touch(&mut self.touched, id);
         }
-        if input.remaining() == 1 {
-            Ok(())
-        } else {
-            Err(OVERRUN)
-        }
-    }
-
-    fn sort_rows(&mut self) {
-        self.rows.sort_by_key(|row| row.id);
-    }
-
-    pub fn layout_count(&self) -> usize {
-        self.layouts.len()
+        Ok(())
     }
 }
 
-/// Codes an id as its distance from the last, folded so that a step back is small too.
-fn code_id(coder: &mut impl Coder, model: &mut Model, last: &mut u64, id: NetId) -> NetId {
-    let gap = id.0.wrapping_sub(*last).wrapping_sub(1) as i64;
-    let folded = coder.number(&mut model.id_gap, ((gap << 1) ^ (gap >> 63)) as u64);
-    *last = last
-        .wrapping_add(1)
-        .wrapping_add((folded >> 1) ^ (folded & 1).wrapping_neg());
-    NetId(*last)
-}
-
-/// `indices` rise.
-fn remove(rows: &mut Vec<Row>, indices: &[usize]) {
-    if indices.is_empty() {
-        return;
-    }
-    let (mut doomed, mut index) = (indices.iter().peekable(), 0);
-    rows.retain(|_| {
-        index += 1;
-        doomed.next_if_eq(&&(index - 1)).is_none()
-    });
+fn touch(touched: &mut Option<Vec<NetId>>, id: NetId) {
+    touched.iter_mut().for_each(|touched| touched.push(id));
 }

@@ -1,6 +1,6 @@
 //! Types from other crates, sent as a stand-in.
 
-use super::{Blob, DecodeError, Field, Replicate, Schema, Unpacker, With};
+use super::{Blob, DecodeError, Field, Replicate, Schema, Stored, Unpacker, With};
 use crate::bits::BitWriter;
 
 /// Sends a type that cannot derive [`Replicate`] as one that does, with its quantisation and deltas.
@@ -87,6 +87,18 @@ impl<T, C: Codec<Value = T>> Field<With<C>> for T {
 
     fn unpack(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
         C::Wire::unpack(r).map(C::from_wire)
+    }
+
+    fn stored() -> Stored {
+        C::Wire::stored()
+    }
+
+    fn save(&self, w: &mut BitWriter) {
+        C::Wire::save(&C::to_wire(self), w);
+    }
+
+    fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+        C::Wire::load(r).map(C::from_wire)
     }
 }
 

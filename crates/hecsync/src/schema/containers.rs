@@ -2,8 +2,9 @@
 
 use super::blob::Scratch;
 use super::field::{PassThrough, deepest, take, take_mut};
+use super::pack::as_item;
 use super::unpacker::pack_bytes;
-use super::{Blob, Budget, DecodeError, Field, Replicate, Schema, Unpacker, pack_item};
+use super::{Blob, Budget, DecodeError, Field, Replicate, Schema, Stored, Unpacker, pack_item};
 use crate::bits::BitWriter;
 
 pub(super) fn text(bytes: Vec<u8>) -> Result<String, DecodeError> {
@@ -83,25 +84,50 @@ impl<M: PassThrough, T: Field<M>> Field<M> for Vec<T> {
     }
 
     fn pack(&self, w: &mut BitWriter) {
-        if let Some(casts) = T::BYTES {
-            return pack_bytes((casts.as_bytes)(self), w);
-        }
-        w.number(self.len() as u64);
-        self.iter().for_each(|item| pack_item(item, w));
+        write_items::<M, T>(self, w, T::pack);
     }
 
     fn unpack(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
-        if let Some(casts) = T::BYTES {
-            return r.bytes().map(casts.from_bytes);
-        }
-        let count = r.count()?;
-        r.budget.spend(count.saturating_mul(size_of::<T>()))?;
-        let mut items = Vec::with_capacity(count);
-        for _ in 0..count {
-            items.push(r.item(T::unpack)?);
-        }
-        Ok(items)
+        read_items::<M, T>(r, T::unpack)
     }
+
+    fn stored() -> Stored {
+        T::stored().inside(Schema::Vec)
+    }
+
+    fn save(&self, w: &mut BitWriter) {
+        write_items::<M, T>(self, w, T::save);
+    }
+
+    fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+        read_items::<M, T>(r, T::load)
+    }
+}
+
+fn write_items<M, T: Field<M>>(items: &[T], w: &mut BitWriter, write: impl Fn(&T, &mut BitWriter)) {
+    if let Some(casts) = T::BYTES {
+        return pack_bytes((casts.as_bytes)(items), w);
+    }
+    w.number(items.len() as u64);
+    items.iter().for_each(|item| as_item(w, |w| write(item, w)));
+}
+
+fn read_items<M, T: Field<M>>(
+    r: &mut Unpacker<'_>,
+    read: impl Fn(&mut Unpacker<'_>) -> Result<T, DecodeError>,
+) -> Result<Vec<T>, DecodeError> {
+    if let Some(casts) = T::BYTES {
+        return r.bytes().map(casts.from_bytes);
+    }
+    let count = r.count()?;
+    r.budget.spend(count.saturating_mul(size_of::<T>()))?;
+    let mut items = Vec::new();
+    (items.try_reserve_exact(count))
+        .map_err(|_| DecodeError::new("a list does not fit in memory"))?;
+    for _ in 0..count {
+        items.push(r.item(&read)?);
+    }
+    Ok(items)
 }
 
 impl<M: PassThrough, T: Field<M>> Field<M> for Option<T> {
@@ -164,6 +190,19 @@ impl<M: PassThrough, T: Field<M>> Field<M> for Option<T> {
     fn unpack(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
         (r.fixed(1)? != 0).then(|| T::unpack(r)).transpose()
     }
+
+    fn stored() -> Stored {
+        T::stored().inside(Schema::Option)
+    }
+
+    fn save(&self, w: &mut BitWriter) {
+        w.flag(self.is_some());
+        self.iter().for_each(|value| value.save(w));
+    }
+
+    fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+        (r.fixed(1)? != 0).then(|| T::load(r)).transpose()
+    }
 }
 
 impl<M: PassThrough, T: Field<M>> Field<M> for Box<T> {
@@ -204,6 +243,18 @@ impl<M: PassThrough, T: Field<M>> Field<M> for Box<T> {
     fn unpack(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
         r.budget.spend(size_of::<T>())?;
         T::unpack(r).map(Box::new)
+    }
+
+    fn stored() -> Stored {
+        T::stored()
+    }
+
+    fn save(&self, w: &mut BitWriter) {
+        T::save(self, w);
+    }
+
+    fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+        T::load(r).map(Box::new)
     }
 }
 
@@ -270,6 +321,18 @@ impl<M: PassThrough, T: Field<M>, const N: usize> Field<M> for [T; N] {
     fn unpack(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
         try_array(|| T::unpack(r))
     }
+
+    fn stored() -> Stored {
+        T::stored().inside(|item| Schema::Array(item, N))
+    }
+
+    fn save(&self, w: &mut BitWriter) {
+        self.iter().for_each(|item| item.save(w));
+    }
+
+    fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+        try_array(|| T::load(r))
+    }
 }
 
 macro_rules! tuple {
@@ -316,6 +379,18 @@ macro_rules! tuple {
 
             fn unpack(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
                 Ok(($($item::unpack(r)?,)*))
+            }
+
+            fn stored() -> Stored {
+                Stored::of_parts(Schema::Struct, "", vec![$((stringify!($index), $item::stored())),*])
+            }
+
+            fn save(&self, w: &mut BitWriter) {
+                $(self.$index.save(w);)*
+            }
+
+            fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+                Ok(($($item::load(r)?,)*))
             }
         }
 

@@ -58,7 +58,7 @@ pub(super) fn tag_bits(variants: usize) -> u32 {
     variants.max(2).next_power_of_two().ilog2()
 }
 
-fn join(path: &str, name: &str) -> String {
+pub(crate) fn join(path: &str, name: &str) -> String {
     if path.is_empty() {
         name.into()
     } else {
@@ -113,7 +113,7 @@ impl Schema {
     }
 
     /// The number of lanes and of blobs.
-    pub(super) fn counts(&self) -> (usize, usize) {
+    pub(crate) fn counts(&self) -> (usize, usize) {
         let add = |(lanes, blobs), part: &Self| {
             let more = part.counts();
             (lanes + more.0, blobs + more.1)
@@ -132,7 +132,7 @@ impl Schema {
     }
 
     /// The item of a container.
-    pub(super) fn item(&self) -> Option<&Self> {
+    pub(crate) fn item(&self) -> Option<&Self> {
         match self {
             Self::Array(item, _)
             | Self::Option(item)
@@ -162,7 +162,7 @@ impl Schema {
     }
 
     /// Everything about this node but its item and parts.
-    fn summary(&self) -> String {
+    pub(super) fn summary(&self) -> String {
         match self {
             Self::Scalar(scalar) => scalar.to_string(),
             Self::String => "String".into(),

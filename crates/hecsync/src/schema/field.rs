@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::limits::{MAX_DEPTH, MAX_LANES};
-use super::{Blob, DecodeError, Schema, Unpacker};
+use super::{Blob, DecodeError, Schema, Stored, Unpacker};
 use crate::bits::BitWriter;
 
 /// A type that can be a component, a message, or a field of one. Derive it.
@@ -111,6 +111,21 @@ pub trait Field<M = Plain>: Sized {
 
     /// Reads the packed form.
     fn unpack(r: &mut Unpacker<'_>) -> Result<Self, DecodeError>;
+
+    /// Describes the exact form. For a type that is sent exactly, that is the packed form.
+    fn stored() -> Stored {
+        Stored::plain(Self::schema())
+    }
+
+    /// Writes the exact form.
+    fn save(&self, w: &mut BitWriter) {
+        self.pack(w);
+    }
+
+    /// Reads the exact form.
+    fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+        Self::unpack(r)
+    }
 }
 
 /// Proof that `T` is `u8`.

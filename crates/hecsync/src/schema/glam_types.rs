@@ -1,7 +1,7 @@
 //! [`Field`] for `glam`'s types, each sent as an array of its parts.
 
 use super::field::PassThrough;
-use super::{Blob, DecodeError, Field, Replicate, Schema, Unpacker};
+use super::{Blob, DecodeError, Field, Replicate, Schema, Stored, Unpacker};
 use crate::bits::BitWriter;
 
 /// Names the items of an array. A compressed quaternion is a scalar and stays as it is.
@@ -53,6 +53,18 @@ macro_rules! as_arrays {
 
             fn unpack(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
                 <$array as Field<M>>::unpack(r).map($from)
+            }
+
+            fn stored() -> Stored {
+                Stored::plain(with_names(<$array as Field<M>>::stored().schema, stringify!($ty), &$parts))
+            }
+
+            fn save(&self, w: &mut BitWriter) {
+                Field::<M>::save(&self.$to(), w);
+            }
+
+            fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+                <$array as Field<M>>::load(r).map($from)
             }
         }
 

@@ -7,10 +7,12 @@ mod description;
 mod description_wire;
 pub(crate) mod edit_log;
 mod error;
+mod exact;
 mod field;
 #[cfg(feature = "glam")]
 mod glam_types;
 mod limits;
+mod migration;
 mod net_id;
 mod pack;
 mod primitives;
@@ -27,9 +29,14 @@ mod value;
 pub use blob::Blob;
 pub use codec::Codec;
 pub use description::Schema;
+pub(crate) use description::join;
 pub use error::DecodeError;
+pub use exact::Stored;
+pub(crate) use exact::load;
 pub use field::{Field, Plain, Replicate, With};
 pub(crate) use limits::MAX_BLOB_BYTES;
+pub use migration::Unmatched;
+pub(crate) use migration::{Migration, find_by_name};
 pub use net_id::NetId;
 pub(crate) use pack::{pack, pack_item, unpack, unpack_item};
 pub(crate) use quantise::{from_words, words};
@@ -40,6 +47,7 @@ pub use value::Value;
 /// What generated code needs.
 pub(crate) mod support {
     pub use super::blob::Blob;
+    pub use super::exact::Stored;
     pub use super::field::{Angle, Bits, Field, Plain, Quat, Serde, Step, With};
     pub use super::field::{check_limits, deepest, sum, take, take_mut};
     pub use super::unpacker::Unpacker;

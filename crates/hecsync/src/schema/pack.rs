@@ -21,14 +21,20 @@ pub(crate) fn unpack<T: Field>(bytes: &[u8]) -> Result<T, DecodeError> {
     Ok(value)
 }
 
-/// Packs an item of a list. It takes at least a bit, so the input's length bounds the count.
+/// Writes an item of a list. It takes at least a bit, so the input's length bounds the count.
 #[inline]
-pub(crate) fn pack_item<M, T: Field<M>>(item: &T, w: &mut BitWriter) {
+pub(super) fn as_item<R>(w: &mut BitWriter, write: impl FnOnce(&mut BitWriter) -> R) -> R {
     let start = w.len();
-    item.pack(w);
+    let result = write(w);
     if w.len() == start {
         w.flag(false);
     }
+    result
+}
+
+#[inline]
+pub(crate) fn pack_item<M, T: Field<M>>(item: &T, w: &mut BitWriter) {
+    as_item(w, |w| item.pack(w));
 }
 
 /// Reads one item that fills `bytes`.

@@ -3,7 +3,7 @@
 use super::field::{Angle, Bits, ByteCasts, Quat, Step};
 use super::quantise::{self, Grid, from_words, join_int, split_int, words};
 use super::scalar::MAX_SCALAR_LANES;
-use super::{Blob, DecodeError, Field, NetId, Plain, Replicate, Scalar, Schema, Unpacker};
+use super::{Blob, DecodeError, Field, NetId, Plain, Replicate, Scalar, Schema, Stored, Unpacker};
 use crate::bits::BitWriter;
 
 /// Everything of a scalar field but `write`, `raw` and `read`.
@@ -131,6 +131,19 @@ macro_rules! scalars {
                 fn raw(&self, $lanes: &mut [u32]) {
                     let $value = *self;
                     $raw
+                }
+
+                // What has a raw form of its own is rounded when it is sent.
+                fn stored() -> Stored {
+                    <Self as Field>::stored()
+                }
+
+                fn save(&self, w: &mut BitWriter) {
+                    <Self as Field>::save(self, w);
+                }
+
+                fn load(r: &mut Unpacker<'_>) -> Result<Self, DecodeError> {
+                    <Self as Field>::load(r)
                 }
             )?
 

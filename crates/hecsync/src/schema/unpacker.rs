@@ -11,6 +11,10 @@ impl Budget {
         Self(input_bytes.saturating_mul(256).clamp(4 << 20, 512 << 20))
     }
 
+    pub(crate) fn unlimited() -> Self {
+        Self(usize::MAX)
+    }
+
     #[inline]
     pub(crate) fn spend(&mut self, bytes: usize) -> Result<(), DecodeError> {
         const SPENT: DecodeError = DecodeError::new("the value needs too much memory for its size");

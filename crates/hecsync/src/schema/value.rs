@@ -138,7 +138,7 @@ impl Scalar {
         self.value(lanes).ok()?.as_f64()
     }
 
-    fn value(self, lanes: &[u32]) -> Result<Value, DecodeError> {
+    pub(crate) fn value(self, lanes: &[u32]) -> Result<Value, DecodeError> {
         Ok(match self {
             Self::Bool => Value::Bool(<_ as Field>::read(lanes, &[])?),
             Self::Char => Value::Char(<_ as Field>::read(lanes, &[])?),
@@ -226,6 +226,14 @@ impl Schema {
             blobs,
             budget,
         })
+    }
+
+    /// Reads a packed value that fills `bytes`.
+    pub(crate) fn unpack_value(&self, bytes: &[u8]) -> Result<Value, DecodeError> {
+        let mut budget = Budget::for_input(bytes.len());
+        let mut r = Unpacker::new(bytes, &mut budget);
+        let value = self.unpack(&mut r)?;
+        r.finish().map(|()| value)
     }
 
     fn read(&self, row: &mut Row<'_>) -> Result<Value, DecodeError> {

@@ -1,22 +1,31 @@
 //! The game's calls on a server. Each checks its arguments, and hands them to the parts concerned.
 
+use std::any::TypeId;
+
 use hecs::{Component, DynamicBundle, Entity, EntityBuilder, World};
 
 use super::Server;
+use super::entities::Entities;
 use super::event::ServerEvent;
+use super::metrics::Metrics;
 use super::players::OldPlayer;
+use super::scenes::Scenes;
 use super::session::Session;
 use super::settings::is_tick_rate;
 use super::stats::{ConnectionStats, ServerStats};
+use super::viewpoints::IsViewpoint;
 use crate::capture::EntityAttributes;
+use crate::checkpoint::{self, Checkpoint, CheckpointError};
+use crate::detail::Bands;
 use crate::error::{DisconnectReason, Error};
-use crate::ids::ConnectionId;
+use crate::ids::{ConnectionId, Tick};
 use crate::interest::{Viewpoint, Visibility, WorldView};
 use crate::observer::{Envelope, FinalState, FrameKind};
 use crate::protocol::Protocol;
 use crate::replicated::Replicated;
 use crate::rpc::{Endpoint, OutgoingRpc, RpcSender, check_size};
-use crate::schema::{NetId, Replicate};
+use crate::schema::{NetId, Replicate, Unmatched};
+use crate::scope::Scope;
 use crate::wire::{
     Bytes, ClientKind, MAX_LIST, MIN_BUDGET, SceneOperation, TickSchedule, ToClient, WireFormat,
 };
@@ -70,6 +79,17 @@ impl Server {
         }
     }
 
+    /// Its figures for Prometheus. Linear in the connections.
+    pub fn metrics(&self) -> Metrics {
+        let time = (self.entities.capture.frame, self.timeline.tick);
+        Metrics::new(
+            &self.connections,
+            self.replication.totals,
+            &self.stats(),
+            time,
+        )
+    }
+
     /// The figures of an accepted connection. Linear in what it sees.
     pub fn connection_stats(&self, connection: ConnectionId) -> Option<ConnectionStats> {
         let (link, session) = self.connections.get(connection)?.session()?;
@@ -106,7 +126,7 @@ impl Server {
             scene: self.scenes.counter(),
             operation,
         };
-        let view = pending.accept(&welcome, loads, &self.settings);
+        let view = pending.accept(&welcome, loads, (&self.settings, &self.protocol.0));
         self.role.session_changed(connection);
         self.events.push(ServerEvent::Connected(connection));
         if let Some(view) = view {
@@ -162,6 +182,40 @@ impl Server {
         let (_, session) = self.connections.session_mut(connection)?;
         session.set_viewpoints(viewpoints, &self.entities.capture);
         self.role.session_changed(connection);
+        Ok(())
+    }
+
+    /// Sets a connection's distance bands, or with `None` goes back to those that it asked for.
+    pub fn set_bands(
+        &mut self,
+        connection: ConnectionId,
+        bands: Option<Bands>,
+    ) -> Result<(), Error> {
+        self.role.check_feature("setting bands")?;
+        let observer = &mut self.edit_session(connection)?.observer;
+        observer.detail.set_bands(bands);
+        observer.invalidate_interest();
+        Ok(())
+    }
+
+    /// Sets an entity's weight for one connection, from 0.001 to 1,000, in place of its nearness
+    /// and its [scope's](crate::Scope::priority). From 1 up, no distance band slows it.
+    pub fn set_priority_for(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        connection: ConnectionId,
+        weight: Option<f32>,
+    ) -> Result<(), Error> {
+        self.role.check_feature("a priority for one connection")?;
+        let (id, weight) = (
+            self.id(world, entity)?,
+            weight.map(|weight| Scope::new().priority(weight).weight()),
+        );
+        self.edit_session(connection)?
+            .observer
+            .detail
+            .set_priority(id, weight);
         Ok(())
     }
 
@@ -476,6 +530,55 @@ impl Server {
         let EntityAttributes { name, meta, .. } = self.attributes(world, entity)?;
         let prefab = |index| self.protocol.0.prefabs[usize::from(index)].name.as_str();
         name.as_deref().or(meta.prefab.map(prefab))
+    }
+}
+
+/// Checkpoints.
+impl Server {
+    /// Saves the world as it is now, best right after a tick. [`Checkpoint`] has an example.
+    ///
+    /// It keeps each entity, replicated or not, with its registered and
+    /// [server-only](crate::ProtocolBuilder::server_only) components. Linear in the world, and
+    /// changes nothing.
+    pub fn checkpoint(&self, world: &World) -> Result<Checkpoint, CheckpointError> {
+        self.timeline.check_running()?;
+        checkpoint::save(
+            &self.protocol.0,
+            (world, self.current_tick()),
+            &self.scenes.header(self.entities.capture.next_id()),
+            |entity| self.entities.identity(world, entity),
+            |type_id| type_id == TypeId::of::<IsViewpoint>(),
+        )
+    }
+
+    /// Fills an empty world from a checkpoint, and has this new server go on from its tick. Returns
+    /// what the file and the program do not have in common. After an error nothing has changed.
+    ///
+    /// Entities keep their ids and handles. What a connection owned is the server's.
+    pub fn restore(
+        &mut self,
+        world: &mut World,
+        checkpoint: &Checkpoint,
+    ) -> Result<Vec<Unmatched>, CheckpointError> {
+        self.timeline.check_running()?;
+        self.role.check_feature("restoring a checkpoint")?;
+        let frame = self.entities.capture.frame;
+        let mut entities = Entities::new(&self.protocol, &self.settings, frame);
+        let has_given_ids = entities.capture.next_id() != self.entities.capture.next_id();
+        if !world.is_empty()
+            || has_given_ids
+            || self.timeline.has_ticked()
+            || self.connections().next().is_some()
+        {
+            return Err(CheckpointError::NotEmpty);
+        }
+        let mut restored = checkpoint::restore(&self.protocol.0, checkpoint)?;
+        let scenes = Scenes::restored(&restored.header);
+        entities.adopt(&mut restored, &scenes)?;
+        (*world, self.entities, self.scenes) = (restored.world, entities, scenes);
+        self.timeline.resume_at(Tick(checkpoint.tick()));
+        (restored.unmatched.iter()).for_each(|unmatched| tracing::warn!(%unmatched, "restored"));
+        Ok(restored.unmatched)
     }
 }
 

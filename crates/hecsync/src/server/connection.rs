@@ -166,12 +166,12 @@ impl Connection {
         &mut self,
         welcome: &ToClient,
         loads: u32,
-        settings: &ServerSettings,
+        (settings, registry): (&ServerSettings, &Registry),
     ) -> Option<View> {
         let Status::AwaitingApproval(hello, subset) = &mut self.status else {
             return None;
         };
-        let observer = Observer::new(self.id, hello.delivery, hello.is_spectator(), subset.take());
+        let observer = Observer::new(self.id, hello, subset.take(), registry);
         let (session, view) = (Session::new(observer, loads, hello.budget), hello.view);
         let budget = settings.budget.filter(|_| self.id != ConnectionId::HOST);
         session.set_budget(&mut self.link, budget);
@@ -179,6 +179,7 @@ impl Connection {
         self.link.max_message = payload + MAX_ENVELOPE.min(payload / 8 + 64);
         self.link.send(Channel::Control, &welcome.encode());
         self.status = Status::Accepted(Box::new(session));
+        tracing::info!(connection = %self.id, "connected");
         view
     }
 
@@ -257,7 +258,7 @@ impl Connection {
 
     /// Returns whether the game had heard of the connection.
     pub(super) fn end(&mut self, now: Duration, reason: DisconnectReason, ending: Ending) -> bool {
-        tracing::debug!(connection = %self.id, %reason, "disconnected");
+        tracing::info!(connection = %self.id, %reason, "disconnected");
         match std::mem::replace(&mut self.status, Status::Ending) {
             Status::Accepted(session) if ending == Ending::AfterFrame => {
                 self.status = Status::AwaitingFrame(session, reason, now);

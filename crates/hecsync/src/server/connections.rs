@@ -7,6 +7,7 @@ use hecs::World;
 
 use super::connection::{Connection, Ending};
 use super::event::Events;
+use super::metrics::ConnectionTotals;
 use super::session::Session;
 use super::settings::ServerSettings;
 use crate::error::{DisconnectReason, Error};
@@ -30,6 +31,8 @@ pub(crate) struct Connections {
     closed: VecDeque<ConnectionId>,
     /// Datagrams dropped outside the links that are still in `list`.
     dropped: u64,
+    /// Without the links that are still in `list`.
+    totals: ConnectionTotals,
 }
 
 impl Connections {
@@ -128,6 +131,7 @@ impl Connections {
     ) -> (ConnectionId, bool) {
         self.last_id = (self.last_id + 1).min(LAST_ID);
         let id = ConnectionId(self.last_id);
+        self.totals.opened += 1;
         let is_open = |c: &&Connection| !c.is_ending() && c.id != ConnectionId::HOST;
         let is_full = self.list.iter().filter(is_open).count() >= self.max || id.0 == LAST_ID;
         let is_flooded = self.list.len() > self.max.saturating_mul(2).saturating_add(64);
@@ -146,6 +150,12 @@ impl Connections {
     pub(super) fn datagrams_dropped(&self) -> u64 {
         let by_link = self.list.iter().map(|c| c.link.counters.datagrams_dropped);
         self.dropped + by_link.sum::<u64>()
+    }
+
+    pub(super) fn totals(&self) -> ConnectionTotals {
+        let mut totals = self.totals.clone();
+        self.list.iter().for_each(|c| totals.add_link(&c.link));
+        totals
     }
 
     /// Hands a message to the link of each of its recipients.
@@ -191,6 +201,7 @@ impl Connections {
     ) -> Option<bool> {
         let connection = self.get_mut(id).filter(|c| !c.is_ending())?;
         let was_known = connection.end(now, reason.clone(), ending);
+        self.totals.add_ending(reason);
         self.unreleased.extend(was_known.then_some(id));
         Some(was_known)
     }
@@ -213,6 +224,7 @@ impl Connections {
         for Connection { id, link, .. } in removed {
             self.closed.extend((id != ConnectionId::HOST).then_some(id));
             self.dropped += link.counters.datagrams_dropped;
+            self.totals.add_link(&link);
         }
         // A caller that never asks which connections closed does not keep their ids for ever.
         let limit = self.max.max(1024).saturating_mul(4);

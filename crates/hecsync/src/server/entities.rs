@@ -5,14 +5,16 @@ use std::any::TypeId;
 use hecs::{Component, DynamicBundle, Entity, EntityBuilder, World};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::scenes::Scenes;
 use super::settings::ServerSettings;
 use crate::capture::{Capture, CaptureSettings, EntityAttributes};
+use crate::checkpoint::{Attributes, Identity, RestoredWorld};
 use crate::error::Error;
 use crate::forest::Forest;
 use crate::ids::{ConnectionId, FrameNumber};
 use crate::protocol::{ComponentChange, Prefab, Protocol, Registry};
 use crate::replicated::Replicated;
-use crate::schema::{DecodeError, NetId};
+use crate::schema::{DecodeError, NetId, Unmatched};
 use crate::snapshot::State;
 use crate::wire::OwnerWrite;
 
@@ -196,6 +198,96 @@ impl Entities {
         (meta.global, meta.persistent, *shown) = (true, true, Some(true));
         self.globals.insert(TypeId::of::<T>(), id);
         Ok(entity)
+    }
+
+    /// What a checkpoint keeps of an entity, if it has an id.
+    pub(super) fn identity(&self, world: &World, entity: Entity) -> Option<Identity> {
+        let id = Replicated::id_of(world, entity)
+            .filter(|&id| self.capture.handle(id) == Some(entity))?;
+        let prefabs = &self.capture.protocol.0.description.prefabs;
+        let attributes = self.capture.attributes(id).map(|set| {
+            let global = set
+                .meta
+                .global
+                .then(|| self.globals.iter().find(|(_, known)| **known == id));
+            Box::new(Attributes {
+                owner: set.meta.owner,
+                parent: set
+                    .meta
+                    .parent
+                    .filter(|&parent| self.capture.entity(world, parent).is_some()),
+                prefab: set
+                    .meta
+                    .prefab
+                    .map(|index| prefabs[usize::from(index)].clone()),
+                scene: set.scene.as_deref().map(String::from),
+                name: set.name.clone(),
+                shown: set.shown,
+                global: global.flatten().map(|(&type_id, _)| type_id),
+                player: set.meta.player,
+                persistent: set.meta.persistent,
+                outlives_owner: set.outlives_owner,
+            })
+        });
+        Some(Identity { id, attributes })
+    }
+
+    /// Takes over the entities of a checkpoint. Connections do not outlast their process, so what
+    /// they owned is the server's.
+    pub(super) fn adopt(
+        &mut self,
+        restored: &mut RestoredWorld,
+        scenes: &Scenes,
+    ) -> Result<(), Error> {
+        let RestoredWorld {
+            header,
+            world,
+            identities,
+            unmatched,
+        } = restored;
+        if header.next_id.node() == self.capture.next_id().node() {
+            self.capture.number_from(header.next_id);
+        } else if identities
+            .iter()
+            .any(|(_, known)| known.id.node() == self.capture.next_id().node())
+        {
+            return Err(Error::InvalidSetting(
+                "the checkpoint has ids of this node, and is another's",
+            ));
+        }
+        (identities.iter()).for_each(|(entity, known)| self.capture.register_as(*entity, known.id));
+        let registry = self.capture.protocol.0.clone();
+        for (_, Identity { id, attributes }) in identities.drain(..) {
+            let Some(saved) = attributes else { continue };
+            let prefab = saved.prefab.and_then(|name| {
+                let index = registry
+                    .description
+                    .prefabs
+                    .iter()
+                    .position(|known| *known == name);
+                let dropped = Unmatched::Dropped(name);
+                unmatched
+                    .extend((index.is_none() && !unmatched.contains(&dropped)).then_some(dropped));
+                index.map(|index| index as u16)
+            });
+            let set = self.edit().attributes_mut(id);
+            (set.meta.prefab, set.meta.persistent) = (prefab, saved.persistent);
+            (set.meta.global, set.shown, set.outlives_owner) =
+                (saved.global.is_some(), saved.shown, saved.outlives_owner);
+            set.scene = saved
+                .scene
+                .and_then(|name| scenes.find_additive(&name).ok());
+            set.name = saved.name.filter(|_| !saved.player);
+            self.globals
+                .extend(saved.global.map(|type_id| (type_id, id)));
+            if let Some(parent) = saved
+                .parent
+                .filter(|&parent| self.capture.handle(parent).is_some())
+            {
+                self.set_parent(world, id, Some(parent))?;
+            }
+        }
+        Ok(())
     }
 
     /// Checks an owner's write. Returns the entity, its present value and the new one, or nothing

@@ -11,6 +11,7 @@ pub(crate) mod connections;
 mod dispatch;
 pub(crate) mod entities;
 pub(crate) mod event;
+mod metrics;
 mod players;
 pub(crate) mod replication;
 pub(crate) mod role;
@@ -29,6 +30,7 @@ use std::time::Duration;
 use hecs::World;
 
 pub use event::ServerEvent;
+pub use metrics::Metrics;
 pub use players::OldPlayer;
 pub use settings::{Approval, ConnectionRequest, ServerSettings, StartOrder};
 pub use stats::{ConnectionStats, ServerStats};
@@ -352,6 +354,7 @@ impl Server {
         (self.role).distribute(&mut self.connections, &mut self.replication, &frame);
         self.replication
             .finish_endings(&mut self.connections, &frame);
+        self.replication.totals.add(&self.replication.times);
         if has_read {
             (self.entities.capture.blocks).set_needs(self.replication.needs());
         }

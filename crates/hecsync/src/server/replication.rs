@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use tracing::Span;
 
 use super::connections::Connections;
+use super::metrics::FrameTotals;
 use super::stats::ServerStats;
 use crate::capture::{Capture, Needs};
 use crate::ids::FrameNumber;
@@ -22,6 +23,7 @@ const TASKS_PER_THREAD: usize = 16;
 pub(crate) struct Replication {
     /// The stage times of the last frame.
     pub times: ServerStats,
+    pub(super) totals: FrameTotals,
     workers: Vec<Worker>,
     /// Empty between frames.
     members: Vec<Member<'static>>,

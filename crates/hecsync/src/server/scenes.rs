@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::connections::Connections;
+use crate::checkpoint::Header;
 use crate::error::Error;
 use crate::ids::FrameNumber;
+use crate::schema::NetId;
 use crate::slow_load::LoadTimer;
 use crate::wire::{MAX_LIST, SceneOperation, ToClient, WireFormat};
 
@@ -20,6 +22,24 @@ pub(super) struct Scenes {
 }
 
 impl Scenes {
+    /// With these scenes loaded, as a checkpoint had them.
+    pub fn restored(header: &Header) -> Self {
+        let additive = header.additive_scenes.iter().take(MAX_LIST);
+        Self {
+            main: header.main_scene.clone(),
+            additive: additive.map(|name| name.as_str().into()).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn header(&self, next_id: NetId) -> Header {
+        Header {
+            next_id,
+            main_scene: self.main.clone(),
+            additive_scenes: self.additive.iter().map(|name| name.to_string()).collect(),
+        }
+    }
+
     pub fn counter(&self) -> u32 {
         self.counter
     }

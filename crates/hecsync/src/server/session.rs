@@ -45,7 +45,11 @@ impl Session {
     }
 
     pub fn set_player(&mut self, player: Option<(NetId, Entity)>) {
+        let before = self.observer.player;
         (self.player, self.observer.player) = player.unzip();
+        if self.observer.player != before {
+            self.observer.invalidate_interest();
+        }
     }
 
     pub(super) fn set_viewpoints(

@@ -22,6 +22,7 @@ pub(crate) struct Timeline {
     pub tick: Tick,
     schedule: TickSchedule,
     running: bool,
+    has_ticked: bool,
     /// When the last tick ran or, before the first, when `receive` was first called.
     last_tick: Option<Duration>,
     last_frame: Option<Duration>,
@@ -37,11 +38,22 @@ impl Timeline {
             tick: Tick(settings.first_number),
             schedule: TickSchedule::running(settings.tick_rate),
             running: true,
+            has_ticked: false,
             last_tick: None,
             last_frame: None,
             last_resumed: Duration::ZERO,
             frame_ticks: [Tick(settings.first_number); 2],
         }
+    }
+
+    /// Whether any tick has run.
+    pub fn has_ticked(&self) -> bool {
+        self.has_ticked
+    }
+
+    /// Goes on from a checkpoint's tick.
+    pub(super) fn resume_at(&mut self, tick: Tick) {
+        (self.tick, self.frame_ticks) = (tick, [tick; 2]);
     }
 
     pub fn schedule(&self) -> TickSchedule {
@@ -65,7 +77,7 @@ impl Timeline {
         (self.last_frame, self.last_resumed) = (Some(self.now), self.now);
         self.frame_ticks = [self.frame_ticks[1], self.tick];
         if kind == FrameKind::Tick {
-            self.last_tick = Some(self.now);
+            (self.last_tick, self.has_ticked) = (Some(self.now), true);
         }
     }
 

@@ -10,7 +10,7 @@ use crate::replicated::Replicated;
 use crate::schema::NetId;
 
 /// Put on a viewpoint's entity that has no network id to be known by.
-struct IsViewpoint;
+pub(super) struct IsViewpoint;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Identity {

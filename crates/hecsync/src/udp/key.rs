@@ -77,8 +77,10 @@ impl ServerKey {
         options
             .open(&path)
             .and_then(|mut file| {
-                writeln!(file, "{}", self.to_secret_text())?;
-                file.sync_all()
+                let written =
+                    writeln!(file, "{}", self.to_secret_text()).and_then(|()| file.sync_all());
+                // An empty file would stand in the way of the next start.
+                written.inspect_err(|_| _ = std::fs::remove_file(&path))
             })
             .map_err(|cause| UdpError::KeyFile {
                 path: path.as_ref().into(),

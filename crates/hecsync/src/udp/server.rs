@@ -20,7 +20,8 @@ use super::settings::{MIN_TIMEOUT, resolve};
 use super::socket::UdpWire;
 use super::{PublicKey, ServerKey, UdpError, UdpSettings, UdpStats};
 use crate::{
-    ConnectionId, DisconnectReason, Protocol, Server, ServerEvent, ServerSettings, TransportTraits,
+    ConnectionId, DisconnectReason, Metrics, Protocol, Server, ServerEvent, ServerSettings,
+    TransportTraits,
 };
 
 const OVERHEAD: usize = SERVER_HEADER + LAMINAR_PLAIN.len() + TAG;
@@ -228,6 +229,27 @@ impl UdpServer {
     /// What the transport has sent, received and dropped.
     pub fn transport_stats(&self) -> UdpStats {
         self.driver.stats()
+    }
+
+    /// Like [`Server::metrics`], with the transport's own causes of drops.
+    pub fn metrics(&self) -> Metrics {
+        let UdpStats {
+            dropped,
+            send_failures,
+            ..
+        } = self.transport_stats();
+        Server::metrics(self).with_drops([
+            ("foreign", dropped.foreign),
+            ("wire_version", dropped.wire_version),
+            ("bad_cookie", dropped.bad_cookie),
+            ("over_limit", dropped.over_limit),
+            ("unknown_connection", dropped.unknown_connection),
+            ("unauthentic", dropped.unauthentic),
+            ("replayed", dropped.replayed),
+            ("malformed", dropped.malformed),
+            ("queue_full", dropped.queue_full),
+            ("send_failed", send_failures),
+        ])
     }
 
     /// Makes the network thread fail.

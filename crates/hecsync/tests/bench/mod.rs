@@ -2,6 +2,7 @@
 
 mod acks;
 mod checks;
+mod own_worlds;
 // No report shows the acks, so their writer is compiled in here.
 #[path = "../../../hecsync-sim/src/bench/deferred.rs"]
 mod deferred;

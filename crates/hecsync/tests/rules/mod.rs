@@ -9,11 +9,13 @@ mod rest;
 
 mod collections;
 mod connections;
+mod detail;
 mod diagnostics;
 mod endings;
 mod entities;
 mod handles;
 mod host;
+mod metrics;
 mod modified_client;
 mod order;
 mod owner_writes;

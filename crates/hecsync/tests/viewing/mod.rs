@@ -7,5 +7,7 @@ mod recording_damage;
 mod released_recording;
 mod rig;
 mod sample;
+mod server_recording;
+mod tables;
 mod ticker;
 mod traces;

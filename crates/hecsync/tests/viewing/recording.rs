@@ -171,10 +171,15 @@ fn numbers_are_read_without_their_types() {
     assert_eq!(count, client.entities().count());
 }
 
-/// These two files are never made anew: every later version must read the one as the other.
+/// These files are never made anew: every later version must read each recording as the text.
 #[test]
-fn the_golden_file_of_format_1_plays() {
-    let file = include_bytes!("golden/format-1.hrec");
+fn the_golden_file_of_each_format_plays() {
+    assert_plays_as_golden_text(include_bytes!("golden/format-1.hrec"), 1);
+    assert_plays_as_golden_text(include_bytes!("golden/format-2.hrec"), 2);
+}
+
+fn assert_plays_as_golden_text(file: &[u8], format: u8) {
+    assert_eq!(file[8], format);
     let (mut playback, mut world, mut text) = (open(file).unwrap(), World::new(), String::new());
     while playback.next_tick(&mut world).unwrap().is_some() {
         let client = playback.client();

@@ -92,10 +92,10 @@ fn other_files_later_formats_and_huge_worlds_are_named() {
         small.seek(100, &mut World::new()),
         Err(RecordingError::TooLarge)
     ));
-    file[8] = 2;
+    file[8] = 3;
     assert!(matches!(
         open(&file),
-        Err(RecordingError::UnknownVersion(2))
+        Err(RecordingError::UnknownVersion(3))
     ));
 }
 

@@ -58,3 +58,42 @@ fn the_recording_of_the_first_release_plays_as_its_trace() {
         Vec::from_iter(include_str!("golden/release-0.1.0.csv").lines())
     );
 }
+
+#[test]
+fn it_opens_after_a_field_was_added_and_another_renamed() {
+    #[derive(Replicate, Debug, PartialEq)]
+    struct Position {
+        #[replicate(default = 1.5)]
+        speed: f32,
+        #[replicate(alias = "x")]
+        east: i64,
+        y: i64,
+        z: i64,
+    }
+
+    let protocol = Protocol::builder()
+        .component::<Position>()
+        .component::<SourceId>();
+    let settings = PlaybackSettings::default().protocol(protocol.build().unwrap());
+    let file = Cursor::new(&include_bytes!("golden/release-0.1.0.hrec")[..]);
+    let (mut playback, mut world) = (Playback::open(file, settings).unwrap(), World::new());
+    let mut rows = 0;
+    while playback.next_tick(&mut world).unwrap().is_some() {
+        let tick = playback.client().whole_tick().unwrap();
+        for (id, at) in world.query_mut::<(&SourceId, &Position)>() {
+            let [x, y, z] = [at.east, at.y, at.z].map(|steps| steps as f64 / 100.0);
+            let row = format!("{tick},{},{x:.2},{y:.2},{z:.2}", id.0);
+            assert!(
+                include_str!("golden/release-0.1.0.csv")
+                    .lines()
+                    .any(|line| line == row)
+            );
+            assert_eq!(at.speed, 1.5);
+            rows += 1;
+        }
+    }
+    assert_eq!(
+        rows + 1,
+        include_str!("golden/release-0.1.0.csv").lines().count()
+    );
+}

@@ -68,7 +68,7 @@ pub fn describe(client: &Client) -> String {
         .collect()
 }
 
-fn change(sim: &mut Simulation, random: &mut fastrand::Rng, size: usize) {
+pub fn change(sim: &mut Simulation, random: &mut fastrand::Rng, size: usize) {
     for position in sim
         .world
         .query_mut::<&mut Position>()

@@ -137,7 +137,7 @@ fn the_crowd_is_drawn_smoothly_over_a_bad_link() {
 fn each_trace_plays_back_within_half_a_step_from_a_small_file() {
     // The bytes of the file and on the wire, 2% above what was measured.
     for (name, most_file, most_wire) in [
-        ("crowd-bottleneck.csv", 71_700, 85_300),
+        ("crowd-bottleneck.csv", 73_100, 85_300),
         ("quake-4on4.csv", 101_800, 172_500),
         ("road-traffic.csv", 18_800, 20_800),
         ("football.csv", 475_100, 712_100),

@@ -1,4 +1,4 @@
-//! The inspector's HTTP server: its limits, and who may ask it.
+//! The HTTP server of the inspector and the metrics: its limits, and who may ask it.
 
 use std::{
     convert::Infallible, io, net::IpAddr, pin::pin, str::FromStr, sync::Arc, thread, time::Duration,
@@ -62,10 +62,11 @@ pub fn error(status: StatusCode) -> Response {
     response
 }
 
-/// Serves on a thread of its own. `name` is the host that the user asked to listen on.
+/// Serves on a thread of its own. With a `name`, the host that the user asked to listen on, it
+/// answers under no other.
 pub fn spawn<F: Future<Output = Response> + Send + 'static>(
     listener: std::net::TcpListener,
-    name: String,
+    name: Option<String>,
     respond: impl Fn(Request) -> F + Send + Sync + 'static,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -81,7 +82,7 @@ pub fn spawn<F: Future<Output = Response> + Send + 'static>(
                 Ok(_) if Arc::strong_count(&site) > MAX_CONNECTIONS => {}
                 Ok((stream, _)) => {
                     let site = site.clone();
-                    tokio::spawn(async move { serve(stream, &site.0, &site.1).await });
+                    tokio::spawn(async move { serve(stream, site.0.as_deref(), &site.1).await });
                 }
                 // Out of descriptors, most likely: trying again at once would spin.
                 Err(_) => sleep(Duration::from_millis(50)).await,
@@ -95,7 +96,7 @@ pub fn spawn<F: Future<Output = Response> + Send + 'static>(
 /// A connection that fails concerns only its browser, so errors are dropped.
 async fn serve<F: Future<Output = Response>>(
     stream: TcpStream,
-    name: &str,
+    name: Option<&str>,
     respond: &impl Fn(Request) -> F,
 ) {
     let _ = stream.set_nodelay(true);
@@ -120,7 +121,7 @@ async fn serve<F: Future<Output = Response>>(
     }
 }
 
-fn refusal(request: &Request, name: &str) -> Option<StatusCode> {
+fn refusal(request: &Request, name: Option<&str>) -> Option<StatusCode> {
     let header = |name| {
         request
             .headers()
@@ -129,7 +130,9 @@ fn refusal(request: &Request, name: &str) -> Option<StatusCode> {
     };
     let host = header(header::HOST).unwrap_or("");
     let is_other_site = |origin: &str| origin.strip_prefix("http://") != Some(host);
-    if !is_own_host(host, name) || header(header::ORIGIN).is_some_and(is_other_site) {
+    if name.is_some_and(|name| !is_own_host(host, name))
+        || header(header::ORIGIN).is_some_and(is_other_site)
+    {
         Some(StatusCode::FORBIDDEN)
     } else if !request.body().is_end_stream() {
         Some(StatusCode::PAYLOAD_TOO_LARGE)
