@@ -51,3 +51,15 @@ mod security {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tutorial.md")]
 mod tutorial {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/checkpoints.md")]
+mod checkpoints {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/metrics.md")]
+mod metrics {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/simulations.md")]
+mod simulations {}
