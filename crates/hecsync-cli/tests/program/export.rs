@@ -125,23 +125,32 @@ fn the_ticks_before_damage_are_kept() {
 }
 
 #[cfg(target_os = "linux")]
-#[test]
-#[ignore = "slow without optimisation"]
-fn ten_times_the_ticks_take_the_same_memory() {
-    let recording = scratch("flock.hrec");
-    Process::serve("--rate 1000 --ticks 150 --record", &[&recording])
-        .0
-        .succeed();
-    for format in ["csv", "parquet"] {
+mod ten_times_the_ticks_take_the_same_memory {
+    use super::*;
+
+    fn compare(format: &str) {
+        let recording = scratch("flock.hrec");
+        Process::serve("--rate 1000 --ticks 150 --record", &[&recording])
+            .0
+            .succeed();
         let peak = |ticks| {
             export(&format!("--format {format} --to {ticks}"), &recording)
                 .0
                 .peak_kib()
         };
         let (short, long) = (peak(14), peak(149));
-        assert!(
-            long < short + short / 8,
-            "{format}: {short} KiB became {long}"
-        );
+        assert!(long < short + short / 8, "{short} KiB became {long}");
+    }
+
+    #[test]
+    #[ignore = "slow without optimisation"]
+    fn as_csv() {
+        compare("csv");
+    }
+
+    #[test]
+    #[ignore = "slow without optimisation"]
+    fn as_parquet() {
+        compare("parquet");
     }
 }

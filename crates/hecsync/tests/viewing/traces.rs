@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use hecsync::hecs::{Entity, World};
 use hecsync::*;
 use hecsync_sim::{Conditions, Simulation};
+use rayon::prelude::*;
 
 use super::rig::{Position, Rig, link};
 
@@ -60,7 +61,7 @@ fn rms_mm(errors: &[f64]) -> f64 {
 fn the_crowd_is_drawn_smoothly_over_a_bad_link() {
     const START: u64 = 16;
     let trace = read("crowd-bottleneck.csv");
-    for seed in 1..=5 {
+    (1..=5).into_par_iter().for_each(|seed| {
         let mut rig = Rig::with(
             16.0,
             link(100, 30, 0.05),
@@ -129,7 +130,7 @@ fn the_crowd_is_drawn_smoothly_over_a_bad_link() {
             error(1, 1, 0.0),
         );
         assert!(frames > 8000 && share < 0.01 && error(0, 0, 0.0) < latest.0);
-    }
+    });
 }
 
 #[test]
