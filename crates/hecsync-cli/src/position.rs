@@ -198,10 +198,15 @@ impl PositionExtractor {
     }
 }
 
+/// What a newtype component holds, among an entity's values.
+fn newtype_field(values: &[(ComponentId, Value)], component: ComponentId) -> Option<&Value> {
+    let (_, value) = values.iter().find(|value| value.0 == component)?;
+    value.field("0")
+}
+
 fn exact_source_id(client: &Client, component: ComponentId, id: NetId) -> Option<i64> {
     let values = client.values(client.entity(id)?).ok()?;
-    let (_, value) = values.iter().find(|value| value.0 == component)?;
-    match value.field("0")? {
+    match newtype_field(&values, component)? {
         Value::Int(number) => (*number).try_into().ok(),
         _ => None,
     }
@@ -216,13 +221,7 @@ pub fn source_names(client: &Client) -> HashMap<i64, String> {
     };
     let pair = |(_, entity)| {
         let values = client.values(entity).ok()?;
-        let field = |component| {
-            values
-                .iter()
-                .find(|value| value.0 == component)?
-                .1
-                .field("0")
-        };
+        let field = |component| newtype_field(&values, component);
         match (field(number)?, field(name)?) {
             (&Value::Int(number), Value::String(name)) => Some((number as i64, name.clone())),
             _ => None,

@@ -160,11 +160,7 @@ fn measure_workload(
 
 fn measure_trace(args: &Args, path: &Path, printer: &mut Printer) -> anyhow::Result<()> {
     let trace = source::read_playable(path, args.columns.as_ref(), args.step)?;
-    let stride = if args.keep_gaps {
-        1
-    } else {
-        source::note_stride(path, &trace)
-    };
+    let stride = source::stride(path, &trace, args.keep_gaps);
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let length = Source::replay(trace.clone(), stride, args.step).ticks_left();
     let length = length.min(args.ticks.unwrap_or(u32::MAX).into()) as u32;

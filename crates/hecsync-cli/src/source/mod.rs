@@ -48,11 +48,7 @@ impl SourceArgs {
             (Some(workload), _) => Box::new(synthetic::Synthetic::new(workload)),
             (_, Some(path)) => {
                 let trace = read_playable(path, self.columns.as_ref(), self.step)?;
-                let stride = if self.keep_gaps {
-                    1
-                } else {
-                    note_stride(path, &trace)
-                };
+                let stride = stride(path, &trace, self.keep_gaps);
                 Box::new(replay::Replay::new(trace, stride))
             }
             _ => Box::new(flock::Flock::default()),
@@ -76,9 +72,9 @@ pub fn read_trace(path: &Path, columns: Option<&ColumnNames>) -> anyhow::Result<
     Ok(trace)
 }
 
-/// The ticks from one sample of a trace to the next. It says so if that is not one.
-pub fn note_stride(path: &Path, trace: &Trace) -> u64 {
-    let stride = trace.stride();
+/// The ticks from one that is played to the next. It says so if that is not one.
+pub fn stride(path: &Path, trace: &Trace, keeps_gaps: bool) -> u64 {
+    let stride = if keeps_gaps { 1 } else { trace.stride() };
     if stride > 1 {
         log!(
             "note: the ticks of {} lie {stride} apart, so they play as samples, with no empty world between",

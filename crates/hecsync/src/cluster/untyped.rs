@@ -37,7 +37,7 @@ impl Untyped {
     }
 
     pub fn tags(&self) -> u32 {
-        (self.storage.tags_part()).map_or(0, |part| self.state.lanes[part.lanes.start])
+        self.storage.tags_in(|lane| self.state.lanes[lane])
     }
 
     pub fn component(&self, component: usize) -> Option<State> {

@@ -93,6 +93,14 @@ impl<'a> Member<'a> {
     }
 }
 
+/// An observer without viewpoints of its own looks from its player.
+fn own_or<'a>(own: &'a [Viewpoint], player: &'a Option<Viewpoint>) -> &'a [Viewpoint] {
+    match own {
+        [] => player.as_slice(),
+        own => own,
+    }
+}
+
 impl Observer {
     /// `subset` has the components that a spectator knows, unless it knows all.
     pub fn new(
@@ -154,24 +162,13 @@ impl Observer {
 
     fn update_viewer(&mut self, view: WorldView<'_>) {
         let player = self.player.map(Viewpoint::entity);
-        let has_own = !self.viewpoints.is_empty();
-        (self.viewer).update(
-            view,
-            if has_own {
-                &self.viewpoints
-            } else {
-                player.as_slice()
-            },
-        );
+        (self.viewer).update(view, own_or(&self.viewpoints, &player));
     }
 
     /// Tells the client what it may see, if that has changed.
     fn send_grant(&mut self, interest: &Interest, link: &mut Link) {
         let player = self.player.map(Viewpoint::entity);
-        let viewpoints = match &self.viewpoints[..] {
-            [] => player.as_slice(),
-            own => own,
-        };
+        let viewpoints = own_or(&self.viewpoints, &player);
         if let Some(grant) = self
             .detail
             .renew_grant(&self.recipient, interest, viewpoints)

@@ -10,7 +10,7 @@ use crate::capture::{Block, Capture};
 use crate::client::Client;
 use crate::ids::FrameNumber;
 use crate::reuse::clear_and_trim;
-use crate::schema::{Blob, NetId};
+use crate::schema::{Blob, NetId, from_words};
 use crate::simd::{InstructionSet, dispatch};
 use crate::snapshot::{Decoded, PartKind, Storage, WireComponent};
 
@@ -29,11 +29,11 @@ trait BlockValues {
     fn blob(&self, field: usize, slot: usize) -> Blob;
 
     fn id(&self, slot: usize) -> NetId {
-        NetId(u64::from(self.lane(1, slot)) << 32 | u64::from(self.lane(0, slot)))
+        NetId(from_words(&[0, 1].map(|lane| self.lane(lane, slot))))
     }
 
     fn tags(&self, slot: usize) -> u32 {
-        (self.storage().tags_part()).map_or(0, |part| self.lane(part.lanes.start, slot))
+        self.storage().tags_in(|lane| self.lane(lane, slot))
     }
 }
 

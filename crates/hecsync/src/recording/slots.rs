@@ -10,7 +10,7 @@ use super::matching::{Matching, Plan};
 use super::model::block_bytes;
 use super::row::Row;
 use super::table::Table;
-use crate::schema::{Blob, NetId};
+use crate::schema::{Blob, NetId, words};
 use crate::snapshot::{Decoded, PartKind, SLOTS, State, Storage};
 
 /// A block's number, and its chunk unless it is empty now.
@@ -94,9 +94,7 @@ impl SlotAssignment {
                 continue;
             };
             self.matching.convert(&block.plan, row, &mut values)?;
-            let lanes = [id.0 as u32, (id.0 >> 32) as u32]
-                .into_iter()
-                .chain(values.lanes.drain(..));
+            let lanes = words(id.0).into_iter().chain(values.lanes.drain(..));
             (block.lanes.iter_mut().zip(lanes)).for_each(|(column, value)| column[slot] = value);
             (block.blobs.iter_mut().zip(values.blobs.drain(..)))
                 .for_each(|(column, blob)| column[slot] = blob);

@@ -172,7 +172,7 @@ impl Decoded {
 
     /// The value of a slot's tags lane.
     pub fn tags(&self, slot: usize) -> u32 {
-        (self.storage().tags_part()).map_or(0, |part| self.value(part.lanes.start, slot))
+        self.storage().tags_in(|lane| self.value(lane, slot))
     }
 
     /// Splits `slots` into groups that have the same components, each with its tags.

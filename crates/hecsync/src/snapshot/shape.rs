@@ -189,6 +189,11 @@ impl Storage {
         (self.parts.iter().take(2)).find(|part| part.kind == PartKind::Tags)
     }
 
+    /// An entity's tags, where `lane` gives each of its lanes.
+    pub fn tags_in(&self, lane: impl FnOnce(usize) -> u32) -> u32 {
+        self.tags_part().map_or(0, |part| lane(part.lanes.start))
+    }
+
     /// The components of an entity whose tags lane holds `tags`, each by its index. A tag is a
     /// part with no lanes.
     pub fn components(&self, tags: u32) -> impl Iterator<Item = (usize, &Part)> {
