@@ -2,6 +2,7 @@
 
 use std::alloc::System;
 use std::process::Command;
+use std::time::Duration;
 use std::{env, thread};
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
@@ -14,6 +15,7 @@ const ALONE: &str = "HECSYNC_TEST_ALONE";
 /// Runs the calling test again in a process of its own, where `body` runs.
 pub fn alone(body: impl FnOnce()) {
     if env::var_os(ALONE).is_some() {
+        wait_for_runner();
         return body();
     }
     let name = thread::current()
@@ -29,6 +31,17 @@ pub fn alone(body: impl FnOnce()) {
     let text = String::from_utf8_lossy(&output.stdout);
     print!("{text}{}", String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && text.contains("1 passed"));
+}
+
+/// The test runner's thread allocates after it has started a test, and then sleeps until the end.
+/// Only Linux tells when that is.
+fn wait_for_runner() {
+    let is_awake = |_: &u32| {
+        std::fs::read_to_string("/proc/self/stat").is_ok_and(|stat| !stat.contains(") S "))
+    };
+    for _ in (0..1_000).take_while(is_awake) {
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 pub fn heap_bytes() -> isize {

@@ -52,9 +52,7 @@ impl<'a> Harness<'a> {
     /// A server that has captured the scenario's first state, with nobody connected.
     pub fn new(bench: &'a Bench, scenario: &mut impl Scenario) -> Result<Self, Error> {
         bench.validate()?;
-        let pool = rayon::ThreadPoolBuilder::new()
-            .num_threads(bench.threads)
-            .build()?;
+        let pool = started_pool(bench.threads)?;
         let settings = bench.server_settings().thread_pool(Arc::new(pool));
         let mut cost = Cost::default();
         let server = cost.add(bench.allocator, || {
@@ -428,4 +426,16 @@ fn endpoint_of(observers: &[Observer], index: usize) -> &Endpoint {
         Role::Client(endpoint) => endpoint,
         Role::Duplicate(other) => endpoint_of(observers, *other),
     }
+}
+
+/// A thread allocates as it starts, which must not count as the server's cost.
+fn started_pool(threads: usize) -> Result<rayon::ThreadPool, Error> {
+    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads);
+    if threads == 1 {
+        // A server never enters a pool of one, so that needs no thread.
+        return Ok(builder.spawn_handler(|_| Ok(())).build()?);
+    }
+    let pool = builder.build()?;
+    pool.broadcast(|_| ());
+    Ok(pool)
 }
