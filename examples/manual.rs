@@ -63,3 +63,11 @@ mod metrics {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/simulations.md")]
 mod simulations {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/prediction.md")]
+mod prediction {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/lag-compensation.md")]
+mod lag_compensation {}

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use hecsync::hecs::{Entity, World};
 use hecsync::{
-    Client, ClientEvent, ClientSettings, ConnectionId, Delivery, Error, HostClient, Protocol,
-    Server, ServerEvent, ServerSettings,
+    Client, ClientEvent, ClientSettings, ConnectionId, Delivery, Error, HostClient, Interpolator,
+    Protocol, Server, ServerEvent, ServerSettings,
 };
 
 use crate::checker::{Checker, Violation};
@@ -37,6 +37,10 @@ pub struct Peer<G = ()> {
     /// Whether the checker applies to it. Clear it for a client that edits its replicas, or that
     /// takes a subset of the components.
     pub checked: bool,
+    /// Whether `predict` is called in each of its frames. It does nothing without an input type.
+    pub predicts: bool,
+    /// It is updated at the end of each of its frames.
+    pub interpolator: Option<Interpolator>,
 }
 
 /// A server, its clients and a seeded network between them. `G` is each peer's game state.
@@ -78,6 +82,8 @@ pub struct Simulation<G = ()> {
     pub host: Option<HostClient>,
     /// That client's events so far.
     pub host_events: Vec<ClientEvent>,
+    /// It is updated at the end of each of that client's frames.
+    pub host_interpolator: Option<Interpolator>,
     /// The virtual time.
     pub now: Duration,
     checker: Option<Checker>,
@@ -108,6 +114,7 @@ impl<G: Any + Default> Simulation<G> {
             peers: Vec::new(),
             host: None,
             host_events: Vec::new(),
+            host_interpolator: None,
             now: Duration::ZERO,
             checker: None,
             seed,
@@ -143,6 +150,8 @@ impl<G: Any + Default> Simulation<G> {
             up: Pipe::new(conditions, self.random.u64(..)),
             stalled: false,
             checked: true,
+            predicts: true,
+            interpolator: None,
         });
         self.peers.len() - 1
     }
@@ -175,11 +184,18 @@ impl<G: Any + Default> Simulation<G> {
     ///
     /// With the seed, if the checker finds a guarantee broken.
     pub fn step(&mut self) {
+        self.tick();
+        self.wait();
+    }
+
+    /// Ticks the server, and lets no time pass. It runs the step function first, unless the test
+    /// has done so.
+    pub fn tick(&mut self) {
+        self.server.step_with(&mut self.world, &mut self.game);
         self.server.tick(self.now, &mut self.world);
         if let Some(checker) = &mut self.checker {
             checker.record(&self.server, &self.world);
         }
-        self.wait();
     }
 
     /// Calls [`step`](Self::step) this many times.
@@ -194,20 +210,29 @@ impl<G: Any + Default> Simulation<G> {
     /// Like [`step`](Self::step).
     pub fn wait(&mut self) {
         for _ in 0..POLLS_PER_TICK {
-            self.transmit();
-            self.now += Duration::from_secs_f64(1.0 / self.server.tick_rate()) / POLLS_PER_TICK;
-            self.poll_clients();
-            for peer in &mut self.peers {
-                while let Some((arrived, bytes)) = peer.up.receive(self.now) {
-                    self.server
-                        .handle_datagram(arrived, peer.connection, &bytes);
-                }
-            }
-            self.events.extend(
-                self.server
-                    .receive_with(self.now, &mut self.world, &mut self.game),
-            );
+            self.frame(Duration::from_secs_f64(1.0 / self.server.tick_rate()) / POLLS_PER_TICK);
         }
+    }
+
+    /// Lets `time` pass. Then each client receives, predicts and draws, and the server receives.
+    ///
+    /// # Panics
+    ///
+    /// Like [`step`](Self::step).
+    pub fn frame(&mut self, time: Duration) {
+        self.transmit();
+        self.now += time;
+        self.poll_clients();
+        for peer in &mut self.peers {
+            while let Some((arrived, bytes)) = peer.up.receive(self.now) {
+                self.server
+                    .handle_datagram(arrived, peer.connection, &bytes);
+            }
+        }
+        self.events.extend(
+            self.server
+                .receive_with(self.now, &mut self.world, &mut self.game),
+        );
     }
 
     fn transmit(&mut self) {
@@ -230,6 +255,10 @@ impl<G: Any + Default> Simulation<G> {
                 &mut self.world,
                 &mut self.game,
             ));
+            host.predict(self.now, &mut self.world);
+            if let Some(interpolator) = &mut self.host_interpolator {
+                interpolator.update(self.now, host, &mut self.world);
+            }
         }
         for peer in self.peers.iter_mut().filter(|peer| !peer.stalled) {
             while let Some((arrived, bytes)) = peer.down.receive(self.now) {
@@ -258,18 +287,41 @@ impl<G: Any + Default> Simulation<G> {
                     break;
                 }
             }
+            if peer.predicts {
+                peer.events.extend(peer.client.predict_with(
+                    self.now,
+                    &mut peer.world,
+                    &mut peer.game,
+                ));
+            }
+            if let Some(interpolator) = &mut peer.interpolator {
+                interpolator.update(self.now, &peer.client, &mut peer.world);
+            }
             peer.client
                 .transmit(self.now, |datagram| peer.up.send(self.now, datagram.bytes));
         }
     }
 
     /// Steps until every ready connection holds the world, and all reliable data is through. The
-    /// checker, if there is one, then compares each client with the server.
+    /// checker, if there is one, then compares each client with the server. Clients do not predict
+    /// meanwhile, as the server never rests while they do.
     ///
     /// # Panics
     ///
     /// Like [`step`](Self::step).
     pub fn settle(&mut self) -> Result<(), Unsettled> {
+        let predicting = Vec::from_iter(
+            self.peers
+                .iter_mut()
+                .map(|peer| std::mem::take(&mut peer.predicts)),
+        );
+        let result = self.come_to_rest();
+        (self.peers.iter_mut().zip(predicting))
+            .for_each(|(peer, predicts)| peer.predicts = predicts);
+        result
+    }
+
+    fn come_to_rest(&mut self) -> Result<(), Unsettled> {
         let (deadline, mut settled) = (self.now + Duration::from_secs(60), 0);
         // A few settled ticks in a row leave time for answers to what has just arrived.
         while settled < 3 {

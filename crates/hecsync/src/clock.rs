@@ -39,6 +39,7 @@ pub struct ClockSettings {
     min_delay: Duration,
     pub(crate) max_delay: Duration,
     pub(crate) max_extrapolation: Duration,
+    pub(crate) smoothing: Duration,
 }
 
 impl Default for ClockSettings {
@@ -47,6 +48,7 @@ impl Default for ClockSettings {
             min_delay: Duration::ZERO,
             max_delay: Duration::from_secs(1),
             max_extrapolation: Duration::from_millis(100),
+            smoothing: Duration::from_millis(80),
         }
     }
 }
@@ -68,6 +70,13 @@ impl ClockSettings {
         self.max_extrapolation = time;
         self
     }
+
+    /// The time in which what is drawn of a predicted entity makes up half of a correction: 80 ms
+    /// by default.
+    pub fn smoothing(mut self, half_life: Duration) -> Self {
+        self.smoothing = half_life;
+        self
+    }
 }
 
 /// Which tick is arriving at each local time, on average.
@@ -81,7 +90,7 @@ struct Line {
 }
 
 /// Estimates the server's time from when snapshots arrive. Times are in ticks, with fractions, and
-/// never decrease. An [`Interpolator`](crate::Interpolator) has a clock of its own.
+/// never decrease for one client. An [`Interpolator`](crate::Interpolator) has a clock of its own.
 ///
 /// ```
 /// use std::time::Duration;
@@ -101,6 +110,8 @@ struct Line {
 #[derive(Debug, Clone)]
 pub struct Clock {
     pub(crate) settings: ClockSettings,
+    /// The serial number of the client that it follows.
+    client: Option<u64>,
     rate: f64,
     paused: bool,
     /// Nothing in view changes, so snapshots come only as keep-alives.
@@ -130,10 +141,11 @@ impl Default for Clock {
 }
 
 impl Clock {
-    /// A clock that has seen no snapshot. It serves one connection.
+    /// A clock that has seen no snapshot.
     pub fn new(settings: ClockSettings) -> Self {
         Self {
             settings,
+            client: None,
             rate: 30.0,
             paused: false,
             resting: false,
@@ -151,8 +163,13 @@ impl Clock {
         }
     }
 
-    /// Takes in what the client knows, and moves to `now`. Call it after each `receive`.
+    /// Takes in what the client knows, and moves to `now`. Call it after each `receive`. Given
+    /// another client than before, it starts afresh.
     pub fn update(&mut self, now: Duration, client: &Client) {
+        if self.client.is_some_and(|known| known != client.serial) {
+            *self = Self::new(self.settings);
+        }
+        self.client = Some(client.serial);
         self.set_pace(client.tick_rate(), client.is_paused());
         if let Some((tick, arrived)) = client.newest_tick() {
             self.observe(tick, arrived, client.stats().round_trip);

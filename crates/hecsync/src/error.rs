@@ -146,6 +146,21 @@ pub enum Error {
          them may be wrong; restore a checkpoint to keep ids"
     )]
     ForeignIds(usize),
+    /// The validator of inputs refused one. It counts as missing.
+    #[error("an input was rejected")]
+    InputRejected,
+    /// The component is registered without the setting that the call needs.
+    #[error("component `{component}` needs `ComponentSettings::{setting}` for this")]
+    #[non_exhaustive]
+    MissingSetting {
+        /// Its name.
+        component: String,
+        /// The setting.
+        setting: &'static str,
+    },
+    /// No input of the connection has been used, so it is not known what it saw.
+    #[error("connection {0} has had no input yet")]
+    NoInput(ConnectionId),
 }
 
 /// A limit on what a peer may cost.
@@ -207,6 +222,9 @@ pub enum DisconnectReason {
     /// The transport failed.
     #[error("{0}")]
     Transport(String),
+    /// Another connection came with this one's [token](crate::ResumeToken), and has its player.
+    #[error("the player was resumed on another connection")]
+    Replaced,
 }
 
 impl DisconnectReason {
@@ -227,6 +245,7 @@ impl DisconnectReason {
             Self::LimitExceeded(Limit::MessageSize) => (12, ""),
             Self::LimitExceeded(Limit::MessageRate) => (13, ""),
             Self::LimitExceeded(Limit::SnapshotMemory) => (14, ""),
+            Self::Replaced => (15, ""),
         }
     }
 
@@ -247,6 +266,7 @@ impl DisconnectReason {
             12 => Self::LimitExceeded(Limit::MessageSize),
             13 => Self::LimitExceeded(Limit::MessageRate),
             14 => Self::LimitExceeded(Limit::SnapshotMemory),
+            15 => Self::Replaced,
             _ => return None,
         })
     }
@@ -280,4 +300,13 @@ pub enum ProtocolError {
     /// A description could not be read, or a type is too large to describe.
     #[error("invalid protocol description: {0}")]
     Description(#[from] DecodeError),
+    /// A type's settings do not go together, or the type does not suit them.
+    #[error("`{name}` {problem}")]
+    #[non_exhaustive]
+    Unsuitable {
+        /// The type's name.
+        name: String,
+        /// What is wrong.
+        problem: &'static str,
+    },
 }

@@ -30,6 +30,23 @@ impl Forest {
         self.children.range(all).map(|&(_, child)| child)
     }
 
+    /// Every link, as parent and child, in order.
+    pub fn links(&self) -> impl Iterator<Item = (NetId, NetId)> {
+        self.children.iter().copied()
+    }
+
+    /// The descendants of `root`, each after its parent. Those that `is_cut` are left out, with
+    /// their own.
+    pub fn descendants(&self, root: NetId, is_cut: impl Fn(NetId) -> bool) -> Vec<NetId> {
+        let kept = |parent| self.children(parent).filter(|&child| !is_cut(child));
+        let (mut found, mut next) = (Vec::from_iter(kept(root)), 0);
+        while let Some(&parent) = found.get(next) {
+            found.extend(kept(parent));
+            next += 1;
+        }
+        found
+    }
+
     /// Returns whether it had a parent.
     pub fn unlink(&mut self, child: NetId) -> bool {
         let parent = self.parents.remove(&child);

@@ -16,7 +16,8 @@ use crate::server::Server;
 /// The host's own client: connection 0, with no socket between it and the server.
 ///
 /// It runs the code of any other [`Client`], and dereferences to one, but its replicas are the
-/// server's entities. Change hooks run on the server's side alone.
+/// server's entities. Of the change hooks it runs only
+/// [`on_client_change`](crate::ComponentSettings::on_client_change).
 ///
 /// ```
 /// use std::time::Duration;
@@ -38,7 +39,8 @@ use crate::server::Server;
 pub struct HostClient(Client);
 
 impl HostClient {
-    /// Connects to `server`. Of the settings, only those about readiness and players apply.
+    /// Connects to `server`. Of the settings, only those about readiness, players, requests and
+    /// drawing apply.
     pub fn attach(server: &mut Server, settings: ClientSettings) -> Result<Self, Error> {
         let transport = TransportTraits::default().authenticated(true);
         server.attach_host(transport)?;
@@ -46,8 +48,9 @@ impl HostClient {
             .delivery(Delivery::EveryTick)
             .transport(transport)
             .rate_control(false);
-        (settings.budget, settings.any_protocol) = (None, false);
+        (settings.budget, settings.any_protocol, settings.resume) = (None, false, None);
         let mut host = Self(Client::new(server.protocol().clone(), settings));
+        host.0.set_host_input(server.host_input.clone());
         host.exchange(server);
         Ok(host)
     }
@@ -71,6 +74,7 @@ impl HostClient {
         let mut events = Vec::new();
         self.exchange(server);
         loop {
+            server.entities.show_lingering(world);
             let target = &mut ApplyTarget {
                 env: HandlerEnv { world, game },
                 host: Some(&|id| server.entities.hosted_entity(id)),
@@ -87,6 +91,7 @@ impl HostClient {
         server
             .entities
             .release_seen(world, |id| self.0.entity(id).is_some());
+        server.entities.hide_lingering(world);
         events
     }
 

@@ -97,3 +97,33 @@ impl Timestamp {
         self.tick.0.wrapping_sub(self.frame.0)
     }
 }
+
+/// A tick with a fraction, in 256ths, which wraps. A float would lose those on a large tick.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FineTick(pub u64);
+
+impl FineTick {
+    pub const PER_TICK: f64 = 256.0;
+
+    /// `ticks` after `origin`.
+    pub fn new(origin: u64, ticks: f64) -> Self {
+        Self((origin << 8).wrapping_add_signed((ticks * Self::PER_TICK).round() as i64))
+    }
+
+    /// How many ticks it is before `tick`.
+    pub fn before(self, tick: Tick) -> f64 {
+        (tick.0 << 8).wrapping_sub(self.0) as i64 as f64 / Self::PER_TICK
+    }
+}
+
+impl Tick {
+    /// The ticks since `earlier`, within bounds that leave room to add to it.
+    pub fn since(self, earlier: Self) -> i64 {
+        const LIMIT: i64 = 1 << 50;
+        (self.0.wrapping_sub(earlier.0) as i64).clamp(-LIMIT, LIMIT)
+    }
+
+    pub fn offset(self, ticks: i64) -> Self {
+        Self(self.0.wrapping_add_signed(ticks))
+    }
+}

@@ -8,7 +8,7 @@
 //!
 //! Those two dereference to [`Server`] and [`Client`], which do no I/O and have the rest of the
 //! interface. [`Interest`] limits what each observer sees, [`RpcContext`] shows how to write RPCs,
-//! and [`Interpolator`] smooths what is drawn.
+//! and [`Interpolator`] smooths what is drawn. Action games add [`prediction`] and [`rewind`].
 //!
 //! # Features
 //!
@@ -21,6 +21,7 @@
 extern crate self as hecsync;
 
 mod aligned;
+mod audience;
 mod bits;
 mod capture;
 mod checkpoint;
@@ -40,11 +41,14 @@ mod interpolation;
 mod limits;
 mod link;
 mod observer;
+pub mod prediction;
 mod prefetch;
 mod protocol;
 mod recording;
 mod replicated;
+pub mod request;
 mod reuse;
+pub mod rewind;
 mod rpc;
 mod schema;
 mod scope;
@@ -52,6 +56,7 @@ mod server;
 mod simd;
 mod slow_load;
 mod snapshot;
+mod stash;
 mod stats;
 pub mod table;
 mod ticker;
@@ -61,8 +66,9 @@ pub mod udp;
 mod varint;
 mod wire;
 
+pub use audience::Audience;
 pub use checkpoint::{Checkpoint, CheckpointError};
-pub use client::{Client, ClientEvent, ClientSettings, FieldBits, Remains, SceneChange};
+pub use client::{Client, ClientEvent, ClientSettings, Departed, FieldBits, Remains, SceneChange};
 pub use clock::{Clock, ClockSettings};
 pub use collections::{ListChange, MapChange, SetChange, SyncList, SyncMap, SyncSet};
 pub use delivery::Delivery;
@@ -84,8 +90,8 @@ pub use rpc::{Net, RpcContext, RpcSender, Rpcs, Target, rpc_id};
 pub use schema::{Codec, DecodeError, NetId, Replicate, Scalar, Schema, Unmatched, Value};
 pub use scope::Scope;
 pub use server::{
-    Approval, ConnectionRequest, ConnectionStats, Metrics, OldPlayer, Server, ServerEvent,
-    ServerSettings, ServerStats, StartOrder,
+    Approval, ConnectionRequest, ConnectionStats, Metrics, OldPlayer, ResumeToken, Server,
+    ServerEvent, ServerSettings, ServerStats, StartOrder,
 };
 pub use stats::LinkStats;
 pub use ticker::Ticker;

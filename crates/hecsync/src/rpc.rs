@@ -268,21 +268,21 @@ impl HandlerEnv<'_> {
     }
 }
 
+/// A handler that wants no game state runs whatever was passed.
+pub(crate) fn game_as<G: Any>(game: &mut dyn Any) -> Result<&mut G, Error> {
+    // This allocates nothing.
+    let nothing: &mut dyn Any = Box::leak(Box::new(()));
+    let game = if nothing.is::<G>() { nothing } else { game };
+    game.downcast_mut()
+        .ok_or(Error::WrongGameType(type_name::<G>()))
+}
+
 impl Invocation<'_> {
     pub fn run<G: Any, R>(
         self,
         handler: impl FnOnce(&mut RpcContext<'_, G>) -> R,
     ) -> Result<R, Error> {
-        // A handler that wants no game state runs whatever was passed.
-        let nothing: &mut dyn Any = &mut ();
-        let game = if nothing.is::<G>() {
-            nothing
-        } else {
-            self.env.game
-        };
-        let game = game
-            .downcast_mut()
-            .ok_or(Error::WrongGameType(type_name::<G>()))?;
+        let game = game_as(self.env.game)?;
         let (entity, sender, world) = (self.entity, self.sender, self.env.world);
         Ok(handler(&mut RpcContext {
             entity,
@@ -322,6 +322,20 @@ pub(crate) struct RpcHandler {
 }
 
 impl RpcHandler {
+    /// For the entities that have a `C`.
+    pub fn new<C: Component, G: Any, A: Field + 'static>(
+        handler: fn(&mut RpcContext<'_, G>, A),
+    ) -> Self {
+        Self {
+            component: TypeId::of::<C>(),
+            run: Box::new(move |invocation, bytes| {
+                let arguments = unpack(bytes)?;
+                invocation.run(|context| handler(context, arguments))
+            }),
+            check: |bytes| Ok(unpack::<A>(bytes).map(drop)?),
+        }
+    }
+
     pub fn applies_to(&self, invocation: &Invocation<'_>) -> bool {
         let has =
             |entity: hecs::EntityRef<'_>| entity.component_types().any(|t| t == self.component);
@@ -344,20 +358,8 @@ impl RpcTable {
         spec: RpcSpec,
         handler: fn(&mut RpcContext<'_, G>, A),
     ) {
-        let run: Handler = Box::new(move |invocation, bytes| {
-            let arguments = unpack(bytes)?;
-            invocation.run(|context| handler(context, arguments))
-        });
-        let check = |bytes: &[u8]| Ok(unpack::<A>(bytes).map(drop)?);
-        self.0.push((
-            spec,
-            A::schema(),
-            RpcHandler {
-                component: TypeId::of::<C>(),
-                run,
-                check,
-            },
-        ));
+        self.0
+            .push((spec, A::schema(), RpcHandler::new::<C, G, A>(handler)));
     }
 }
 

@@ -6,13 +6,15 @@ use crate::bits::{BitReader, BitWriter};
 use crate::delivery::Delivery;
 use crate::detail::{Bands, Grant, MAX_BANDS};
 use crate::ids::{ComponentId, ConnectionId, FrameNumber, Tick};
+use crate::prediction::{InputReport, Inputs};
 use crate::protocol::{read_text, write_text};
 use crate::rpc::Target;
 use crate::schema::{Blob, DecodeError, NetId};
-use crate::snapshot::State;
+use crate::server::ResumeToken;
+use crate::snapshot::{State, WriteTime};
 
 /// Raised with each change to what is sent.
-pub(crate) const WIRE_VERSION: u32 = 4;
+pub(crate) const WIRE_VERSION: u32 = 5;
 /// The largest message or list of RPC arguments.
 pub(crate) const MAX_PAYLOAD: usize = 16 << 20;
 /// What a message's own fields, and the lengths within its payload, may add to that.
@@ -89,6 +91,9 @@ wire_as! {
     u32: |value, out| out.number((*value).into()), |input| or_fail(input.number().try_into(), input);
     f64: |value, out| out.put(value.to_bits(), 64), |input| f64::from_bits(input.get(64));
     RpcId: |id, out| out.put(id.0.into(), 32), |input| Self(input.get(32) as u32);
+    WriteTime: |time, out| out.put(time.0.into(), 16), |input| Self(input.get(16) as u16);
+    ResumeToken: |token, out| token.to_bytes().into_iter().for_each(|byte| out.put(byte.into(), 8)),
+        |input| Self::from_bytes(std::array::from_fn(|_| input.get(8) as u8));
     NetId: |id, out| id.0.write(out), |input| Self(WireFormat::read(input));
     FrameNumber: |frame, out| frame.0.write(out), |input| Self(WireFormat::read(input));
     Tick: |tick, out| tick.0.write(out), |input| Self(WireFormat::read(input));
@@ -193,7 +198,8 @@ macro_rules! wire_enum {
 }
 
 #[cfg(feature = "cluster")]
-pub(crate) use {wire_enum, wire_struct};
+pub(crate) use wire_enum;
+pub(crate) use wire_struct;
 
 wire_enum!(Delivery { Latest, 1 => EveryTick, 2 => EveryNth(n), 3 => Dashboard(period), });
 wire_enum!(Target {
@@ -234,8 +240,9 @@ pub(crate) struct Hello {
     /// The names of the only components that it wants.
     pub components: Option<Vec<String>>,
     pub payload: Bytes,
+    pub resume: Option<ResumeToken>,
 }
-wire_struct!(Hello: kind, delivery, budget, view, bands, components, payload);
+wire_struct!(Hello: kind, delivery, budget, view, bands, components, payload, resume);
 
 impl Hello {
     pub fn is_spectator(&self) -> bool {
@@ -262,8 +269,9 @@ pub(crate) struct OwnerWrite {
     pub follows: bool,
     pub lanes: Vec<u32>,
     pub blobs: Bytes,
+    pub time: WriteTime,
 }
-wire_struct!(OwnerWrite: id, component, assignment, follows, lanes, blobs);
+wire_struct!(OwnerWrite: id, component, assignment, follows, lanes, blobs, time);
 
 impl OwnerWrite {
     pub fn encode_blobs(new: &State, base: &State) -> Bytes {
@@ -316,16 +324,23 @@ pub(crate) enum ToServer {
     Rpc(ClientRpc),
     /// All for entities of one node.
     Writes(Vec<OwnerWrite>),
+    Inputs(Inputs),
+    Request {
+        number: u64,
+        index: u32,
+        bytes: Bytes,
+    },
 }
 wire_enum!(ToServer {
     Loaded, 1 => Hello { version, hello }, 2 => Ready { scene }, 3 => AddPlayer { scene },
     4 => View(view), 5 => User { index, bytes }, 6 => Rpc(call), 7 => Writes(writes),
+    8 => Inputs(inputs), 9 => Request { number, index, bytes },
 });
 
 impl ToServer {
-    /// Whether an encoded message is [`Writes`](Self::Writes).
-    pub fn is_writes(bytes: &[u8]) -> bool {
-        BitReader::new(bytes).get(4) == 7
+    /// Whether an encoded message is one that the engine paces: writes or inputs.
+    pub fn is_paced(bytes: &[u8]) -> bool {
+        matches!(BitReader::new(bytes).get(4), 7 | 8)
     }
 }
 
@@ -413,6 +428,15 @@ pub(crate) enum ToClient {
     /// The client has been brought all that it could see when it became ready.
     Joined,
     Granted(Grant),
+    Answer {
+        number: u64,
+        /// The entities that must be there, each with the frame that it must reach.
+        awaits: Vec<(NetId, FrameNumber)>,
+        refusal: Option<String>,
+        bytes: Bytes,
+    },
+    InputReport(InputReport),
+    Token(ResumeToken),
 }
 wire_enum!(ToClient {
     MadeReady,
@@ -420,17 +444,23 @@ wire_enum!(ToClient {
     2 => Mismatch(description), 3 => Schedule(schedule), 4 => Scene { scene, operation },
     5 => User { index, awaits, bytes }, 6 => Rpc(call), 7 => Frame(bytes),
     8 => Snapshot { bytes, is_whole, calls }, 9 => AwaitBulk(count), 10 => Joined,
-    11 => Granted(grant),
+    11 => Granted(grant), 12 => Answer { number, awaits, refusal, bytes },
+    13 => InputReport(report), 14 => Token(token),
 });
 
 impl ToClient {
     /// The entities that must be there before it is handled, each with the frame it must reach.
     pub fn awaited(&self) -> impl Iterator<Item = (NetId, FrameNumber)> {
-        let (subject, named) = match self {
-            Self::Rpc(call) => (Some((call.id, call.frame)), &call.awaits[..]),
-            Self::User { awaits, .. } => (None, &awaits[..]),
-            _ => (None, &[][..]),
+        let (subject, states, named) = match self {
+            Self::Rpc(call) => (Some((call.id, call.frame)), &[][..], &call.awaits[..]),
+            Self::User { awaits, .. } => (None, &[][..], &awaits[..]),
+            Self::Answer { awaits, .. } => (None, &awaits[..], &[][..]),
+            _ => (None, &[][..], &[][..]),
         };
-        (subject.into_iter()).chain(named.iter().map(|&id| (id, FrameNumber::NONE)))
+        let named = named.iter().map(|&id| (id, FrameNumber::NONE));
+        subject
+            .into_iter()
+            .chain(states.iter().copied())
+            .chain(named)
     }
 }

@@ -6,6 +6,7 @@ mod flat_memory;
 mod keeping;
 mod link_memory;
 mod many_archetypes;
+mod playing;
 mod process;
 mod rules;
 mod schema;

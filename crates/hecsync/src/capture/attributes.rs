@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::audience::Audiences;
 use crate::ids::ConnectionId;
 use crate::schema::NetId;
 use crate::snapshot::Meta;
@@ -16,6 +17,9 @@ pub(crate) struct EntityAttributes {
     pub shown: Option<bool>,
     pub outlives_owner: bool,
     pub name: Option<String>,
+    /// Whether it has a parent, and is seen with its root.
+    pub follows_root: bool,
+    pub audiences: Audiences,
 }
 
 #[derive(Debug, Default)]
@@ -65,6 +69,20 @@ impl Attributes {
 
     pub fn owned(&self, owner: ConnectionId) -> Option<&BTreeSet<NetId>> {
         self.owned.get(&owner)
+    }
+
+    pub fn all_owned(&self) -> impl Iterator<Item = NetId> {
+        self.owned.values().flatten().copied()
+    }
+
+    /// Returns the entities concerned.
+    pub fn replace_in_audiences(
+        &mut self,
+        old: ConnectionId,
+        new: ConnectionId,
+    ) -> impl Iterator<Item = NetId> {
+        (self.by_entity.iter_mut())
+            .filter_map(move |(&id, set)| set.audiences.replace(old, new).then_some(id))
     }
 
     pub fn persistent(&self) -> impl Iterator<Item = NetId> {

@@ -33,20 +33,21 @@ impl GroupKey {
         row: u32,
         set: Option<&EntityAttributes>,
     ) -> Self {
-        let meta = set.map(|set| set.meta).unwrap_or_default();
+        let follows_root = set.is_some_and(|set| set.follows_root && set.shown.is_none());
         let scope = table.scopes.get(row as usize);
         Self {
             layout: LayoutKey::new(
                 registry,
                 table.components.clone(),
                 table.tags.is_some(),
-                meta,
+                set,
             ),
             zone: ZoneKey {
                 scope: scope.map(Scope::with_range_class).unwrap_or_default(),
                 scene: set.and_then(|set| set.scene.clone()),
                 shown: set.and_then(|set| set.shown),
-                located: table.positions.is_some(),
+                located: table.positions.is_some() && !follows_root,
+                follows_root,
             },
             capacity: 0,
         }
@@ -68,6 +69,8 @@ pub(super) struct Groups {
     pub slab: Slab<GroupKey, Group>,
     /// Each with the number of groups that have it.
     layouts: FxHashMap<LayoutKey, (Arc<Layout>, usize)>,
+    /// How many groups have audiences.
+    pub revealing: usize,
 }
 
 impl Groups {
@@ -95,6 +98,7 @@ impl Groups {
         self.slab.find(&key).unwrap_or_else(|| {
             let users = self.layouts.entry(key.layout.clone());
             users.or_insert((layout.clone(), 0)).1 += 1;
+            self.revealing += usize::from(!layout.audiences.is_empty());
             let format = BlockFormat {
                 layout,
                 group: self.slab.next_number(),
@@ -116,6 +120,7 @@ impl Groups {
 
     pub fn remove(&mut self, number: u32, zones: &mut Zones) {
         zones.remove_group(self.slab[number].format.zone);
+        self.revealing -= usize::from(!self.slab[number].format.layout.audiences.is_empty());
         let key = &self.slab.key(number).layout;
         if let Some((_, users)) = self.layouts.get_mut(key) {
             *users -= 1;

@@ -3,6 +3,8 @@
 use std::any::TypeId;
 use std::sync::Arc;
 
+use super::attributes::EntityAttributes;
+use crate::audience::Audiences;
 use crate::ids::ConnectionId;
 use crate::protocol::Registry;
 use crate::snapshot::{MAX_TAGS, Meta, PartKind, SLOTS, Shape, Storage};
@@ -64,10 +66,17 @@ pub(super) struct LayoutKey {
     has_meta: bool,
     /// Nothing unless the owner is sent something else than others.
     owner: Option<ConnectionId>,
+    audiences: Audiences,
 }
 
 impl LayoutKey {
-    pub fn new(registry: &Registry, components: Arc<[usize]>, has_tags: bool, meta: Meta) -> Self {
+    pub fn new(
+        registry: &Registry,
+        components: Arc<[usize]>,
+        has_tags: bool,
+        set: Option<&EntityAttributes>,
+    ) -> Self {
+        let meta = set.map(|set| set.meta).unwrap_or_default();
         let depends_on_owner = |&index: &usize| {
             let info = &registry.description.components[index];
             info.is_owner_only() || info.is_owner_written()
@@ -79,6 +88,7 @@ impl LayoutKey {
             components,
             has_tags,
             has_meta: meta != Meta::default(),
+            audiences: set.map(|set| set.audiences.clone()).unwrap_or_default(),
         }
     }
 }
@@ -88,6 +98,7 @@ pub(crate) struct Layout {
     pub storage: Storage,
     /// The owner of all its entities, where that matters to what is sent.
     pub owner: Option<ConnectionId>,
+    pub audiences: Audiences,
     /// For each part, the ticks between the sends that it causes.
     pub(super) intervals: Vec<u32>,
     /// The parts before this one are the metadata and the tags.
@@ -110,10 +121,13 @@ impl Layout {
         let kinds = (meta.then_some(PartKind::Meta).into_iter())
             .chain(key.has_tags.then_some(PartKind::Tags))
             .chain(components.iter().map(|&index| PartKind::Component(index)))
-            .chain(written.map(|&index| PartKind::Assigned(index)));
+            .chain(written.clone().map(|&index| PartKind::Assigned(index)))
+            .chain(written.map(|&index| PartKind::WriteTime(index)));
         let storage = Storage::with_tags(kinds, tags, &registry.wire);
         let interval = |kind| match kind {
-            PartKind::Component(index) => registry.ops.get(index).map_or(1, |b| b.every),
+            PartKind::Component(index) | PartKind::WriteTime(index) => {
+                registry.ops.get(index).map_or(1, |b| b.every)
+            }
             _ => 1,
         };
         let lanes = components
@@ -123,7 +137,7 @@ impl Layout {
             .filter(|(_, rare)| !rare)
             .map(|&(bits, _)| bits as usize)
             .sum();
-        let shape = |mine| Arc::new(project(registry, &storage, mine, Some));
+        let shape = |mine| Arc::new(project(registry, &storage, (mine, &[]), Some));
         let for_others = shape(false);
         Self {
             first_component: usize::from(meta) + usize::from(key.has_tags),
@@ -142,6 +156,7 @@ impl Layout {
             fixed_bits: ID_BITS + tag_bits + lane_bits + usize::from(meta) * META_BITS,
             storage,
             owner,
+            audiences: key.audiences.clone(),
         }
     }
 
@@ -175,13 +190,15 @@ impl Layout {
         self.shapes[usize::from(self.owner == Some(observer))].clone()
     }
 
-    /// What a spectator gets. `number` gives its own index for each component that it takes.
+    /// What one gets that is not the owner, but reads the `revealed` components too. `number` gives
+    /// its own index for each component that it takes.
     pub fn partial_shape(
         &self,
         registry: &Registry,
+        revealed: &[usize],
         number: impl Fn(usize) -> Option<usize>,
     ) -> Arc<Shape> {
-        Arc::new(project(registry, &self.storage, false, number))
+        Arc::new(project(registry, &self.storage, (false, revealed), number))
     }
 
     /// The components that all may read, without the tags.
@@ -193,19 +210,20 @@ impl Layout {
 fn project(
     registry: &Registry,
     storage: &Storage,
-    mine: bool,
+    (mine, revealed): (bool, &[usize]),
     number: impl Fn(usize) -> Option<usize>,
 ) -> Shape {
     let sent = |kind| match kind {
         PartKind::Meta | PartKind::Tags => true,
         PartKind::Assigned(_) => mine,
-        PartKind::Component(index) => {
+        PartKind::WriteTime(_) if mine => false,
+        PartKind::Component(index) | PartKind::WriteTime(index) => {
             let info = &registry.description.components[index];
             number(index).is_some()
                 && if mine {
                     !info.is_owner_written()
                 } else {
-                    !info.is_owner_only()
+                    !info.is_owner_only() || revealed.contains(&index)
                 }
         }
     };
@@ -215,6 +233,6 @@ fn project(
         .filter(|part| sent(part.kind))
         .cloned()
         .collect();
-    parts.sort_by_key(|part| part.kind.component());
+    parts.sort_by_key(|part| part.kind.rank());
     Shape::new(parts, &storage.tags, &registry.wire, number)
 }

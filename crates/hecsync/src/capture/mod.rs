@@ -8,6 +8,7 @@ mod block;
 mod blocks;
 mod bounds;
 pub(crate) mod curve;
+mod families;
 mod fill;
 mod grouping;
 mod identities;
@@ -30,6 +31,7 @@ use hecs::{Entity, World};
 pub(crate) use attributes::EntityAttributes;
 pub(crate) use block::Block;
 pub(crate) use bounds::Bounds;
+pub(crate) use families::Families;
 pub(crate) use layout::Layout;
 pub(crate) use locate::{Point, PositionReader};
 pub(crate) use needs::Needs;
@@ -46,7 +48,7 @@ use crate::replicated::Replicated;
 use crate::reuse::clear_and_trim;
 use crate::schema::{NetId, words};
 use crate::simd::InstructionSet;
-use crate::snapshot::{Meta, PartKind, State};
+use crate::snapshot::{Meta, PartKind, State, WriteTime};
 use attributes::Attributes;
 use blocks::Blocks;
 use fill::Fill;
@@ -78,6 +80,7 @@ pub(crate) struct Capture {
     pub blocks: Blocks,
     pub zones: Zones,
     pub variables: Variables,
+    pub families: Families,
     /// The components to read again at the next capture.
     marks: Vec<(NetId, usize)>,
     /// Entities that the game has declared changed, which may be new or gone.
@@ -106,6 +109,7 @@ impl Capture {
             blocks: Blocks::default(),
             zones: Zones::default(),
             variables: Variables::default(),
+            families: Families::default(),
             marks: Vec::new(),
             declared: Vec::new(),
             to_regroup: Vec::new(),
@@ -334,6 +338,12 @@ impl Capture {
         self.ids.by_handle(entity).map(|(id, _)| id)
     }
 
+    /// The id and the slot that this handle had at the last capture.
+    pub fn place_of(&self, entity: Entity) -> Option<(NetId, Place)> {
+        let (id, record) = self.ids.by_handle(entity)?;
+        Some((id, record.place.known()?))
+    }
+
     pub fn place(&self, id: NetId) -> Option<Place> {
         self.ids.get(id)?.place.known()
     }
@@ -368,7 +378,7 @@ impl Capture {
         );
         let point = (self.settings.positions.as_ref()).and_then(|p| p.locate(world, entity));
         let ComponentSet { parts, tags } = ComponentSet::new(registry, types, point.is_some());
-        let key = LayoutKey::new(registry, parts, tags.is_some(), meta);
+        let key = LayoutKey::new(registry, parts, tags.is_some(), self.attributes.get(id));
         let layout = self.placement.groups.layout(registry, &key);
         let mut values = State::default();
         values.lanes.extend(words(id.0));
@@ -391,12 +401,17 @@ impl Capture {
                         .assigned((id, index), read(index), self.frame + 1))
                     .clone()
                 }
+                PartKind::WriteTime(index) => self.variables.write_time((id, index)).to_state(),
+                PartKind::Component(index) if registry.ops[index].once => self
+                    .variables
+                    .first_value((id, index), || read(index))
+                    .clone(),
                 PartKind::Component(index) => read(index),
             };
             values.lanes.extend_from_slice(&state.lanes);
             values.blobs.extend_from_slice(&state.blobs);
             if let PartKind::Component(index) = part.kind
-                && registry.ops[index].has_hook()
+                && registry.ops[index].has_server_hook()
             {
                 self.variables.observe(id, entity, index, state);
             }
@@ -436,6 +451,35 @@ impl Capture {
         self.attributes.owned(owner).into_iter().flatten().copied()
     }
 
+    /// The entities of every owner, in no particular order.
+    pub fn all_owned(&self) -> impl Iterator<Item = NetId> {
+        self.attributes.all_owned()
+    }
+
+    /// Whether any block has components that are revealed to some observers.
+    pub fn has_audiences(&self) -> bool {
+        self.placement.groups.revealing > 0
+    }
+
+    /// Puts one connection in place of another in every audience.
+    pub fn replace_in_audiences(&mut self, old: ConnectionId, new: ConnectionId) {
+        (self.to_regroup).extend(self.attributes.replace_in_audiences(old, new));
+    }
+
+    /// The entity whose position and visibility stand for this one's.
+    pub fn root(&self, world: &World, mut id: NetId) -> NetId {
+        // Links among the entities that exist have no cycle.
+        while let Some(set) = self.attributes(id).filter(|set| set.follows_root)
+            && let Some(parent) = set
+                .meta
+                .parent
+                .filter(|&parent| self.entity(world, parent).is_some())
+        {
+            id = parent;
+        }
+        id
+    }
+
     pub fn owned_count(&self, owner: ConnectionId) -> usize {
         self.attributes.owned(owner).map_or(0, |owned| owned.len())
     }
@@ -462,8 +506,14 @@ impl Capture {
     }
 
     /// Notes that an owner's `write` is in the world, which holds it as `value`.
-    pub fn accept_write(&mut self, component: usize, id: NetId, write: State, value: State) {
-        self.marks.push((id, component));
-        self.variables.agree(id, component, write, value);
+    pub fn accept_write(
+        &mut self,
+        key: (NetId, usize),
+        write: State,
+        value: State,
+        time: WriteTime,
+    ) {
+        self.marks.push(key);
+        self.variables.agree(key, write, value, time);
     }
 }

@@ -19,6 +19,11 @@ impl Place {
         self.0 as usize & 63
     }
 
+    /// Counts the slots of all blocks.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
     pub fn bit(self) -> u64 {
         1 << self.slot()
     }

@@ -1,4 +1,4 @@
-//! Components with hooks or owner's writes. Only those pay for what is kept here.
+//! Components with hooks or owner's writes, and those sent once. Only those pay for what is kept here.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::bits::ones;
 use crate::ids::FrameNumber;
 use crate::protocol::{ComponentChange, Registry};
 use crate::schema::NetId;
-use crate::snapshot::{PartKind, State};
+use crate::snapshot::{PartKind, State, WriteTime};
 
 /// Hooks that may wait for a `receive` call; later changes fire none.
 const MAX_WAITING_HOOKS: usize = 1 << 20;
@@ -24,12 +24,15 @@ struct Written {
     agreed: Option<State>,
     /// The owner's last write under this assignment, as it was sent.
     last_write: Option<State>,
+    time: WriteTime,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Variables {
     hooked: BTreeMap<(NetId, usize), State>,
     written: BTreeMap<(NetId, usize), Written>,
+    /// The values of the components that are sent once.
+    first: BTreeMap<(NetId, usize), State>,
     pub changes: Vec<ComponentChange>,
 }
 
@@ -42,6 +45,7 @@ impl Variables {
     pub(super) fn retain(&mut self, id: NetId, keep: impl Fn(usize) -> bool) {
         retain(&mut self.hooked, id, &keep);
         retain(&mut self.written, id, &keep);
+        retain(&mut self.first, id, &keep);
     }
 
     pub(super) fn forget_owner(&mut self, id: NetId) {
@@ -56,16 +60,39 @@ impl Variables {
 
     /// Takes over another server's assignment, given that server's `value`.
     #[cfg(feature = "cluster")]
-    pub fn set_assignment(&mut self, id: NetId, component: usize, assigned: State, value: State) {
+    pub fn set_assignment(
+        &mut self,
+        key: (NetId, usize),
+        assigned: State,
+        value: State,
+        time: WriteTime,
+    ) {
         let (agreed, last_write) = (Some(value), None);
-        (self.written).insert(
-            (id, component),
+        self.written.insert(
+            key,
             Written {
                 assigned,
                 agreed,
                 last_write,
+                time,
             },
         );
+    }
+
+    pub(super) fn write_time(&self, key: (NetId, usize)) -> WriteTime {
+        self.written
+            .get(&key)
+            .map(|written| written.time)
+            .unwrap_or_default()
+    }
+
+    /// What a component that is sent once stays, given the value that it has now.
+    pub(super) fn first_value(
+        &mut self,
+        key: (NetId, usize),
+        read: impl FnOnce() -> State,
+    ) -> &State {
+        self.first.entry(key).or_insert_with(read)
     }
 
     /// Whether this is the number of the server's last assignment.
@@ -92,9 +119,15 @@ impl Variables {
     }
 
     /// Notes that the server now holds the owner's `write` as `value`, which needs no echo.
-    pub(super) fn agree(&mut self, id: NetId, component: usize, write: State, value: State) {
-        if let Some(written) = self.written.get_mut(&(id, component)) {
-            (written.agreed, written.last_write) = (Some(value), Some(write));
+    pub(super) fn agree(
+        &mut self,
+        key: (NetId, usize),
+        write: State,
+        value: State,
+        time: WriteTime,
+    ) {
+        if let Some(written) = self.written.get_mut(&key) {
+            (written.agreed, written.last_write, written.time) = (Some(value), Some(write), time);
         }
     }
 
@@ -109,6 +142,7 @@ impl Variables {
             assigned: State::default(),
             agreed: None,
             last_write: None,
+            time: WriteTime::default(),
         });
         if written.agreed.as_ref() != Some(&value) {
             written.assigned = value.clone();
@@ -118,7 +152,7 @@ impl Variables {
         &written.assigned
     }
 
-    /// Follows the hooked and the owner-written components through a frame's changes.
+    /// Follows these components through a frame's changes.
     pub(super) fn track(
         &mut self,
         registry: &Registry,
@@ -126,8 +160,10 @@ impl Variables {
         ids: &Identities,
         frame: FrameNumber,
     ) {
-        let is_tracked =
-            |index: usize| registry.ops[index].has_hook() || registry.wire[index].owner_writes;
+        let is_tracked = |index: usize| {
+            let ops = &registry.ops[index];
+            ops.has_server_hook() || ops.once || registry.wire[index].owner_writes
+        };
         if !(0..registry.ops.len()).any(is_tracked) {
             return;
         }
@@ -136,7 +172,29 @@ impl Variables {
             let parts = &block.layout.storage.parts;
             for part in parts {
                 match part.kind {
-                    PartKind::Component(component) if registry.ops[component].has_hook() => {
+                    PartKind::Component(component) if registry.ops[component].once => {
+                        // Capture reads it again whenever its entity's row or slot changes.
+                        for slot in ones(block.touched & block.occupied) {
+                            let read = || block.history.current().part(part, slot);
+                            let state = self.first_value((block.id(slot), component), read);
+                            (block.history).set_state(
+                                part.lanes.start,
+                                part.blobs.start,
+                                slot,
+                                state,
+                            );
+                        }
+                        block.dirty[part.index] &= block.changes.arrived;
+                    }
+                    PartKind::WriteTime(component) => {
+                        for slot in ones(block.touched & block.occupied) {
+                            let time = self.write_time((block.id(slot), component));
+                            let changed = block.history.set(part.lanes.start, slot, time.0.into());
+                            block.dirty[part.index] |= u64::from(changed) << slot;
+                            block.changes.dirty |= u64::from(changed) << slot;
+                        }
+                    }
+                    PartKind::Component(component) if registry.ops[component].has_server_hook() => {
                         let changed = block.dirty[part.index] | block.changes.arrived;
                         for slot in ones(changed & block.occupied) {
                             let (id, state) =

@@ -22,6 +22,8 @@ pub(crate) struct ZoneKey {
     /// Shown or hidden for all by hand.
     pub shown: Option<bool>,
     pub located: bool,
+    /// Its entities have parents, and are seen where their roots are.
+    pub follows_root: bool,
 }
 
 #[derive(Debug, Default)]

@@ -5,7 +5,6 @@ use std::time::Duration;
 use hecs::{Component, Entity, World};
 
 use super::Client;
-#[cfg(doc)]
 use super::event::ClientEvent;
 use super::replicas::{EntityState, Replicas};
 use super::session::Status;
@@ -14,10 +13,13 @@ use crate::bits::ones;
 use crate::delivery::Delivery;
 use crate::detail::Grant;
 use crate::error::Error;
-use crate::ids::{ComponentId, ConnectionId};
-use crate::protocol::Protocol;
+use crate::ids::{ComponentId, ConnectionId, FineTick};
+use crate::prediction::{Effect, HostInput, PredictionStats, Predictor};
+use crate::protocol::{MessageKind, Protocol};
+use crate::request::{Request, RequestId};
 use crate::rpc::{Endpoint, OutgoingRpc, RpcSender, check_size};
-use crate::schema::{DecodeError, NetId, Replicate, Value};
+use crate::schema::{DecodeError, NetId, Replicate, Value, pack};
+use crate::server::ResumeToken;
 use crate::snapshot::{Decoded, Part, PartKind};
 use crate::stats::LinkStats;
 use crate::wire::{Bytes, ClientRpc, RpcId, ToServer, View, WireFormat};
@@ -42,6 +44,12 @@ impl Client {
     /// Whether it has raised [`ClientEvent::Disconnected`].
     pub fn is_disconnected(&self) -> bool {
         self.session.status() == Status::Disconnected
+    }
+
+    /// What a new client can [resume](crate::ClientSettings::resume) this one's player with, if
+    /// the server has a grace time. It outlasts the connection.
+    pub fn resume_token(&self) -> Option<ResumeToken> {
+        self.session.token
     }
 
     /// What the last [`ClientEvent::Granted`] said.
@@ -133,12 +141,33 @@ impl Client {
     /// A client that writes components sends it at the next [`flush`](Self::flush), after those.
     pub fn send<T: Replicate>(&mut self, message: &T) -> Result<(), Error> {
         let message = self.pack_message(message, true)?;
-        if self.writes.is_empty() {
-            self.session.send(&message);
-        } else {
-            self.session.hold(&message, true);
-        }
+        self.send_after_writes(&message);
         Ok(())
+    }
+
+    /// Asks the server something, in order with reliable messages. One [`ClientEvent::Answer`]
+    /// follows, whatever happens. At most 4,096 may be waiting.
+    pub fn request<R: Request>(&mut self, request: &R) -> Result<RequestId, Error> {
+        self.check_playing()?;
+        let index = self.protocol.0.message_index::<R>(MessageKind::Request)?;
+        let bytes = Bytes(pack(request));
+        check_size(bytes.0.len(), true)?;
+        self.session.check_backlog(bytes.0.len())?;
+        let (id, number) = self.requests.add::<R>(&self.protocol.0)?;
+        self.send_after_writes(&ToServer::Request {
+            number,
+            index,
+            bytes,
+        });
+        Ok(id)
+    }
+
+    fn send_after_writes(&mut self, message: &ToServer) {
+        if self.writes.is_empty() {
+            self.session.send(message);
+        } else {
+            self.session.hold(message, true);
+        }
     }
 
     /// Sends a message that may be lost or overtaken. It must fit a datagram: about 1,100 bytes.
@@ -172,6 +201,100 @@ impl Client {
     }
 }
 
+/// Prediction and drawing.
+impl Client {
+    /// The input that [`predict`](Self::predict) gives to each tick from now on. It starts as the
+    /// default, and keeps what is written to it.
+    pub fn input_mut<I: Replicate>(&mut self) -> Result<&mut I, Error> {
+        let input =
+            (self.protocol.0.prediction.input.as_ref()).map(|ops| self.predictor.input_mut(ops));
+        input
+            .and_then(|input| input.downcast_mut())
+            .ok_or(Error::NotRegistered(I::NAME))
+    }
+
+    /// Sets whether a replica is predicted, or with `None` goes back to predicting it while this
+    /// client owns it. The choice lasts while it stays in view.
+    pub fn set_predicted(
+        &mut self,
+        entity: Entity,
+        is_predicted: Option<bool>,
+    ) -> Result<(), Error> {
+        let id = self.id(entity).ok_or(Error::NotReplicated(entity))?;
+        self.predictor.choose(id, is_predicted);
+        Ok(())
+    }
+
+    /// A replica's component as the server last sent it, whatever has been predicted or written.
+    pub fn confirmed<T: Component>(&self, entity: Entity) -> Option<T> {
+        let component = self.protocol.0.component::<T>().ok()?;
+        let value = self.protocol.0.ops[component]
+            .column
+            .boxed(&self.state(entity)?.component(component)?);
+        Some(*value.ok()?.downcast().ok()?)
+    }
+
+    /// How often it was corrected, and what that cost.
+    pub fn prediction_stats(&self) -> PredictionStats {
+        self.predictor.stats()
+    }
+
+    pub(crate) fn predictor(&self) -> &Predictor {
+        &self.predictor
+    }
+
+    /// Whether the server runs ticks that it could have input for.
+    pub(crate) fn is_playing(&self) -> bool {
+        self.check_playing().is_ok() && self.is_ready() && !self.is_paused()
+    }
+
+    pub(crate) fn is_host(&self) -> bool {
+        self.predictor.host.is_some()
+    }
+
+    pub(crate) fn set_host_input(&mut self, input: HostInput) {
+        self.predictor.host = Some(input);
+    }
+
+    pub(crate) fn set_replaying(&mut self, is_replaying: bool) {
+        self.session.is_replaying = is_replaying;
+    }
+
+    pub(crate) fn has_drawn_timeline(&self) -> bool {
+        self.drawn.is_enabled
+    }
+
+    /// What an interpolator last drew.
+    pub(crate) fn drawn_time(&self) -> Option<FineTick> {
+        self.drawn.time()
+    }
+
+    pub(crate) fn set_drawn_time(&self, time: FineTick) {
+        self.drawn.set_time(time);
+    }
+
+    /// Raises an effect from the server, unless it was predicted.
+    pub(crate) fn take_effect(&mut self, effect: Effect) {
+        match self
+            .predictor
+            .is_new(&effect, self.session.schedule.tick_rate)
+        {
+            true if self.drawn.is_enabled && !self.predictor.predicts(effect.entity()) => {
+                self.drawn.effect(effect)
+            }
+            true => self.events.push(ClientEvent::Effect(effect)),
+            false => {}
+        }
+    }
+
+    /// Sends bytes as a message, for fuzzing what the server reads.
+    #[cfg(feature = "fuzzing")]
+    #[doc(hidden)]
+    pub fn send_raw(&mut self, bytes: &[u8]) {
+        self.session.link.send_unreliable(bytes);
+    }
+}
+
 /// Its replicas.
 impl Client {
     /// The replica with this network id, if the entity is in view. This is how a reference in a
@@ -200,7 +323,7 @@ impl Client {
         &self.replicas
     }
 
-    fn state(&self, entity: Entity) -> Option<EntityState> {
+    pub(crate) fn state(&self, entity: Entity) -> Option<EntityState> {
         self.replicas.state(self.id(entity)?)
     }
 
@@ -221,6 +344,9 @@ impl Client {
 
     /// Whether this client is the one that writes a replica's component.
     pub(crate) fn writes(&self, entity: Entity, component: ComponentId) -> bool {
+        if self.is_host() {
+            return self.protocol.0.wire[component.index()].owner_writes && self.owns(entity);
+        }
         !self.writes.is_empty()
             && (self.id(entity)).is_some_and(|id| self.writes.contains(id, component.index()))
     }
@@ -304,6 +430,9 @@ impl Client {
 
 impl Endpoint for Client {
     fn queue_rpc(&mut self, call: OutgoingRpc) -> Result<(), Error> {
+        if self.session.is_replaying {
+            return Ok(());
+        }
         self.check_playing()?;
         let (info, _) = self.protocol.0.rpc(call.rpc)?;
         if !info.kind.clients_may_call() {

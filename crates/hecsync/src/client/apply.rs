@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hecs::{Entity, EntityBuilder, World};
 
+use super::drawn::DrawnTimeline;
 use super::event::{ClientEvent, Events, Remains};
 use super::inbox::Inbox;
 use super::removals::Removal;
@@ -13,8 +14,9 @@ use super::store::{Record, Staged, StagedChunk};
 use super::updates::Updates;
 use super::writes::Writes;
 use crate::bits::ones;
-use crate::ids::{ComponentId, ConnectionId, Timestamp};
+use crate::ids::{ComponentId, ConnectionId, Tick, Timestamp};
 use crate::limits::QueueLimits;
+use crate::prediction::Predictor;
 use crate::protocol::{ComponentOps, Registry, Replica};
 use crate::replicated::Replicated;
 use crate::rpc::HandlerEnv;
@@ -44,6 +46,8 @@ pub(super) struct Apply<'a> {
     pub inbox: &'a Inbox,
     pub replicas: &'a mut Replicas,
     pub writes: &'a mut Writes,
+    pub predictor: &'a Predictor,
+    pub drawn: &'a mut DrawnTimeline,
     pub events: &'a mut Events,
     pub buffers: &'a mut Buffers,
     pub instructions: InstructionSet,
@@ -215,7 +219,10 @@ impl<'a> Apply<'a> {
 
     /// Takes the entities that are new to a block, by columns where they are many and plain.
     fn arrivals(&mut self, block: u32, chunk: &Arc<Decoded>, mut slots: u64, time: Timestamp) {
-        if self.host.is_none() {
+        // One that an owner gets may take over a predicted spawn.
+        let may_match = self.predictor.has_spawns()
+            && ones(slots).any(|slot| chunk.meta(slot).owner == self.connection);
+        if self.host.is_none() && !may_match {
             for (tags, group) in chunk.by_tags(spawner::suitable(chunk, slots)) {
                 if group.count_ones() >= spawner::MIN_ENTITIES {
                     let claimed = self.replicas.claim_slots(block, chunk, group, time.frame);
@@ -248,7 +255,7 @@ impl<'a> Apply<'a> {
                 };
             }
             for (&replica, slot) in replicas.iter().zip(ones(slots)) {
-                self.announce(replica, chunk.meta(slot));
+                self.announce(replica, chunk.meta(slot), time.tick);
             }
         } else {
             // This reports the value that does not decode.
@@ -307,14 +314,23 @@ impl<'a> Apply<'a> {
                 self.events.push(ClientEvent::Report(error.into()));
                 continue;
             }
-            match before.map(|(_, before)| written.unwrap_or(before)) {
+            let before = before.map(|(kind, mut before)| {
+                before.lanes.pop_if(|_| kind == PartKind::Assigned(index));
+                written.unwrap_or(before)
+            });
+            match before {
                 None => {
                     (self.events).push(ClientEvent::Inserted(entity, ComponentId(index as u16)))
                 }
                 Some(previous) if previous == value => {}
                 Some(previous) => {
                     self.events.changed(index, std::iter::once(entity));
-                    if ops.is_some_and(ComponentOps::has_hook) {
+                    if self
+                        .registry
+                        .ops
+                        .get(index)
+                        .is_some_and(ComponentOps::has_hook)
+                    {
                         self.events.queue_hook((entity, id), index, previous, value);
                     }
                 }
@@ -364,19 +380,36 @@ impl<'a> Apply<'a> {
             }
             value.blobs.clear();
             self.buffers.state = value;
-            (self.world).spawn(self.buffers.builder.add(Replicated::with_id(id)).build())
+            let components = self.buffers.builder.add(Replicated::with_id(id));
+            match self.predictor.match_of(self.world, components) {
+                Some(entity) => self.take_over(entity),
+                None => self.world.spawn(components.build()),
+            }
         };
-        self.announce(Replica { entity, id }, meta);
+        self.announce(Replica { entity, id }, meta, state.time.tick);
+        entity
+    }
+
+    /// Makes a predicted spawn the replica that is being built. It keeps only its local components.
+    fn take_over(&mut self, entity: Entity) -> Entity {
+        self.registry
+            .ops
+            .iter()
+            .for_each(|ops| ops.column.remove(self.world, entity));
+        let _ = self.world.insert(entity, self.buffers.builder.build());
         entity
     }
 
     /// Raises the events of a replica that has just been spawned.
     #[inline]
-    fn announce(&mut self, Replica { entity, id }: Replica, meta: Meta) {
+    fn announce(&mut self, Replica { entity, id }: Replica, meta: Meta, tick: Tick) {
         if meta.global {
             self.replicas.globals.insert(id);
         } else {
             self.events.push(ClientEvent::Spawned(entity));
+            if self.drawn.is_enabled {
+                self.drawn.spawn(entity, tick);
+            }
         }
         self.replicas.hierarchy.note_presence(id, true);
         if meta != Meta::default() || self.replicas.player == Some(id) {
@@ -396,8 +429,14 @@ impl<'a> Apply<'a> {
             events.push(ClientEvent::OwnerChanged(entity, new.owner));
         }
         match (was_mine, mine) {
-            (false, true) => events.push(ClientEvent::OwnershipGained(entity)),
-            (true, false) => events.push(ClientEvent::OwnershipLost(entity)),
+            (false, true) => {
+                replicas.owned.insert(id);
+                events.push(ClientEvent::OwnershipGained(entity));
+            }
+            (true, false) => {
+                replicas.owned.remove(&id);
+                events.push(ClientEvent::OwnershipLost(entity));
+            }
             _ => {}
         }
         if old.and_then(|old| old.parent) != new.parent {
@@ -423,28 +462,48 @@ impl<'a> Apply<'a> {
     /// Despawns the replicas that have left view, and that no message waits for.
     pub fn removals(&mut self) {
         while let Some(id) = (self.replicas).pop_removal(self.inbox, &self.limits.tombstones) {
-            self.despawn(id);
+            self.despawn(id, self.drawn.is_enabled);
         }
         self.parents();
     }
 
-    fn despawn(&mut self, id: NetId) {
+    /// With `may_stay`, its entity stays in the world until it has been drawn to its end.
+    fn despawn(&mut self, id: NetId, may_stay: bool) {
+        let last = may_stay.then(|| self.replicas.state(id)).flatten();
         let Some(mut entity) = self.replicas.remove(id) else {
             return;
         };
         self.writes.remove_entity(id);
+        let is_global = self.replicas.globals.remove(&id);
         let marker = self.host.map_or(id, |_| Replicated::LINGERING);
-        let mut components = None;
-        if Replicated::holds(self.world, entity, marker)
-            && let Ok(taken) = self.world.take(entity)
-        {
-            (components.insert(Box::new(EntityBuilder::new()))).add_bundle(taken);
+        let is_held = Replicated::holds(self.world, entity, marker);
+        let stays =
+            is_held && !is_global && self.host.is_none() && !self.predictor.is_ahead(entity);
+        if let Some(last) = last.filter(|_| stays) {
+            let (tick, end) = (last.time.tick, self.replicas.newest.tick);
+            self.drawn
+                .despawn(self.world, (entity, id), (tick, last.meta().parent), end);
+            return self
+                .events
+                .push(ClientEvent::Despawned(entity, Remains::none(id)));
         }
+        let mut remains = if is_held {
+            Remains::take(self.world, entity, id)
+        } else {
+            Remains::none(id)
+        };
         if Replicated::is_other(self.world, entity, id) && self.host.is_none() {
             entity = Entity::DANGLING;
         }
-        if !self.replicas.globals.remove(&id) {
-            (self.events).push(ClientEvent::Despawned(entity, Remains { id, components }));
+        if !is_global {
+            let drawn = self
+                .drawn
+                .is_enabled
+                .then(|| std::mem::replace(&mut remains, Remains::none(id)));
+            self.events.push(ClientEvent::Despawned(entity, remains));
+            drawn
+                .into_iter()
+                .for_each(|remains| self.events.push(ClientEvent::Vanished(entity, remains)));
         }
     }
 
@@ -453,7 +512,8 @@ impl<'a> Apply<'a> {
         let mut ids: Vec<_> = self.replicas.ids().collect();
         ids.retain(|&id| self.replicas.state(id).is_none_or(&matches));
         ids.sort_unstable();
-        ids.into_iter().for_each(|id| self.despawn(id));
+        self.drawn.release(None, self.world, self.events);
+        ids.into_iter().for_each(|id| self.despawn(id, false));
         self.parents();
     }
 }

@@ -10,7 +10,7 @@ use super::replicas::EntityState;
 use super::session::{Loading, Status};
 use super::store::{Store, Unreadable};
 use crate::error::{DisconnectReason, Error};
-use crate::protocol::Protocol;
+use crate::protocol::{HookKind, MessageKind, Protocol};
 use crate::replicated::Replicated;
 use crate::wire::{Call, SceneOperation, ToClient, ToServer};
 
@@ -33,6 +33,8 @@ impl Client {
             inbox: &self.inbox,
             replicas: &mut self.replicas,
             writes: &mut self.writes,
+            predictor: &self.predictor,
+            drawn: &mut self.drawn,
             events: &mut self.events,
             buffers: &mut self.buffers,
             instructions: self.settings.instructions,
@@ -41,9 +43,15 @@ impl Client {
     }
 
     pub(super) fn run_hooks(&mut self, target: &mut ApplyTarget<'_>) {
+        // On a host, the server runs the others.
+        let kinds = &[HookKind::Everywhere, HookKind::Client][usize::from(target.host.is_some())..];
         for change in self.events.take_hooks() {
-            if let Err(error) = (self.protocol.0.clone()).run_hook(&mut target.env, self, &change) {
-                self.events.push(ClientEvent::Report(error));
+            for &kind in kinds {
+                if let Err(error) =
+                    (self.protocol.0.clone()).run_hook(&mut target.env, self, (kind, &change))
+                {
+                    self.events.push(ClientEvent::Report(error));
+                }
             }
         }
     }
@@ -189,7 +197,7 @@ impl Client {
             (self.inbox).pop_expired(now, &self.settings.limits.held_unreliable)
         {
             let ToClient::Rpc(call) = message else {
-                dropped += 1;
+                dropped += u64::from(!matches!(message, ToClient::InputReport(_)));
                 continue;
             };
             let error = match self.protocol.0.rpc(call.rpc.0) {
@@ -245,10 +253,33 @@ impl Client {
                 return Err(DisconnectReason::ProtocolMismatch(difference));
             }
             ToClient::MadeReady => self.session.ready = true,
-            ToClient::Schedule(schedule) => self.session.schedule = schedule,
+            ToClient::Schedule(schedule) => {
+                self.session.schedule = schedule;
+                self.predictor.interrupt();
+            }
+            ToClient::InputReport(report) => self.predictor.take_report(&report),
+            ToClient::Token(token) => self.session.token = Some(token),
+            ToClient::Answer {
+                number,
+                refusal,
+                bytes,
+                ..
+            } => {
+                let answer = self.requests.answer(
+                    &self.protocol.0,
+                    number,
+                    refusal.map_or(Ok(&bytes.0), Err),
+                );
+                if let Some(answer) = answer.map_err(malformed)? {
+                    self.events.push(ClientEvent::Answer(Box::new(answer)));
+                }
+            }
             ToClient::Scene { scene, operation } => self.begin_scene(target, scene, operation),
             ToClient::User { index, bytes, .. } => {
-                let message = self.protocol.0.unpack_message(index, &bytes.0);
+                let message = self
+                    .protocol
+                    .0
+                    .unpack_message(MessageKind::Plain, index, &bytes.0);
                 (self.events).push(ClientEvent::Message(message.map_err(malformed)?));
             }
             ToClient::Rpc(call) => match self.run_rpc(target, &call) {
@@ -301,6 +332,7 @@ impl Client {
             } => {
                 (self.session.ready, self.session.joined) = (false, false);
                 self.replicas.change_scene(frame);
+                self.predictor.interrupt();
                 let is_old = |s: EntityState| s.time.frame < frame && !s.meta().persistent;
                 self.apply(target).0.despawn_where(is_old);
                 let names = main.into_iter().chain(additive).collect();

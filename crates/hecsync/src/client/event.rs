@@ -2,12 +2,14 @@
 
 use std::fmt;
 
-use hecs::{Component, Entity, EntityBuilder};
+use hecs::{Component, Entity, EntityBuilder, World};
 
 use crate::detail::Grant;
 use crate::error::{DisconnectReason, Error};
 use crate::ids::{ComponentId, ConnectionId};
+use crate::prediction::Effect;
 use crate::protocol::{ComponentChange, Message};
+use crate::request::Answer;
 use crate::schema::NetId;
 use crate::snapshot::State;
 
@@ -57,6 +59,23 @@ pub enum ClientEvent {
     /// The server says what this client may see. Spectators are told when they become ready, a
     /// player once it has bands, and both again at each change.
     Granted(Box<Grant>),
+    /// A [request](crate::request) has ended. Each does so exactly once.
+    Answer(Box<Answer>),
+    /// An effect has happened, on the server or in a predicted step.
+    Effect(Effect),
+    /// A replay has shown that a predicted effect did not happen.
+    EffectCancelled(Effect),
+    /// A predicted step has spawned this entity. `Spawned` follows with the same handle, or
+    /// `SpawnCancelled`.
+    SpawnPredicted(Entity),
+    /// The server did not spawn this predicted entity, so it is gone.
+    SpawnCancelled(Entity),
+    /// On a [drawn timeline](crate::ClientSettings::drawn_timeline), drawing has reached a
+    /// replica's spawn.
+    Appeared(Entity),
+    /// On a drawn timeline, drawing has reached a replica's end. The components come with this, and
+    /// not with the `Despawned` before it.
+    Vanished(Entity, Remains),
 }
 
 /// What a client's game must do about scenes.
@@ -73,11 +92,27 @@ pub enum SceneChange {
 
 /// The components of a despawned replica, local ones included.
 pub struct Remains {
-    pub(super) id: NetId,
-    pub(super) components: Option<Box<EntityBuilder>>,
+    id: NetId,
+    components: Option<Box<EntityBuilder>>,
 }
 
 impl Remains {
+    pub(super) fn none(id: NetId) -> Self {
+        Self {
+            id,
+            components: None,
+        }
+    }
+
+    /// Despawns the entity.
+    pub(super) fn take(world: &mut World, entity: Entity, id: NetId) -> Self {
+        let mut remains = Self::none(id);
+        if let Ok(taken) = world.take(entity) {
+            remains.components.insert(Box::default()).add_bundle(taken);
+        }
+        remains
+    }
+
     /// The network id that it had.
     pub fn id(&self) -> NetId {
         self.id

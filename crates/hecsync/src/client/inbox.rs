@@ -38,7 +38,10 @@ impl Inbox {
                 other => other,
             };
             if !raw.reliable {
-                if matches!(message, ToClient::Rpc(_) | ToClient::User { .. }) {
+                if matches!(
+                    message,
+                    ToClient::Rpc(_) | ToClient::User { .. } | ToClient::InputReport(_)
+                ) {
                     self.unreliable.push_back((now, message));
                 }
                 continue;

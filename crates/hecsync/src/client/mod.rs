@@ -7,6 +7,7 @@ mod api;
 mod apply;
 mod decoder;
 mod dispatch;
+mod drawn;
 mod event;
 mod handles;
 mod hierarchy;
@@ -23,11 +24,13 @@ mod writes;
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use hecs::World;
 
 pub(crate) use apply::ApplyTarget;
+pub use drawn::Departed;
 pub use event::{ClientEvent, Remains, SceneChange};
 pub use settings::ClientSettings;
 pub use store::FieldBits;
@@ -35,11 +38,15 @@ pub use store::FieldBits;
 use crate::error::{DisconnectReason, Error};
 use crate::ids::{Tick, Timestamp};
 use crate::link::Datagram;
+use crate::prediction::Predictor;
 use crate::protocol::Protocol;
+use crate::request::Requests;
 use crate::rpc::{HandlerEnv, Net};
 use crate::snapshot::Decoded;
+use crate::wire::{ToServer, WireFormat};
 use apply::Buffers;
 use decoder::Decoder;
+use drawn::DrawnTimeline;
 use event::Events;
 use inbox::Inbox;
 use replicas::Departures;
@@ -61,7 +68,12 @@ pub struct Client {
     decoder: Decoder,
     replicas: Replicas,
     writes: Writes,
+    predictor: Predictor,
+    drawn: DrawnTimeline,
+    requests: Requests,
     events: Events,
+    /// Tells it from the other clients of the process.
+    pub(crate) serial: u64,
     /// The last message of the reliable snapshot that is being handled. Nothing after it is, until
     /// that snapshot's removals are done.
     snapshot_end: Option<u64>,
@@ -71,6 +83,7 @@ pub struct Client {
 impl Client {
     /// A client that greets the server with its first datagram.
     pub fn new(protocol: Protocol, settings: ClientSettings) -> Self {
+        static CLIENTS: AtomicU64 = AtomicU64::new(0);
         let mut decoder = Decoder::default();
         decoder.store = Store::new(&protocol, &settings);
         Self {
@@ -79,7 +92,11 @@ impl Client {
             decoder,
             replicas: Replicas::default(),
             writes: Writes::default(),
+            predictor: Predictor::default(),
+            drawn: DrawnTimeline::new(settings.drawn_timeline),
+            requests: Requests::default(),
             events: Events::default(),
+            serial: CLIENTS.fetch_add(1, Ordering::Relaxed),
             snapshot_end: None,
             buffers: Buffers::default(),
             protocol,
@@ -145,6 +162,7 @@ impl Client {
             return Vec::new();
         }
         if target.host.is_none() {
+            (self.predictor).withdraw(&self.protocol.0, &self.replicas, target.env.world);
             self.replicas.check_handles(target.env.world);
         }
         self.flush_if_due(target.env.world);
@@ -160,6 +178,8 @@ impl Client {
         self.flush_if_due(target.env.world);
         if !stopped {
             self.report_delays();
+            (self.drawn).release(Some(self.session.now()), target.env.world, &mut self.events);
+            self.end_requests(Some(self.settings.request_timeout));
             self.end_if_over(target, remote_end);
         }
         self.events.take()
@@ -167,11 +187,50 @@ impl Client {
 
     fn end_if_over(&mut self, target: &mut ApplyTarget<'_>, remote: Option<DisconnectReason>) {
         if let Some(reason) = self.session.end_if_over(remote) {
+            self.end_requests(None);
+            (self.predictor.stop(target.env.world).into_iter())
+                .for_each(|event| self.events.push(event));
             self.apply(target).0.despawn_where(|_| true);
             (self.inbox, self.replicas) = Default::default();
             self.decoder.clear();
             self.events.push(ClientEvent::Disconnected(reason));
         }
+    }
+
+    fn end_requests(&mut self, timeout: Option<Duration>) {
+        for answer in self.requests.expire(self.session.now(), timeout) {
+            self.events.push(ClientEvent::Answer(Box::new(answer)));
+        }
+    }
+
+    /// Runs the [step function](crate::prediction) for the ticks that are due, with the
+    /// [input](Self::input_mut) as it is now, and sends that. If the server's state has differed,
+    /// it first goes back to that and replays. Returns the effects and the predicted spawns.
+    ///
+    /// Call it in each frame, after `receive`. That leaves the server's values in the world, and
+    /// this the predicted ones. On a host it only hands the input to the server's next step.
+    pub fn predict(&mut self, now: Duration, world: &mut World) -> Vec<ClientEvent> {
+        self.predict_with(now, world, &mut ())
+    }
+
+    /// Like [`predict`](Self::predict), with the game state that the step function is given.
+    pub fn predict_with<G: Any>(
+        &mut self,
+        now: Duration,
+        world: &mut World,
+        game: &mut G,
+    ) -> Vec<ClientEvent> {
+        self.session.advance(now);
+        // The step function is given the whole client.
+        let mut predictor = std::mem::take(&mut self.predictor);
+        let (events, inputs) = predictor.run(self, self.session.now(), (world, game));
+        self.predictor = predictor;
+        if let Some(inputs) = inputs {
+            self.session
+                .link
+                .send_unreliable(&ToServer::Inputs(inputs).encode());
+        }
+        events
     }
 
     /// Sends the components that this client has written, then its RPCs and messages.

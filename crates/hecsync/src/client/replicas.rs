@@ -22,11 +22,11 @@ use crate::protocol::Replica;
 use crate::replicated::Replicated;
 use crate::schema::NetId;
 use crate::simd::Simd;
-use crate::snapshot::{Decoded, ID_LANES, Meta, Part, State};
+use crate::snapshot::{Decoded, ID_LANES, Meta, Part, PartKind, State, WriteTime};
 
 /// An entity's values within a chunk.
 #[derive(Debug, Clone)]
-pub(super) struct EntityState {
+pub(crate) struct EntityState {
     pub chunk: Arc<Decoded>,
     pub slot: usize,
     pub time: Timestamp,
@@ -53,6 +53,26 @@ impl EntityState {
 
     pub fn value(&self, part: &Part) -> State {
         self.chunk.state(part, self.slot)
+    }
+
+    pub fn component(&self, component: usize) -> Option<State> {
+        self.components()
+            .find(|&(index, _)| index == component)
+            .map(|(_, part)| self.value(part))
+    }
+
+    /// When another client wrote this component, if one did.
+    pub fn write_time(&self, component: usize) -> Option<WriteTime> {
+        let part = self
+            .chunk
+            .storage()
+            .parts
+            .iter()
+            .find(|part| part.kind == PartKind::WriteTime(component))?;
+        Some(WriteTime(
+            self.chunk.value(part.lanes.start, self.slot) as u16
+        ))
+        .filter(|time| time.0 != 0)
     }
 }
 
@@ -103,6 +123,8 @@ pub(crate) struct Replicas {
     /// The entities that hold world-level values.
     pub(super) globals: BTreeSet<NetId>,
     pub(super) player: Option<NetId>,
+    /// Those that this connection owns.
+    pub(super) owned: BTreeSet<NetId>,
     by_id: FxHashMap<NetId, Place>,
     detached: FxHashMap<NetId, (Entity, EntityState)>,
     handles: Handles,
@@ -181,7 +203,7 @@ impl Replicas {
         self.by_id.keys().copied()
     }
 
-    pub(super) fn state(&self, id: NetId) -> Option<EntityState> {
+    pub fn state(&self, id: NetId) -> Option<EntityState> {
         match *self.by_id.get(&id)? {
             Place::Detached => Some(self.detached.get(&id)?.1.clone()),
             Place::Slot(block, slot) => {
@@ -190,6 +212,26 @@ impl Replicas {
                 Some(EntityState::new(applied.chunk.as_ref()?, slot.into(), time))
             }
         }
+    }
+
+    /// When the server last spoke of a replica, and what it said of these components.
+    pub fn states(
+        &self,
+        id: NetId,
+        components: &[usize],
+    ) -> Option<(Timestamp, Vec<Option<State>>)> {
+        let state = self.state(id)?;
+        Some((
+            state.time,
+            components
+                .iter()
+                .map(|&index| state.component(index))
+                .collect(),
+        ))
+    }
+
+    pub fn owned(&self) -> impl Iterator<Item = NetId> {
+        self.owned.iter().copied()
     }
 
     /// The frame that a replica is at.
@@ -344,6 +386,7 @@ impl Replicas {
         self.removals.forget(id);
         self.hierarchy.note_presence(id, false);
         self.player.take_if(|player| *player == id);
+        self.owned.remove(&id);
         self.vacate(id, place)
     }
 

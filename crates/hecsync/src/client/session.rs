@@ -9,6 +9,7 @@ use crate::error::{DisconnectReason, Error, Limit};
 use crate::ids::ConnectionId;
 use crate::link::{Channel, Link, LinkSettings};
 use crate::protocol::{ComponentInfo, Protocol};
+use crate::server::ResumeToken;
 use crate::slow_load::LoadTimer;
 use crate::wire::{Bytes, ClientKind, Hello, TickSchedule, ToServer, WIRE_VERSION, WireFormat};
 
@@ -44,6 +45,9 @@ pub(super) struct Session {
     /// Whether all that it could see when it became ready has arrived.
     pub joined: bool,
     pub granted: Option<Grant>,
+    pub token: Option<ResumeToken>,
+    /// Whether the game's step is run again, so that what it sends was sent before.
+    pub is_replaying: bool,
     pub loading: Option<Loading>,
     pub load_timer: LoadTimer,
     /// Whether the server is gone, so that no message waits for a scene any longer.
@@ -86,6 +90,8 @@ impl Session {
             ready: false,
             joined: false,
             granted: None,
+            token: settings.resume,
+            is_replaying: false,
             loading: None,
             load_timer: LoadTimer::default(),
             is_ending: false,
@@ -266,5 +272,6 @@ fn hello(protocol: &Protocol, settings: &ClientSettings) -> Hello {
         bands: settings.bands.clone(),
         components: settings.components.clone(),
         payload: Bytes(settings.payload.clone()),
+        resume: settings.resume,
     }
 }

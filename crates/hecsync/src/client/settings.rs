@@ -6,6 +6,7 @@ use crate::delivery::Delivery;
 use crate::detail::Bands;
 use crate::limits::{DEFAULT_LIMITS, QueueLimits};
 use crate::link::TransportTraits;
+use crate::server::ResumeToken;
 use crate::simd::InstructionSet;
 use crate::slow_load::DEFAULT_SLOW_LOAD;
 use crate::wire::{MIN_BUDGET, View};
@@ -26,6 +27,9 @@ pub struct ClientSettings {
     pub(super) bands: Bands,
     pub(super) components: Option<Vec<String>>,
     pub(super) payload: Vec<u8>,
+    pub(crate) resume: Option<ResumeToken>,
+    pub(super) drawn_timeline: bool,
+    pub(super) request_timeout: Duration,
     pub(super) spectator: bool,
     pub(crate) any_protocol: bool,
     pub(super) auto_ready: bool,
@@ -48,6 +52,9 @@ impl Default for ClientSettings {
             bands: Bands::new(),
             components: None,
             payload: Vec::new(),
+            resume: None,
+            drawn_timeline: false,
+            request_timeout: Duration::from_secs(10),
             spectator: false,
             any_protocol: false,
             auto_ready: true,
@@ -87,6 +94,27 @@ impl ClientSettings {
     /// What the server's approver is given, such as a token. At most 32 KiB.
     pub fn payload(mut self, payload: impl Into<Vec<u8>>) -> Self {
         self.payload = payload.into();
+        self
+    }
+
+    /// Takes over the player of the connection that was given this token. If its
+    /// [grace time](crate::ServerSettings::player_grace) is over, the client is refused.
+    pub fn resume(mut self, token: ResumeToken) -> Self {
+        self.resume = Some(token);
+        self
+    }
+
+    /// Whether spawns, despawns, parent changes and effects are shown when an
+    /// [`Interpolator`](crate::Interpolator) reaches their ticks, and not when they arrive: false by
+    /// default. See [`Departed`](crate::Departed).
+    pub fn drawn_timeline(mut self, enabled: bool) -> Self {
+        self.drawn_timeline = enabled;
+        self
+    }
+
+    /// How long a [request](crate::request) waits for its answer: 10 s by default.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.request_timeout = timeout;
         self
     }
 

@@ -12,7 +12,7 @@ use crate::link::Channel;
 use crate::protocol::Registry;
 use crate::replicated::Replicated;
 use crate::schema::NetId;
-use crate::snapshot::State;
+use crate::snapshot::{State, WriteTime};
 use crate::token_bucket::TokenBucket;
 use crate::wire::{MAX_LIST, OwnerWrite, ToServer, WRITES_PER_TICK, WireFormat};
 
@@ -92,6 +92,7 @@ impl Writes {
         events: &mut Events,
     ) {
         let mut batch = Batch::default();
+        let time = WriteTime::new(session.now().as_secs_f64() * session.schedule.tick_rate);
         for (&(id, component), written) in &mut self.owned {
             if let Some(entity) = replicas.entity(id)
                 && Replicated::holds(world, entity, id)
@@ -106,6 +107,7 @@ impl Writes {
                     follows: std::mem::replace(&mut written.follows, true),
                     lanes: new.lanes.clone(),
                     blobs: OwnerWrite::encode_blobs(&new, &written.value),
+                    time,
                 };
                 batch.push(write, session);
                 let old = std::mem::replace(&mut written.value, new);

@@ -40,6 +40,9 @@ impl WorldConfig {
         if registry.wire.len() > untyped::MAX_COMPONENTS {
             return Err(Error::NotInCluster("a protocol of over 512 components"));
         }
+        if settings.player_grace.is_some() {
+            return Err(Error::NotInCluster("a grace time for players"));
+        }
         if region_size.is_some_and(|size| !(size > 0.0 && size.is_finite())) {
             return Err(Error::InvalidSetting(
                 "a region's size is positive and finite",

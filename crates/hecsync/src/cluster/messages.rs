@@ -87,6 +87,7 @@ impl WireFormat for ZoneKey {
             scene: None,
             shown,
             located,
+            follows_root: false,
         }
     }
 }

@@ -29,6 +29,9 @@ impl Rules {
         if !interest.policies.is_empty() {
             return Err(Error::NotInCluster("a `Policy` of your own"));
         }
+        if interest.children_with_root {
+            return Err(Error::NotInCluster("seeing children with their root"));
+        }
         if interest.scenes {
             return Err(Error::NotInCluster("interest by scene"));
         }

@@ -1,7 +1,7 @@
 //! Entities as relays get them: every part, and the position that interest evaluates them by.
 //!
 //! They travel as ordinary chunks of a wider protocol. After the game's own components it has one
-//! for each one's assignments, and one for the position.
+//! for each one's assignments, one for each one's time of writing, and one for the position.
 
 use std::sync::Arc;
 
@@ -91,7 +91,15 @@ impl RegionSchema {
             [[(32, false), (32, true)].repeat(3), vec![(32, true); 2]].concat(),
             0,
         );
-        let wire: Vec<_> = values.chain(assignments).chain([position]).collect();
+        let times = registry
+            .wire
+            .iter()
+            .map(|_| plain(vec![(u16::BITS, false)], 0));
+        let wire: Vec<_> = values
+            .chain(assignments)
+            .chain(times)
+            .chain([position])
+            .collect();
         Self {
             decoder: ChunkDecoder::new(wire.clone(), InstructionSet::default()),
             wire,
@@ -103,9 +111,10 @@ impl RegionSchema {
     pub fn shape(&self, layout: &Layout) -> Shape {
         let kinds = layout.storage.parts.iter().map(|part| match part.kind {
             PartKind::Assigned(index) => PartKind::Component(self.components + index),
+            PartKind::WriteTime(index) => PartKind::Component(2 * self.components + index),
             kind => kind,
         });
-        let position = PartKind::Component(2 * self.components);
+        let position = PartKind::Component(3 * self.components);
         let tags = layout.storage.tags.clone();
         let storage = Storage::with_tags(kinds.chain([position]), tags, &self.wire);
         Shape::new(storage.parts, &storage.tags, &self.wire, Some)

@@ -32,6 +32,7 @@ pub struct Interest {
     pub(crate) matches: bool,
     pub(crate) teams: bool,
     pub(crate) rooms: bool,
+    pub(crate) children_with_root: bool,
     pub(crate) policies: Vec<Arc<dyn Policy>>,
 }
 
@@ -134,6 +135,14 @@ impl Interest {
     /// set is seen by all.
     pub fn rooms(mut self) -> Self {
         self.rooms = true;
+        self
+    }
+
+    /// An entity with a [parent](crate::Server::set_parent) is seen when its root is, and looks
+    /// from where that is. Its own position, which may be local, and its scene then count for
+    /// nothing. A team, a match or rooms of its own, and your own policies, can still hide it.
+    pub fn children_with_root(mut self) -> Self {
+        self.children_with_root = true;
         self
     }
 

@@ -40,7 +40,20 @@ impl<'a> WorldView<'a> {
     }
 
     fn position(self, entity: Entity) -> Option<Point> {
-        self.interest.positions.as_ref()?.locate(self.world, entity)
+        self.interest
+            .positions
+            .as_ref()?
+            .locate(self.world, self.root(entity))
+    }
+
+    /// The entity whose position and visibility stand for this one's.
+    fn root(self, entity: Entity) -> Entity {
+        let id = (self.interest.children_with_root).then(|| Replicated::id_of(self.world, entity));
+        let root = id.flatten().and_then(|id| {
+            self.capture
+                .entity(self.world, self.capture.root(self.world, id))
+        });
+        root.unwrap_or(entity)
     }
 
     /// The position and the zone of an entity that may be in no block.
@@ -53,6 +66,7 @@ impl<'a> WorldView<'a> {
             scene: attributes.and_then(|attributes| attributes.scene.clone()),
             shown: attributes.and_then(|attributes| attributes.shown),
             located: point.is_some(),
+            follows_root: self.root(entity) != entity,
         };
         (point, zone)
     }
@@ -64,6 +78,7 @@ pub(crate) enum ZoneVisibility {
     Hidden,
     Visible,
     WhereNear,
+    WithRoot,
 }
 
 /// What an observer belongs to.
@@ -116,7 +131,8 @@ impl ViewerState {
         }
     }
 
-    pub fn update(&mut self, view: WorldView<'_>, from: &[Viewpoint]) {
+    /// `team` stands in for that of its entity's scope.
+    pub fn update(&mut self, view: WorldView<'_>, from: &[Viewpoint], team: Option<u32>) {
         let (interest, mut membership) = (view.interest, Membership::default());
         let known = self.points.len();
         self.viewer.entity = None;
@@ -145,12 +161,21 @@ impl ViewerState {
         let first = interest.positions.as_ref().zip(self.points.first());
         self.place = first.map_or(0, |(positions, point)| curve::index(positions, point.0));
         let by_scope = interest.scenes || interest.matches || interest.teams || interest.rooms;
-        if let Some(entity) = self.viewer.entity.filter(|_| by_scope) {
+        if let Some(entity) = self
+            .viewer
+            .entity
+            .filter(|_| by_scope || view.capture.has_audiences())
+        {
             let (_, key) = view.locate(entity);
             (membership.scope, membership.scene) = (key.scope, key.scene);
         }
+        membership.scope.team = team.or(membership.scope.team);
         self.changes.membership |=
             std::mem::replace(&mut self.membership, membership) != self.membership;
+    }
+
+    pub fn team(&self) -> Option<u32> {
+        self.membership.scope.team
     }
 
     pub fn take_changes(&mut self) -> ViewerChanges {
@@ -178,15 +203,20 @@ impl ViewerState {
                 .flat_map(|r| r.iter())
                 .any(|r| rooms.contains(r))
         };
+        let in_match = theirs
+            .match_id
+            .map_or(zone.follows_root, |id| Some(id) == ours.match_id);
         let passes = (!interest.scenes
+            || zone.follows_root
             || self.membership.present && zone.scene == self.membership.scene)
-            && (!interest.matches || theirs.match_id.is_some() && theirs.match_id == ours.match_id)
+            && (!interest.matches || in_match)
             && (!interest.teams || theirs.team.is_none() || theirs.team == ours.team)
             && (!interest.rooms || theirs.rooms.as_deref().is_none_or(shares_room));
         match zone.shown {
             Some(true) => ZoneVisibility::Visible,
             Some(false) => ZoneVisibility::Hidden,
             None if !passes => ZoneVisibility::Hidden,
+            None if zone.follows_root => ZoneVisibility::WithRoot,
             None if zone.located && !self.membership.everywhere => ZoneVisibility::WhereNear,
             None => ZoneVisibility::Visible,
         }
@@ -327,6 +357,7 @@ impl ViewerState {
             ZoneVisibility::Hidden => false,
             ZoneVisibility::Visible => true,
             ZoneVisibility::WhereNear => point.is_some_and(near),
+            ZoneVisibility::WithRoot => self.sees(view, view.root(entity)),
         };
         passes && (zone.shown.is_some() || self.allows(view, entity))
     }

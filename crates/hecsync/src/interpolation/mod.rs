@@ -1,46 +1,38 @@
 //! Values to draw, kept apart from the replicated ones.
 
 mod blend;
+mod drawn;
+mod pass;
+mod smoothing;
 mod track;
+mod write_clock;
 
 use std::fmt;
-use std::ops::Deref;
 use std::time::Duration;
 
-use hecs::{Component, Entity, World};
+use hecs::{Component, World};
 
 pub use blend::{Interpolate, lerp_angle, slerp};
+pub use drawn::Drawn;
 
 use crate::client::Client;
 use crate::clock::{Clock, ClockSettings};
-use crate::replicated::Replicated;
-use track::{Frame, Track};
+use crate::ids::{FineTick, Tick};
+use pass::Pass;
+use track::Frame;
 
-/// What to draw for a replica's `T`, to which it dereferences. An [`Interpolator`] puts it beside
-/// the `T`, which stays exactly what the server sent.
-#[derive(Debug)]
-pub struct Drawn<T> {
-    value: T,
-    extrapolated: bool,
-    track: Track<T>,
+/// Updates that are further apart than both of these are rare by design, and not by loss.
+const RARE_SECONDS: f64 = 0.25;
+const RARE_TICKS: f64 = 4.0;
+
+/// The times of a frame, and the serial number of its client.
+#[derive(Debug, Clone, Copy)]
+struct Times {
+    client: u64,
+    now: Duration,
+    tick: f64,
+    predicted: Option<(Tick, f64)>,
 }
-
-impl<T> Drawn<T> {
-    /// Whether the value is a guess beyond the entity's newest snapshot.
-    pub fn is_extrapolated(&self) -> bool {
-        self.extrapolated
-    }
-}
-
-impl<T> Deref for Drawn<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
-    }
-}
-
-type Pass = fn(&Client, &mut World, u64, &Frame);
 
 /// Keeps a [`Drawn<T>`] beside each replica's `T`, for the components that it is given.
 ///
@@ -73,12 +65,12 @@ type Pass = fn(&Client, &mut World, u64, &Frame);
 #[derive(Default)]
 pub struct Interpolator {
     clock: Clock,
-    passes: Vec<Pass>,
-    last_tick: Option<f64>,
+    passes: Vec<fn(&Pass<'_>, &mut World)>,
+    last: Option<Times>,
 }
 
 impl Interpolator {
-    /// An interpolator of no components, for one connection.
+    /// An interpolator of no components.
     pub fn new(settings: ClockSettings) -> Self {
         Self {
             clock: Clock::new(settings),
@@ -89,17 +81,30 @@ impl Interpolator {
     /// Interpolates `T` as well.
     #[must_use]
     pub fn component<T: Interpolate + Component>(mut self) -> Self {
-        self.passes.push(draw::<T>);
+        self.passes.push(|pass, world| pass.run::<T>(world));
         self
     }
 
-    /// Works out the values for a frame at `now`. Call it after each `receive`.
+    /// Works out the values for a frame at `now`. Call it after each `receive`, and after `predict`.
+    /// Given another client than before, it starts afresh.
     pub fn update(&mut self, now: Duration, client: &Client, world: &mut World) {
         self.clock.update(now, client);
         let Some((origin, tick, rate)) = self.clock.drawing() else {
             return;
         };
-        let elapsed = tick - self.last_tick.replace(tick).unwrap_or(tick);
+        client.set_drawn_time(FineTick::new(origin, tick));
+        let times = Times {
+            client: client.serial,
+            now,
+            tick,
+            predicted: client.predictor().draw_time(),
+        };
+        let last = self
+            .last
+            .replace(times)
+            .filter(|last| last.client == client.serial)
+            .unwrap_or(times);
+        let elapsed = tick - last.tick;
         let settings = &self.clock.settings;
         let ticks = |time: Duration| {
             if client.is_paused() {
@@ -118,63 +123,30 @@ impl Interpolator {
             },
             max_extrapolation: ticks(settings.max_extrapolation),
             max_lag: ticks(settings.max_delay),
+            rare: RARE_TICKS.max(RARE_SECONDS * rate),
             rested_until: self.clock.rested_until,
         };
-        self.passes
-            .iter()
-            .for_each(|pass| pass(client, world, origin, &frame));
+        let half_lives = now
+            .saturating_sub(last.now)
+            .div_duration_f64(settings.smoothing);
+        let decay = if settings.smoothing.is_zero() {
+            0.0
+        } else {
+            0.5f64.powf(half_lives)
+        };
+        let pass = Pass {
+            client,
+            origin,
+            frame,
+            decay,
+            last_predicted: last.predicted,
+        };
+        self.passes.iter().for_each(|run| run(&pass, world));
     }
 
     /// The clock that says which tick is drawn.
     pub fn clock(&self) -> &Clock {
         &self.clock
-    }
-}
-
-fn draw<T: Interpolate + Component>(
-    client: &Client,
-    world: &mut World,
-    origin: u64,
-    frame: &Frame,
-) {
-    let component = client.protocol().component_id::<T>();
-    let resting = client.is_resting() && !client.is_paused();
-    let (mut added, mut removed) = (Vec::new(), Vec::new());
-    let query = world.query_mut::<(Entity, &Replicated, Option<&T>, Option<&mut Drawn<T>>)>();
-    for (entity, _, value, drawn) in query {
-        let known = value.and_then(|value| Some((value, client.entity_tick(entity)?)));
-        let Some((value, tick)) = known else {
-            removed.extend(drawn.map(|_| entity));
-            continue;
-        };
-        let tick = tick.wrapping_sub(origin) as i64 as f64;
-        let tick = if resting {
-            tick.max(frame.tick.floor())
-        } else {
-            tick
-        };
-        let fresh = || Drawn {
-            value: value.clone(),
-            extrapolated: false,
-            track: Track::new(tick, value.clone()),
-        };
-        match drawn {
-            None => added.push((entity, fresh())),
-            Some(drawn) if component.is_some_and(|id| client.writes(entity, id)) => {
-                *drawn = fresh()
-            }
-            Some(drawn) => {
-                drawn.track.observe(tick, value, &drawn.value, frame);
-                (drawn.value, drawn.extrapolated) = drawn.track.draw(frame);
-            }
-        }
-    }
-    // The query has just found these entities, so neither call can fail.
-    for (entity, drawn) in added {
-        let _ = world.insert_one(entity, drawn);
-    }
-    for entity in removed {
-        let _ = world.remove_one::<Drawn<T>>(entity);
     }
 }
 

@@ -36,6 +36,7 @@ fn may_share(frame: &Frame<'_>, observer: &Observer) -> bool {
         && !recipient.takes_whole_ticks()
         && recipient.takes_all_components()
         && observer.detail.is_plain()
+        && observer.confirmations.is_empty()
         && observer.viewer.sees_whole_zones(frame.interest)
         && observer
             .exceptions
@@ -43,10 +44,11 @@ fn may_share(frame: &Frame<'_>, observer: &Observer) -> bool {
         && observer.state.is_shareable()
 }
 
-/// Calls are for each observer in its own way, and a game's policy is asked about each.
+/// Calls and revealed components are for each observer in its own way, and a game's policy is asked about each.
 fn allows_cohorts(frame: &Frame<'_>) -> bool {
     frame.outgoing.is_empty()
         && frame.kind != FrameKind::Flush
+        && !frame.capture.has_audiences()
         && !ViewerState::has_own_policies(frame.interest)
 }
 

@@ -3,6 +3,7 @@
 use bitvec::vec::BitVec;
 
 use super::frame::Frame;
+use crate::capture::Place;
 use crate::interest::{ViewerState, ZoneVisibility};
 
 #[derive(Debug, Default, Clone)]
@@ -10,12 +11,14 @@ pub(super) struct Coverage {
     /// The generation of the zones that it is for; nothing before the first frame.
     generation: Option<u64>,
     zones: Vec<ZoneVisibility>,
-    /// The zones that are not hidden.
+    /// The zones that are visible, wholly or where they are near.
     open: BitVec,
     /// How many are seen only where they are near.
     near: usize,
     /// The blocks in view, in order, whose masks change when the observer moves.
     pub nearby: Vec<u32>,
+    /// By block, in order, the slots whose roots are in view.
+    with_roots: Vec<(u32, u64)>,
 }
 
 impl Coverage {
@@ -35,6 +38,33 @@ impl Coverage {
     #[inline(always)]
     pub fn of(&self, zone: u32) -> ZoneVisibility {
         (self.zones.get(zone as usize).copied()).unwrap_or(ZoneVisibility::Hidden)
+    }
+
+    pub fn has_descendants(&self) -> bool {
+        !self.with_roots.is_empty()
+    }
+
+    /// The slots of a block whose roots are in view.
+    pub fn with_roots(&self, block: u32) -> u64 {
+        let found = self
+            .with_roots
+            .binary_search_by_key(&block, |&(block, _)| block);
+        found.map_or(0, |index| self.with_roots[index].1)
+    }
+
+    /// Takes the descendants of the roots in view. Adds their blocks, and the last frame's, to
+    /// `blocks`.
+    pub fn set_descendants(&mut self, places: impl Iterator<Item = Place>, blocks: &mut Vec<u32>) {
+        blocks.extend(self.with_roots.drain(..).map(|(block, _)| block));
+        self.with_roots
+            .extend(places.map(|place| (place.block(), place.bit())));
+        self.with_roots.sort_unstable();
+        self.with_roots.dedup_by(|next, kept| {
+            let is_same_block = next.0 == kept.0;
+            kept.1 |= if is_same_block { next.1 } else { 0 };
+            is_same_block
+        });
+        blocks.extend(self.with_roots.iter().map(|&(block, _)| block));
     }
 
     pub fn open_zones(&self) -> impl Iterator<Item = u32> {
@@ -73,7 +103,8 @@ impl Coverage {
         self.zones.resize(len, ZoneVisibility::Hidden);
         self.open.resize(len, false);
         self.zones[zone as usize] = new;
-        self.open.set(zone as usize, new != ZoneVisibility::Hidden);
+        let is_open = matches!(new, ZoneVisibility::Visible | ZoneVisibility::WhereNear);
+        self.open.set(zone as usize, is_open);
         self.near += usize::from(new == ZoneVisibility::WhereNear);
         self.near -= usize::from(old == ZoneVisibility::WhereNear);
     }

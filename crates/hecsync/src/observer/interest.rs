@@ -23,6 +23,8 @@ pub(super) struct InterestScratch {
     /// The new slots, in order, of the entities in view that changed block.
     carried: Vec<Place>,
     inherited: Vec<Wait>,
+    /// The blocks that are seen with their roots, whose turn comes after those.
+    descendants: Vec<u32>,
 }
 
 /// What an entity brings into `block` from a view that was waiting to be sent.
@@ -49,6 +51,7 @@ impl InterestStage<'_> {
             candidates,
             carried,
             inherited,
+            descendants,
         } = scratch;
         changes.membership |= !self.state.coverage.is_evaluated();
         let zones = (self.state.coverage).update(self.frame, self.viewer, changes.membership);
@@ -61,6 +64,15 @@ impl InterestStage<'_> {
             candidates.sort_unstable();
             candidates.dedup();
         }
+        let (capture, coverage) = (self.frame.capture, &self.state.coverage);
+        let has_families = !capture.families.is_empty() || coverage.has_descendants();
+        descendants.clear();
+        if has_families {
+            let waits = |block: &mut u32| {
+                coverage.of(capture.blocks[*block].zone) == ZoneVisibility::WithRoot
+            };
+            descendants.extend(candidates.extract_if(.., waits));
+        }
         self.prefetch(candidates);
         self.note_departures(carried, inherited);
         let is_local = self.state.coverage.is_local();
@@ -71,10 +83,13 @@ impl InterestStage<'_> {
                     self.frame.capture.blocks[next].positions.prefetch();
                 }
                 if !(is_plain && self.follow_whole_block(simd, block)) {
-                    self.evaluate_block(simd, block, carried);
+                    self.evaluate_block(simd, block, carried, changes);
                 }
             }
         });
+        if has_families {
+            self.follow_roots(descendants, changes);
+        }
         // An entity that has waited in one block must not wait again in the next.
         for Wait {
             block,
@@ -94,7 +109,36 @@ impl InterestStage<'_> {
             nearby.sort_unstable();
             nearby.dedup();
         }
-        zones + exceptions + candidates.len()
+        zones + exceptions + candidates.len() + descendants.len()
+    }
+
+    /// Evaluates `blocks`, and those with descendants of the roots that are in view or just were.
+    #[cold]
+    fn follow_roots(&mut self, blocks: &mut Vec<u32>, changes: ViewerChanges) {
+        let (
+            families,
+            ViewState {
+                views, coverage, ..
+            },
+        ) = (&self.frame.capture.families, &mut *self.state);
+        let places = views
+            .iter()
+            .flat_map(|view| families.descendants(view.block, view.mask));
+        coverage.set_descendants(places, blocks);
+        blocks.sort_unstable();
+        blocks.dedup();
+        dispatch!(self.frame.instructions, |simd| for &block in &*blocks {
+            // A block's number can have gone to another zone, which was evaluated already.
+            if self
+                .state
+                .coverage
+                .of(self.frame.capture.blocks[block].zone)
+                == ZoneVisibility::WithRoot
+                || self.frame.capture.blocks[block].occupied == 0
+            {
+                self.evaluate_block(simd, block, &[], changes);
+            }
+        });
     }
 
     fn find_candidates(
@@ -224,7 +268,13 @@ impl InterestStage<'_> {
     }
 
     #[inline(always)]
-    fn evaluate_block(&mut self, simd: impl Simd, number: u32, carried: &[Place]) {
+    fn evaluate_block(
+        &mut self,
+        simd: impl Simd,
+        number: u32,
+        carried: &[Place],
+        changes: ViewerChanges,
+    ) {
         let (block, now) = (&self.frame.capture.blocks[number], self.frame.number());
         let index = self.state.views.index_of(number);
         let before = index.map_or(0, |index| self.state.views[index].mask);
@@ -234,14 +284,24 @@ impl InterestStage<'_> {
         }
         let index = index.unwrap_or_else(|| self.state.views.insert(number));
         let (view, arrived) = (&mut self.state.views[index], block.changes(now).arrived);
-        if mask != 0 && view.born != block.born {
-            view.born = block.born;
-            view.shape = Some(self.recipient.shape(self.frame.registry, &block.layout));
-            view.drop_baseline(now);
+        // Its team may have changed, and with that what is revealed to it.
+        let is_doubtful = !block.layout.audiences.is_empty() && (changes.membership || before == 0);
+        let mut is_reshaped = false;
+        if mask != 0 && (view.born != block.born || is_doubtful) {
+            let shape = self.recipient.shape(self.frame.registry, &block.layout);
+            is_reshaped = view.born != block.born
+                || view
+                    .shape
+                    .as_ref()
+                    .is_none_or(|old| old.parts != shape.parts);
+            if is_reshaped {
+                (view.born, view.shape) = (block.born, Some(shape));
+                view.drop_baseline(now);
+            }
         }
         view.mask = mask;
         view.sent &= mask & !arrived;
-        if mask != before || arrived & mask != 0 {
+        if mask != before || arrived & mask != 0 || is_reshaped {
             view.reshaped = true;
             let due = self.due_by_band(simd, index, block);
             return self.state.views.schedule(index, now, due);
@@ -304,6 +364,7 @@ impl InterestStage<'_> {
         let mut mask = match zone {
             ZoneVisibility::Hidden => 0,
             ZoneVisibility::Visible => block.occupied,
+            ZoneVisibility::WithRoot => self.state.coverage.with_roots(number) & block.occupied,
             ZoneVisibility::WhereNear => {
                 let mut in_view = before & !block.changes(capture.frame).arrived;
                 let first = carried.partition_point(|place| place.block() < number);

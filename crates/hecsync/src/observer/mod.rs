@@ -4,6 +4,7 @@
 
 mod call_index;
 mod cohort;
+mod confirmations;
 mod coverage;
 mod detail;
 mod encoder;
@@ -42,6 +43,7 @@ use crate::protocol::Registry;
 use crate::schema::NetId;
 use crate::wire::{Hello, ToClient, WireFormat};
 use cohort::Merging;
+use confirmations::Confirmations;
 use detail::Detail;
 use encoder::PackStats;
 use exceptions::Exceptions;
@@ -55,6 +57,9 @@ pub(crate) struct Observer {
     pub recipient: Recipient,
     pub viewpoints: Vec<Viewpoint>,
     pub player: Option<Entity>,
+    /// What the game has set, in place of the team of its entity's scope.
+    pub team: Option<u32>,
+    pub confirmations: Confirmations,
     pub exceptions: Exceptions,
     pub detail: Detail,
     pub stats: PackStats,
@@ -125,11 +130,14 @@ impl Observer {
                 spectator: hello.is_spectator(),
                 subset,
                 chosen,
+                team: None,
                 ready: false,
                 loading: false,
             },
             viewpoints: Vec::new(),
             player: None,
+            team: None,
+            confirmations: Confirmations::default(),
             exceptions: Exceptions::default(),
             detail: Detail::new(hello.bands.clone()),
             stats: PackStats::default(),
@@ -162,7 +170,8 @@ impl Observer {
 
     fn update_viewer(&mut self, view: WorldView<'_>) {
         let player = self.player.map(Viewpoint::entity);
-        (self.viewer).update(view, own_or(&self.viewpoints, &player));
+        (self.viewer).update(view, own_or(&self.viewpoints, &player), self.team);
+        self.recipient.team = self.viewer.team();
     }
 
     /// Tells the client what it may see, if that has changed.
@@ -208,6 +217,11 @@ impl Observer {
     /// The views that a frame must go through for it, shared out over its cohort.
     pub fn work(&self) -> usize {
         self.state.views.len() / self.state.holders()
+    }
+
+    /// The blocks that it saw in the last frame, and their slots.
+    pub fn visible_slots(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.state.views.iter().map(|view| (view.block, view.mask))
     }
 
     pub fn visible_entities(&self) -> usize {

@@ -292,21 +292,24 @@ impl Calls<'_> {
         message: &Envelope,
         named: &[CalledEntity],
     ) {
-        if self.recipient.ready
-            && !named.is_empty()
-            && self.recipient.gets(message)
-            && let Ok(ToClient::User { index, bytes, .. }) = ToClient::decode(&message.bytes.0)
-            && let awaits = self.deliver_named(frame, named)
-            && !awaits.is_empty()
-        {
-            return self.post(
-                link,
-                &ToClient::User {
-                    index,
-                    awaits,
-                    bytes,
-                },
-            );
+        if self.recipient.ready && !named.is_empty() && self.recipient.gets(message) {
+            let mut decoded = ToClient::decode(&message.bytes.0);
+            match &mut decoded {
+                Ok(ToClient::User { awaits, .. }) => *awaits = self.deliver_named(frame, named),
+                Ok(ToClient::Answer { awaits, .. }) => {
+                    let reached = |entity: &CalledEntity| {
+                        Some((entity.id, self.ensure_delivery(frame, entity, false)?))
+                    };
+                    *awaits = named.iter().filter_map(reached).collect();
+                }
+                _ => {}
+            }
+            if let Some(decoded) = decoded
+                .ok()
+                .filter(|decoded| decoded.awaited().next().is_some())
+            {
+                return self.post(link, &decoded);
+            }
         }
         (self.ordering).send_message(link, message, (self.recipient, self.progress));
     }

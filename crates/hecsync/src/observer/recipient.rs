@@ -19,6 +19,8 @@ pub(crate) struct Recipient {
     pub(super) subset: Option<Vec<usize>>,
     /// The only components that it wants, in order. It sees only entities that have one.
     pub(super) chosen: Option<Vec<usize>>,
+    /// As of the last frame.
+    pub(super) team: Option<u32>,
     /// Whether it is sent RPCs and snapshots.
     pub ready: bool,
     /// Whether it, or the server, is loading a scene.
@@ -36,9 +38,14 @@ impl Recipient {
 
     /// What it may read of a block with this layout.
     pub(super) fn shape(&self, registry: &Registry, layout: &Layout) -> Arc<Shape> {
-        match self.takes_all_components() {
+        let revealed = Vec::from_iter(layout.audiences.revealed_to(self.connection, self.team));
+        match self.takes_all_components()
+            && (revealed.is_empty() || layout.owner == Some(self.connection))
+        {
             true => layout.shape(self.connection),
-            false => layout.partial_shape(registry, |component| self.number_of(component)),
+            false => {
+                layout.partial_shape(registry, &revealed, |component| self.number_of(component))
+            }
         }
     }
 
@@ -60,7 +67,24 @@ impl Recipient {
         let storage = &block.layout.storage;
         let is_chosen =
             |component: Option<usize>| component.and_then(|c| self.number_of(c)).is_some();
-        if self.chosen.is_none() || block.layout.public_components().any(|c| is_chosen(Some(c))) {
+        let is_there = |component| {
+            storage
+                .parts
+                .iter()
+                .any(|part| part.kind.component() == Some(component))
+        };
+        let revealed = block
+            .layout
+            .audiences
+            .revealed_to(self.connection, self.team)
+            .filter(|&c| is_there(c));
+        if self.chosen.is_none()
+            || block
+                .layout
+                .public_components()
+                .chain(revealed)
+                .any(|c| is_chosen(Some(c)))
+        {
             return slots;
         }
         let Some(part) = storage.tags_part() else {

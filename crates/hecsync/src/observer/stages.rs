@@ -120,6 +120,9 @@ impl Worker {
             state,
         };
         self.checks += stage.run(changes, &mut self.interest);
+        if !observer.confirmations.is_empty() && !observer.recipient.takes_whole_ticks() {
+            observer.confirmations.force(frame, &mut state.views);
+        }
     }
 
     /// A cohort has no calls and is served by chunks, so all but its datagrams is for one alone.

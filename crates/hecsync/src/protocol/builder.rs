@@ -1,6 +1,6 @@
 //! Registration.
 
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,11 +8,34 @@ use hecs::Component;
 use rustc_hash::FxHashSet;
 
 use super::description::{Description, MAX_ITEMS, RpcInfo};
-use super::message::{Message, MessageReader};
+use super::message::{Message, MessageKind, MessageReader};
 use super::{ComponentInfo, ComponentOps, ComponentSettings, Prefab, Protocol, Registry};
 use crate::error::ProtocolError;
-use crate::rpc::{RpcTable, Rpcs, rpc_id};
-use crate::schema::{Replicate, Schema};
+use crate::prediction::{
+    Effect, InputOps, InputSettings, PredictionOps, RollbackOps, SpawnKey, Step,
+};
+use crate::request::Request;
+use crate::rpc::{RpcHandler, RpcTable, Rpcs};
+use crate::schema::{Field, Replicate, Schema};
+
+struct MessageType {
+    name: String,
+    schema: Schema,
+    key: (MessageKind, TypeId),
+    reader: MessageReader,
+}
+
+impl MessageType {
+    /// A `T`, under the name and the type of `K`.
+    fn new<K: Replicate, T: Replicate>(kind: MessageKind, suffix: &str) -> Self {
+        Self {
+            name: format!("{}{suffix}", K::NAME),
+            schema: T::schema(),
+            key: (kind, TypeId::of::<K>()),
+            reader: Message::read::<T>,
+        }
+    }
+}
 
 /// Builds a [`Protocol`]. The order of the calls does not matter.
 #[derive(Default)]
@@ -20,8 +43,11 @@ use crate::schema::{Replicate, Schema};
 pub struct ProtocolBuilder {
     components: Vec<(ComponentInfo, ComponentOps)>,
     server_only: Vec<(ComponentInfo, ComponentOps)>,
-    messages: Vec<(&'static str, Schema, TypeId, MessageReader)>,
+    messages: Vec<MessageType>,
     rpcs: RpcTable,
+    effects: Vec<(TypeId, RpcInfo, RpcHandler)>,
+    inputs: Vec<InputOps>,
+    rollback: Vec<RollbackOps>,
     prefabs: Vec<Prefab>,
     player_prefab: Option<String>,
 }
@@ -61,7 +87,51 @@ impl ProtocolBuilder {
     /// Registers a message, which either end can send.
     pub fn message<T: Replicate>(mut self) -> Self {
         self.messages
-            .push((T::NAME, T::schema(), TypeId::of::<T>(), Message::read::<T>));
+            .push(MessageType::new::<T, T>(MessageKind::Plain, ""));
+        self
+    }
+
+    /// Registers a [request](crate::request) and its answer.
+    pub fn request<R: Request>(mut self) -> Self {
+        self.messages.extend([
+            MessageType::new::<R, R>(MessageKind::Request, " (request)"),
+            MessageType::new::<R, R::Answer>(MessageKind::Answer, " (answer)"),
+        ]);
+        self
+    }
+
+    /// Registers the type of the players' input, and the [step function](crate::prediction) that
+    /// applies it. A protocol has one at most.
+    pub fn input<I: Replicate + Default, G: Any>(
+        self,
+        step: impl Fn(&mut Step<'_, I, G>) + Send + Sync + 'static,
+    ) -> Self {
+        self.input_with(InputSettings::new(step))
+    }
+
+    /// Like [`input`](Self::input), with a validator.
+    pub fn input_with<I: Replicate + Default>(mut self, settings: InputSettings<I>) -> Self {
+        self.messages
+            .push(MessageType::new::<I, I>(MessageKind::Input, " (input)"));
+        self.inputs.push(settings.into_ops());
+        self
+    }
+
+    /// Registers a component that the step function carries from tick to tick, and that is not
+    /// sent. A rollback restores it from the client's own history.
+    pub fn rollback<T: Component + Clone>(mut self) -> Self {
+        self.rollback.push(RollbackOps::of::<T>());
+        self
+    }
+
+    /// Registers an [effect](Effect), such as a shot's sound.
+    pub fn effect<E: Replicate>(mut self) -> Self {
+        let info = RpcInfo::to_clients(
+            format!("{} (effect)", E::NAME),
+            <(u64, E) as Field>::schema(),
+        );
+        self.effects
+            .push((TypeId::of::<E>(), info, Effect::handler::<E>()));
         self
     }
 
@@ -85,6 +155,11 @@ impl ProtocolBuilder {
 
     /// Checks the registrations and finishes the protocol.
     pub fn build(mut self) -> Result<Protocol, ProtocolError> {
+        let input = self.inputs.pop();
+        if let Some(input) = &input {
+            input.check(self.inputs.is_empty())?;
+            self = self.component_with(ComponentSettings::<SpawnKey>::new().owner_only());
+        }
         sort_by_name(&mut self.components, "components", |(info, _)| info.name())?;
         sort_by_name(
             &mut self.server_only,
@@ -96,30 +171,48 @@ impl ProtocolBuilder {
             if !types.insert(ops.type_id) || !names.insert(info.name()) {
                 return Err(ProtocolError::DuplicateName(info.name().into()));
             }
-        }
-        sort_by_name(&mut self.messages, "messages", |message| message.0)?;
-        sort_by_name(&mut self.prefabs, "prefabs", |prefab| &prefab.name)?;
-        let mut rpcs = self.rpcs.0;
-        rpcs.sort_by_key(|(spec, ..)| rpc_id(spec.signature));
-        for pair in rpcs.windows(2) {
-            let (first, second) = (pair[0].0.signature, pair[1].0.signature);
-            if rpc_id(first) == rpc_id(second) {
-                let (id, first, second) = (rpc_id(first), first.into(), second.into());
-                return Err(ProtocolError::DuplicateRpc { id, first, second });
+            let lacks_step = (ops.predicted.is_some() && input.is_none())
+                .then_some("is predicted, but the protocol has no input");
+            if let Some(problem) = ops.conflict(info).or(lacks_step) {
+                let name = info.name().into();
+                return Err(ProtocolError::Unsuitable { name, problem });
             }
         }
+        sort_by_name(&mut self.messages, "messages", |message| &message.name)?;
+        sort_by_name(&mut self.prefabs, "prefabs", |prefab| &prefab.name)?;
+        let effects = self
+            .effects
+            .iter()
+            .map(|(type_id, info, _)| (*type_id, info.id()))
+            .collect();
+        let declared = (self.rpcs.0.into_iter())
+            .map(|(spec, schema, handler)| (RpcInfo::new(&spec, schema), handler));
+        let mut rpcs = Vec::from_iter(
+            declared.chain(
+                self.effects
+                    .into_iter()
+                    .map(|(_, info, handler)| (info, handler)),
+            ),
+        );
+        rpcs.sort_by_key(|(info, _)| info.id());
+        if let Some([(first, _), (second, _)]) =
+            rpcs.array_windows().find(|[a, b]| a.0.id() == b.0.id())
+        {
+            let id = first.id();
+            let first = first.signature().into();
+            let second = second.signature().into();
+            return Err(ProtocolError::DuplicateRpc { id, first, second });
+        }
+        let (rpcs, handlers) = rpcs.into_iter().unzip();
         let (components, ops): (Vec<_>, Vec<_>) = self.components.into_iter().unzip();
         let mut registry = Registry::new(Description {
             components,
             messages: self
                 .messages
                 .iter()
-                .map(|m| (m.0.into(), m.1.clone()))
+                .map(|m| (m.name.clone(), m.schema.clone()))
                 .collect(),
-            rpcs: rpcs
-                .iter()
-                .map(|(spec, schema, _)| RpcInfo::new(spec, schema.clone()))
-                .collect(),
+            rpcs,
             prefabs: self
                 .prefabs
                 .iter()
@@ -129,15 +222,22 @@ impl ProtocolBuilder {
         // What a peer could not read is refused here, where the cause is at hand.
         Description::from_bytes(&registry.bytes)?;
         registry.component_by_type = ops.iter().map(|ops| ops.type_id).zip(0..).collect();
+        let predicted =
+            (ops.iter().enumerate()).filter_map(|(index, ops)| Some((index, ops.predicted?)));
+        registry.prediction = PredictionOps::new(input, predicted, self.rollback, effects);
         (registry.ops, registry.server_only) = (ops, self.server_only);
         registry.message_by_type = self
             .messages
             .iter()
-            .map(|message| message.2)
+            .map(|message| message.key)
             .zip(0..)
             .collect();
-        registry.message_readers = self.messages.iter().map(|message| message.3).collect();
-        registry.handlers = rpcs.into_iter().map(|(.., handler)| handler).collect();
+        registry.message_readers = self
+            .messages
+            .iter()
+            .map(|message| (message.key.0, message.reader))
+            .collect();
+        registry.handlers = handlers;
         let is_player = |prefab: &Prefab| Some(&prefab.name) == self.player_prefab.as_ref();
         registry.player_prefab = self.prefabs.iter().position(is_player);
         registry.prefabs = self.prefabs;

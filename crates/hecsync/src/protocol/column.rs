@@ -61,6 +61,12 @@ pub(super) fn state_of<T: Field<M>, M>(value: &T) -> State {
     state
 }
 
+/// A value that does not decode stays as it is.
+pub(super) fn round<T: Field<M>, M>(value: &mut T) {
+    let state = state_of::<T, M>(value);
+    let _ = value.update(&state.lanes, &state.blobs);
+}
+
 impl<T: Component + Field<M>, M: 'static> TypedColumn for Column<T, M> {
     fn state(&self, world: &World, entity: Entity) -> Option<State> {
         Some(state_of::<T, M>(&*world.get::<&T>(entity).ok()?))

@@ -2,14 +2,16 @@
 
 use std::any::{Any, TypeId};
 use std::fmt;
-use std::marker::PhantomData;
 
 use hecs::{Component, Entity};
 
-use super::column::{Column, TypedColumn};
+use super::column::{Column, TypedColumn, round};
 use super::description::ComponentInfo;
 use super::source::{ColumnSource, Lanes};
 use crate::error::Error;
+use crate::interpolation::Interpolate;
+use crate::prediction::RollbackOps;
+use crate::rewind::HistoryFactory;
 use crate::rpc::{Invocation, RpcContext};
 use crate::schema::NetId;
 use crate::schema::{Codec, Field, Plain, Replicate, Stored, With};
@@ -17,6 +19,12 @@ use crate::snapshot::State;
 
 /// Called with an old and a new value. Only a validator's result matters.
 type Hook = Box<dyn Fn(Invocation<'_>, &dyn Any, &dyn Any) -> Result<bool, Error> + Send + Sync>;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum HookKind {
+    Everywhere,
+    Client,
+}
 
 /// A change that a hook has yet to be told of.
 #[derive(Debug)]
@@ -35,8 +43,12 @@ pub(crate) struct ComponentOps {
     pub source: Box<dyn ColumnSource>,
     pub marked: bool,
     pub every: u32,
+    pub once: bool,
+    pub(super) predicted: Option<RollbackOps>,
+    pub rewound: Option<HistoryFactory>,
     aliases: Vec<String>,
     on_change: Option<Hook>,
+    on_client_change: Option<Hook>,
     validator: Option<Hook>,
 }
 
@@ -54,7 +66,11 @@ impl ComponentOps {
             marked: false,
             every,
             aliases: Vec::new(),
+            once: false,
+            predicted: None,
+            rewound: None,
             on_change: None,
+            on_client_change: None,
             validator: None,
         }
     }
@@ -65,7 +81,21 @@ impl ComponentOps {
     }
 
     pub fn has_hook(&self) -> bool {
+        self.on_change.is_some() || self.on_client_change.is_some()
+    }
+
+    pub fn has_server_hook(&self) -> bool {
         self.on_change.is_some()
+    }
+
+    /// Why its settings do not go together, if they do not.
+    pub(super) fn conflict(&self, info: &ComponentInfo) -> Option<&'static str> {
+        match (self.predicted.is_some(), info.owner_writes, self.once) {
+            (true, true, _) => Some("cannot be both predicted and written by its owner"),
+            (true, _, true) => Some("cannot be both predicted and sent once"),
+            (_, true, true) => Some("cannot be both written by its owner and sent once"),
+            _ => None,
+        }
     }
 
     fn call(
@@ -79,8 +109,19 @@ impl ComponentOps {
         hook(on, &*self.column.boxed(old)?, &*self.column.boxed(new)?)
     }
 
-    pub fn changed(&self, on: Invocation<'_>, old: &State, new: &State) -> Result<(), Error> {
-        self.call(self.on_change.as_ref(), on, old, new).map(drop)
+    /// Runs one of the two hooks, if it is set.
+    pub(super) fn changed(
+        &self,
+        kind: HookKind,
+        on: Invocation<'_>,
+        change: &ComponentChange,
+    ) -> Result<(), Error> {
+        let hook = match kind {
+            HookKind::Everywhere => &self.on_change,
+            HookKind::Client => &self.on_client_change,
+        };
+        self.call(hook.as_ref(), on, &change.old, &change.new)
+            .map(drop)
     }
 
     pub fn validate(&self, on: Invocation<'_>, old: &State, new: &State) -> Result<bool, Error> {
@@ -108,7 +149,8 @@ impl ComponentOps {
 pub struct ComponentSettings<T> {
     pub(super) info: ComponentInfo,
     pub(super) ops: ComponentOps,
-    component: PhantomData<fn(T)>,
+    /// Makes a value what it is once it has been sent.
+    round: fn(&mut T),
 }
 
 impl<T: Replicate> Default for ComponentSettings<T> {
@@ -124,6 +166,15 @@ fn hook<T: Any, G: Any>(
         let values = old.downcast_ref().zip(new.downcast_ref());
         let (old, new) = values.expect("a column yields its own type");
         invocation.run(|context| run(context, old, new))
+    })
+}
+
+fn change_hook<T: Any, G: Any>(
+    run: impl Fn(&mut RpcContext<'_, G>, &T, &T) + Send + Sync + 'static,
+) -> Hook {
+    hook(move |context, old, new| {
+        run(context, old, new);
+        true
     })
 }
 
@@ -160,7 +211,7 @@ impl<T: Component> ComponentSettings<T> {
         Self {
             info: ComponentInfo::new(name, T::schema()),
             ops,
-            component: PhantomData,
+            round: round::<T, M>,
         }
     }
 
@@ -176,7 +227,8 @@ impl<T: Component> ComponentSettings<T> {
         self
     }
 
-    /// Only the entity's owner and the server read it. Others are never sent its bytes.
+    /// Only the entity's owner and the server read it, and those to which it is
+    /// [revealed](crate::Server::reveal). Others are never sent its bytes.
     pub fn owner_only(mut self) -> Self {
         self.info.owner_only = true;
         self
@@ -202,16 +254,50 @@ impl<T: Component> ComponentSettings<T> {
         self
     }
 
+    /// Every observer gets the value that the server's first tick with it found, and no change.
+    /// Remove it for a tick to start again.
+    pub fn once(mut self) -> Self {
+        (self.ops.once, self.ops.marked) = (true, true);
+        self
+    }
+
+    /// The [step function](crate::prediction) writes it, and a client predicts it for the entities
+    /// that it owns. For those it is rounded to its wire value after each tick, on both ends.
+    pub fn predicted(mut self) -> Self
+    where
+        T: Clone,
+    {
+        self.ops.predicted = Some(RollbackOps::of::<T>());
+        self
+    }
+
+    /// The server keeps its recent values for the [`Rewindable`](crate::rewind::Rewindable)
+    /// entities, so that it can ask what a client saw.
+    pub fn rewound(mut self) -> Self
+    where
+        T: Interpolate,
+    {
+        self.ops.rewound = Some(HistoryFactory::new(self.round));
+        self
+    }
+
+    /// Like [`on_change`](Self::on_change), but only on clients, for the changes that each is sent
+    /// or writes. On a host it runs for what the host's player may see, and no more.
+    pub fn on_client_change<G: Any>(
+        mut self,
+        on_change: impl Fn(&mut RpcContext<'_, G>, &T, &T) + Send + Sync + 'static,
+    ) -> Self {
+        self.ops.on_client_change = Some(change_hook(on_change));
+        self
+    }
+
     /// Runs `on_change` with the old and new value after each change, on the writer and on each
     /// reader, from within `receive`. Values at spawn or insertion fire nothing.
     pub fn on_change<G: Any>(
         mut self,
         on_change: impl Fn(&mut RpcContext<'_, G>, &T, &T) + Send + Sync + 'static,
     ) -> Self {
-        self.ops.on_change = Some(hook(move |context, old, new| {
-            on_change(context, old, new);
-            true
-        }));
+        self.ops.on_change = Some(change_hook(on_change));
         self
     }
 

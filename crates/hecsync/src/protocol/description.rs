@@ -101,19 +101,23 @@ impl RpcInfo {
     }
 
     pub(super) fn new(spec: &RpcSpec, arguments: Schema) -> Self {
-        let RpcSpec {
-            signature,
-            kind,
-            reliable,
-            needs_owner,
-        } = *spec;
         Self {
-            id: rpc_id(signature),
-            signature: signature.into(),
+            kind: spec.kind,
+            reliable: spec.reliable,
+            needs_owner: spec.needs_owner,
+            ..Self::to_clients(spec.signature.into(), arguments)
+        }
+    }
+
+    /// A reliable call from the server.
+    pub(super) fn to_clients(signature: String, arguments: Schema) -> Self {
+        Self {
+            id: rpc_id(&signature),
+            signature,
             arguments,
-            kind,
-            reliable,
-            needs_owner,
+            kind: RpcKind::Client,
+            reliable: true,
+            needs_owner: false,
         }
     }
 

@@ -7,6 +7,17 @@ use crate::schema::{DecodeError, Replicate, unpack};
 
 pub(crate) type MessageReader = fn(&[u8]) -> Result<Message, DecodeError>;
 
+/// What one of the description's messages is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum MessageKind {
+    Plain,
+    Request,
+    /// To the request of this type.
+    Answer,
+    /// It is listed so that both ends must agree on it.
+    Input,
+}
+
 /// A received message of one of the protocol's message types.
 pub struct Message {
     name: &'static str,

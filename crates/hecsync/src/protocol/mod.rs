@@ -17,12 +17,13 @@ pub use builder::ProtocolBuilder;
 #[cfg(feature = "cluster")]
 pub(crate) use column::TypedColumn;
 pub use component::ComponentSettings;
-pub(crate) use component::{ComponentChange, ComponentOps};
+pub(crate) use component::{ComponentChange, ComponentOps, HookKind};
 pub use description::{ComponentInfo, RpcInfo};
 pub(crate) use description::{read_text, write_text};
 pub(crate) use exact::ExactColumn;
 pub(crate) use gather::{Borrows, Extract, Reading, RowReader, SlotRows, gather};
 pub use message::Message;
+pub(crate) use message::MessageKind;
 pub use prefab::Prefab;
 pub(crate) use rows::{Replica, Rows};
 pub(crate) use shadow::{GROUP, RowSet, ScanMode, Shadow, TASK_GROUPS, fit_rows, rows_in};

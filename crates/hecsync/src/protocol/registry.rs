@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::component::{ComponentChange, ComponentOps};
+use super::component::{ComponentChange, ComponentOps, HookKind};
 use super::description::{ComponentInfo, Description, RpcInfo};
-use super::message::{Message, MessageReader};
+use super::message::{Message, MessageKind, MessageReader};
 use super::prefab::Prefab;
 use crate::error::{Error, ProtocolError};
 use crate::ids::ComponentId;
+use crate::prediction::PredictionOps;
 use crate::replicated::Replicated;
 use crate::rpc::{Endpoint, HandlerEnv, Invocation, RpcHandler};
 use crate::schema::{DecodeError, NetId, Replicate, pack};
@@ -48,8 +49,9 @@ pub(crate) struct Registry {
     /// The components that only checkpoints have. They are no part of the description.
     pub server_only: Vec<(ComponentInfo, ComponentOps)>,
     pub component_by_type: FxHashMap<TypeId, usize>,
-    pub message_readers: Vec<MessageReader>,
-    pub message_by_type: FxHashMap<TypeId, usize>,
+    pub message_readers: Vec<(MessageKind, MessageReader)>,
+    pub message_by_type: FxHashMap<(MessageKind, TypeId), usize>,
+    pub prediction: PredictionOps,
     pub handlers: Vec<RpcHandler>,
     pub prefabs: Vec<Prefab>,
     pub player_prefab: Option<usize>,
@@ -104,21 +106,22 @@ impl Registry {
         &self,
         env: &mut HandlerEnv<'_>,
         on: &mut dyn Endpoint,
-        change: &ComponentChange,
+        (kind, change): (HookKind, &ComponentChange),
     ) -> Result<(), Error> {
         if Replicated::is_other(env.world, change.entity, change.id) {
             return Ok(());
         }
         let invocation = env.invocation(on, change.entity, None);
-        self.ops[change.component].changed(invocation, &change.old, &change.new)
+        self.ops[change.component].changed(kind, invocation, change)
+    }
+
+    pub fn message_index<T: Replicate>(&self, kind: MessageKind) -> Result<u32, Error> {
+        let index = self.message_by_type.get(&(kind, TypeId::of::<T>()));
+        Ok(*index.ok_or(Error::NotRegistered(T::NAME))? as u32)
     }
 
     pub fn pack_message<T: Replicate>(&self, message: &T) -> Result<(u32, Vec<u8>), Error> {
-        let index = self.message_by_type.get(&TypeId::of::<T>());
-        Ok((
-            *index.ok_or(Error::NotRegistered(T::NAME))? as u32,
-            pack(message),
-        ))
+        Ok((self.message_index::<T>(MessageKind::Plain)?, pack(message)))
     }
 
     /// The entities that a packed message refers to.
@@ -130,9 +133,17 @@ impl Registry {
         }
     }
 
-    pub fn unpack_message(&self, index: u32, bytes: &[u8]) -> Result<Message, DecodeError> {
-        let reader = self.message_readers.get(index as usize);
-        reader.ok_or(DecodeError::new("unknown message type"))?(bytes)
+    pub fn unpack_message(
+        &self,
+        kind: MessageKind,
+        index: u32,
+        bytes: &[u8],
+    ) -> Result<Message, DecodeError> {
+        let reader = self
+            .message_readers
+            .get(index as usize)
+            .filter(|reader| reader.0 == kind);
+        reader.ok_or(DecodeError::new("unknown message type"))?.1(bytes)
     }
 }
 

@@ -200,30 +200,45 @@ fn quat_scale(bits: u32) -> f64 {
     f64::from(mask(bits - 1)) * SQRT_2
 }
 
+/// Rounding moves the part that is left out by less than this many steps.
+const TIE_STEPS: f64 = 4.0;
+
+/// What [`read_quat`] gave is written so that it is read as the same again. Prediction needs that.
 #[inline]
 pub fn write_quat(quat: [f32; 4], bits: u32, lanes: &mut [u32]) {
     lanes.fill(0);
     let parts = quat.map(f64::from);
     let length_squared: f64 = parts.iter().map(|part| part * part).sum();
-    if (length_squared - 1.0).abs() <= UNIT_TOLERANCE {
-        let larger = |a: usize, b: usize| {
-            if parts[a].abs() > parts[b].abs() {
-                a
-            } else {
-                b
-            }
-        };
-        let largest = larger(larger(0, 1), larger(2, 3));
+    let is_rotation = (length_squared - 1.0).abs() <= UNIT_TOLERANCE;
+    if !is_rotation {
+        lanes[0] = NOT_UNIT;
+        return lanes[4..].copy_from_slice(&quat.map(f32::to_bits));
+    }
+    let write_without = |largest: usize, lanes: &mut [u32]| {
         let scale = (quat_scale(bits) / length_squared.sqrt()).copysign(parts[largest]);
         lanes[0] = 3 - largest as u32;
         for slot in 0..3 {
             let part = parts[slot + usize::from(slot >= largest)];
             lanes[1 + slot] = (part * scale + 1.5 * ROUNDER).to_bits() as u32 & mask(bits);
         }
-    } else {
-        lanes[0] = NOT_UNIT;
-        lanes[4..].copy_from_slice(&quat.map(f32::to_bits));
+    };
+    let larger = |a: usize, b: usize| {
+        if parts[a].abs() > parts[b].abs() {
+            a
+        } else {
+            b
+        }
+    };
+    let largest = larger(larger(0, 1), larger(2, 3));
+    // The part that was left out before may have been rounded to just below another.
+    let tie = parts[largest].abs() - TIE_STEPS / quat_scale(bits);
+    for other in (0..4).filter(|&other| other != largest && parts[other] >= tie) {
+        write_without(other, lanes);
+        if read_quat(lanes, bits) == Ok(quat) {
+            return;
+        }
     }
+    write_without(largest, lanes);
 }
 
 #[inline]

@@ -5,6 +5,7 @@ use std::any::TypeId;
 use hecs::{Component, DynamicBundle, Entity, EntityBuilder, World};
 
 use super::Server;
+use super::dispatch::UNKNOWN_TOKEN;
 use super::entities::Entities;
 use super::event::ServerEvent;
 use super::metrics::Metrics;
@@ -14,17 +15,22 @@ use super::session::Session;
 use super::settings::is_tick_rate;
 use super::stats::{ConnectionStats, ServerStats};
 use super::viewpoints::IsViewpoint;
+use crate::audience::Audience;
 use crate::capture::EntityAttributes;
 use crate::checkpoint::{self, Checkpoint, CheckpointError};
 use crate::detail::Bands;
 use crate::error::{DisconnectReason, Error};
 use crate::ids::{ConnectionId, Tick};
 use crate::interest::{Viewpoint, Visibility, WorldView};
+use crate::interpolation::Interpolate;
 use crate::observer::{Envelope, FinalState, FrameKind};
-use crate::protocol::Protocol;
+use crate::prediction::{Effect, InputStats, InputStatus};
+use crate::protocol::{MessageKind, Protocol};
 use crate::replicated::Replicated;
+use crate::request::{Request, Responder};
+use crate::rewind::Rewind;
 use crate::rpc::{Endpoint, OutgoingRpc, RpcSender, check_size};
-use crate::schema::{NetId, Replicate, Unmatched};
+use crate::schema::{NetId, Replicate, Unmatched, pack};
 use crate::scope::Scope;
 use crate::wire::{
     Bytes, ClientKind, MAX_LIST, MIN_BUDGET, SceneOperation, TickSchedule, ToClient, WireFormat,
@@ -110,11 +116,41 @@ impl Server {
         (self.connections.session(connection)).is_ok_and(|session| session.observer.recipient.ready)
     }
 
+    /// What an accepted connection set with [`ClientSettings::payload`](crate::ClientSettings::payload).
+    pub fn payload(&self, connection: ConnectionId) -> Option<&[u8]> {
+        Some(&self.connections.session(connection).ok()?.payload)
+    }
+
+    /// Puts a connection into a team, for [`Interest::teams`](crate::Interest::teams) and
+    /// [`reveal`](Self::reveal). Unlike a team in its player's [`Scope`], which this stands in for,
+    /// it does not hide that player from the others.
+    pub fn set_team(&mut self, connection: ConnectionId, team: Option<u32>) -> Result<(), Error> {
+        self.role.check_feature("a connection's team")?;
+        let observer = &mut self.edit_session(connection)?.observer;
+        observer.team = team;
+        observer.invalidate_interest();
+        Ok(())
+    }
+
+    /// What [`set_team`](Self::set_team) set.
+    pub fn team(&self, connection: ConnectionId) -> Option<u32> {
+        self.connections.session(connection).ok()?.observer.team
+    }
+
     /// Accepts a connection whose approval was put off.
     pub fn approve(&mut self, connection: ConnectionId) -> Result<(), Error> {
         let unknown = || Error::UnknownConnection(connection);
         let pending = self.connections.get_mut(connection).ok_or_else(unknown)?;
         let hello = pending.pending_hello().ok_or_else(unknown)?;
+        let token = hello.resume;
+        if token.is_some_and(|token| self.seats.holder(token).is_none()) {
+            self.end(
+                connection,
+                DisconnectReason::Refused(UNKNOWN_TOKEN.into()),
+                false,
+            );
+            return Ok(());
+        }
         let operation = self.scenes.initial_operation(hello.is_spectator());
         let loads = u32::from(!matches!(operation, SceneOperation::Nothing));
         let is_tool = matches!(hello.kind, ClientKind::Tool);
@@ -129,6 +165,7 @@ impl Server {
         let view = pending.accept(&welcome, loads, (&self.settings, &self.protocol.0));
         self.role.session_changed(connection);
         self.events.push(ServerEvent::Connected(connection));
+        self.seat(connection, token);
         if let Some(view) = view {
             self.handle_view(connection, view);
         }
@@ -261,6 +298,41 @@ impl Server {
         self.send_message(None, message, false)
     }
 
+    /// Ends a [request](crate::request) with its answer, or with why it is refused.
+    ///
+    /// That goes with the next tick, in order with reliable messages. The client gets it after that
+    /// tick's state of its player, and of the entities that the answer names and it may see.
+    pub fn answer<R: Request>(
+        &mut self,
+        responder: Responder<R>,
+        answer: Result<R::Answer, String>,
+    ) -> Result<(), Error> {
+        self.timeline.check_running()?;
+        let to = responder.connection();
+        let index = self.protocol.0.message_index::<R>(MessageKind::Answer)?;
+        let mut names = Vec::from_iter(self.connections.session(to)?.player());
+        let bytes = answer.as_ref().map(pack).unwrap_or_default();
+        names.extend(
+            answer
+                .iter()
+                .flat_map(|_| self.protocol.0.named_by_message(index, &bytes)),
+        );
+        names.truncate(if self.is_ready(to) { MAX_LIST } else { 0 });
+        let refusal = answer.err();
+        check_size(refusal.as_ref().map_or(bytes.len(), String::len), true)?;
+        let message = ToClient::Answer {
+            number: responder.number,
+            awaits: Vec::new(),
+            refusal,
+            bytes: Bytes(bytes),
+        };
+        self.try_post(Envelope {
+            from_game: true,
+            names,
+            ..Envelope::control(Some(to), &message)
+        })
+    }
+
     fn send_message<T: Replicate>(
         &mut self,
         to: Option<ConnectionId>,
@@ -291,6 +363,93 @@ impl Server {
                 .encode(),
             ),
         })
+    }
+}
+
+/// Input, effects and lag compensation.
+impl Server {
+    /// The input that the last [`step`](Self::step) used for a connection, and where it came from.
+    /// It is nothing if the connection has sent none, or `I` is not the protocol's input.
+    pub fn input<I: Replicate>(&self, connection: ConnectionId) -> Option<(I, InputStatus)> {
+        self.protocol
+            .0
+            .message_index::<I>(MessageKind::Input)
+            .ok()?;
+        let input = &self
+            .connections
+            .session(connection)
+            .ok()?
+            .inputs
+            .as_ref()?
+            .current;
+        Some((I::read(&input.lanes, &[]).ok()?, input.status))
+    }
+
+    /// What has become of a connection's inputs, if it has sent any.
+    pub fn input_stats(&self, connection: ConnectionId) -> Option<InputStats> {
+        Some(
+            self.connections
+                .session(connection)
+                .ok()?
+                .inputs
+                .as_ref()?
+                .stats,
+        )
+    }
+
+    /// Raises an [`Effect`] of the next tick on each client that sees `entity`. It travels as a
+    /// reliable RPC does.
+    pub fn effect<E: Replicate>(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        effect: E,
+    ) -> Result<(), Error> {
+        let arguments = (self.current_tick().wrapping_add(1), effect);
+        let packed = pack(&arguments);
+        self.send_effect(world, &Effect::new(entity, arguments), packed)
+    }
+
+    pub(crate) fn send_effect(
+        &mut self,
+        world: &World,
+        effect: &Effect,
+        arguments: Vec<u8>,
+    ) -> Result<(), Error> {
+        let (rpc, entity) = (effect.rpc(&self.protocol.0)?, effect.entity());
+        self.id(world, entity)?;
+        self.queue_rpc(OutgoingRpc {
+            rpc,
+            entity,
+            target: None,
+            arguments,
+        })
+    }
+
+    /// What a connection had on screen of `T` when it made the input of the last
+    /// [`step`](Self::step). [`Rewind`] has an example.
+    pub fn rewind<'a, T: Interpolate + Component>(
+        &'a self,
+        world: &'a World,
+        connection: ConnectionId,
+    ) -> Result<Rewind<'a, T>, Error> {
+        let component = self.protocol.0.component::<T>()?;
+        let history = self
+            .histories
+            .of::<T>()
+            .ok_or_else(|| self.missing_setting(component, "rewound"))?;
+        let sight = &self.connections.session(connection)?.sight;
+        Rewind::new(
+            (world, &self.entities.capture),
+            history,
+            (connection, sight),
+        )
+        .ok_or(Error::NoInput(connection))
+    }
+
+    fn missing_setting(&self, component: usize, setting: &'static str) -> Error {
+        let component = self.protocol.0.component_name(component);
+        Error::MissingSetting { component, setting }
     }
 }
 
@@ -338,9 +497,19 @@ impl Server {
     /// first. That sends the entity once more to each that was sent it or has a call on it, which
     /// `World::despawn` does not.
     ///
-    /// On a host the entity stays in the world until the host's client has seen it go.
+    /// On a host the entity stays in the world until the host's client has seen it go, unless
+    /// [`despawn_at_once`](crate::ServerSettings::despawn_at_once) is set.
     pub fn despawn(&mut self, world: &mut World, entity: Entity) -> Result<(), Error> {
         let id = self.id(world, entity)?;
+        for id in self.entities.parents.dependants(&self.entities.capture, id) {
+            (self.entity(world, id).into_iter())
+                .for_each(|entity| self.despawn_one(world, entity, id));
+        }
+        self.despawn_one(world, entity, id);
+        Ok(())
+    }
+
+    fn despawn_one(&mut self, world: &mut World, entity: Entity, id: NetId) {
         let before = self.entities.capture.find(id);
         if before.is_none() {
             // Its audience is judged from the viewpoints, and not from the last frame.
@@ -351,7 +520,6 @@ impl Server {
         let state = self.entities.capture.read_final_state(world, entity, id);
         (self.calls).queue_final_state(entity, FinalState::new(state, before, audience));
         self.remove(world, entity, id);
-        Ok(())
     }
 
     fn remove(&mut self, world: &mut World, entity: Entity, id: NetId) {
@@ -414,6 +582,19 @@ impl Server {
         self.attributes(world, entity)?.meta.owner
     }
 
+    /// The entities that a connection owns, in the order of their ids. One that has ended owns them
+    /// through its [grace time](crate::ServerSettings::player_grace).
+    pub fn owned<'a>(
+        &'a self,
+        world: &'a World,
+        connection: ConnectionId,
+    ) -> impl Iterator<Item = Entity> + use<'a> {
+        self.entities
+            .capture
+            .owned(connection)
+            .filter_map(|id| self.entity(world, id))
+    }
+
     /// Gives the entity to a connection, or with `None` to the server.
     pub fn set_owner(
         &mut self,
@@ -446,7 +627,21 @@ impl Server {
         self.entity(world, self.attributes(world, entity)?.meta.parent?)
     }
 
-    /// Sets the entity's parent. The engine replicates the link, and gives it no meaning.
+    /// The entities whose parent it is, in the order of their ids.
+    pub fn children<'a>(
+        &'a self,
+        world: &'a World,
+        entity: Entity,
+    ) -> impl Iterator<Item = Entity> + use<'a> {
+        let children = Replicated::id_of(world, entity)
+            .into_iter()
+            .flat_map(|id| self.entities.parents.children(id));
+        children.filter_map(|id| self.entity(world, id))
+    }
+
+    /// Sets the entity's parent. The engine replicates the link. It gives it no meaning, but for
+    /// [`Interest::children_with_root`](crate::Interest::children_with_root) and
+    /// [`despawn_children`](crate::ServerSettings::despawn_children).
     pub fn set_parent(
         &mut self,
         world: &World,
@@ -492,6 +687,23 @@ impl Server {
         } else {
             self.calls.note_unhidden(id, Some(connection));
         }
+        Ok(())
+    }
+
+    /// Sets who reads the entity's [owner-only](crate::ComponentSettings::owner_only) `T` besides
+    /// its owner, from the next tick on. Those that no longer may lose it from their replicas.
+    pub fn reveal<T: Component>(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        audience: Audience,
+    ) -> Result<(), Error> {
+        self.role.check_feature("revealing a component")?;
+        let component = self.protocol.0.component::<T>()?;
+        if !self.protocol.components()[component].is_owner_only() {
+            return Err(self.missing_setting(component, "owner_only"));
+        }
+        self.edit(world, entity)?.audiences.set(component, audience);
         Ok(())
     }
 
@@ -686,6 +898,7 @@ impl Server {
         self.run_frame(world, FrameKind::Flush);
         self.clear_scenes(world, |_| true);
         self.starts.clear();
+        self.drop_inputs();
         let frame = self.entities.capture.frame + 1;
         (self.scenes).change(name.into(), frame, &mut self.connections);
         Ok(())

@@ -130,7 +130,7 @@ impl Connection {
     /// description, so that the client can name the difference, and returns nothing.
     pub(super) fn handle_hello(
         &mut self,
-        hello: Hello,
+        (hello, resumes): (Hello, Option<ConnectionId>),
         registry: &Registry,
         settings: &ServerSettings,
     ) -> Option<(ConnectionRequest, Approval)> {
@@ -149,6 +149,7 @@ impl Connection {
             payload: hello.payload.0.clone(),
             spectator: hello.is_spectator(),
             delivery: hello.delivery,
+            resumes,
         };
         let approval = match &settings.approver {
             Some(approver) if self.id != ConnectionId::HOST => approver(&request),
@@ -172,7 +173,7 @@ impl Connection {
             return None;
         };
         let observer = Observer::new(self.id, hello, subset.take(), registry);
-        let (session, view) = (Session::new(observer, loads, hello.budget), hello.view);
+        let (session, view) = (Session::new(observer, loads, hello), hello.view);
         let budget = settings.budget.filter(|_| self.id != ConnectionId::HOST);
         session.set_budget(&mut self.link, budget);
         let payload = settings.max_message_bytes;
@@ -183,8 +184,8 @@ impl Connection {
         view
     }
 
-    /// The next message, or the limit if the client exceeds `rate` messages a second. Writes are
-    /// the engine's own doing, so too many of them only wait.
+    /// The next message, or the limit if the client exceeds `rate` messages a second. Writes and
+    /// inputs are the engine's own doing, so too many of them only wait.
     pub(super) fn next_message(
         &mut self,
         now: Duration,
@@ -192,8 +193,8 @@ impl Connection {
         tick_rate: f64,
     ) -> Option<Result<InboundMessage, Limit>> {
         while self.is_ending() && self.link.pop_message().is_some() {}
-        let is_writes = ToServer::is_writes(&self.link.peek_message()?.bytes);
-        let (bucket, rate) = match is_writes {
+        let is_paced = ToServer::is_paced(&self.link.peek_message()?.bytes);
+        let (bucket, rate) = match is_paced {
             true => (
                 &mut self.writes,
                 f64::from(rate) + 2.0 * WRITES_PER_TICK * tick_rate,
@@ -202,9 +203,9 @@ impl Connection {
         };
         if bucket.has_token(now, rate, rate * RATE_WINDOW) {
             bucket.spend(1.0);
-        } else if !is_writes && self.id != ConnectionId::HOST {
+        } else if !is_paced && self.id != ConnectionId::HOST {
             return Some(Err(Limit::MessageRate));
-        } else if is_writes && self.link.ended.is_none() {
+        } else if is_paced && self.link.ended.is_none() {
             return None;
         }
         self.link.pop_message().map(Ok)

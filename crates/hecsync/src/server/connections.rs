@@ -80,7 +80,7 @@ impl Connections {
         self.list.iter().filter_map(Connection::session)
     }
 
-    pub(super) fn sessions_mut(&mut self) -> impl Iterator<Item = (&mut Link, &mut Session)> {
+    pub fn sessions_mut(&mut self) -> impl Iterator<Item = (&mut Link, &mut Session)> {
         self.list.iter_mut().filter_map(Connection::session_mut)
     }
 

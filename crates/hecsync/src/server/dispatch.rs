@@ -13,17 +13,23 @@ use super::settings::Approval;
 use crate::error::{DisconnectReason, Error, Limit};
 use crate::ids::ConnectionId;
 use crate::link::InboundMessage;
+use crate::prediction::{InputRing, Inputs};
+use crate::protocol::{HookKind, MessageKind};
 use crate::replicated::Replicated;
+use crate::request::IncomingRequest;
 use crate::rpc::{HandlerEnv, OutgoingRpc, RpcKind, Target, check_size};
 use crate::schema::DecodeError;
 use crate::wire::{ClientRpc, Hello, OwnerWrite, ToServer, View, WIRE_VERSION, WireFormat};
+
+pub(super) const UNKNOWN_TOKEN: &str = "the resume token is unknown, or its time is up";
 
 impl Server {
     /// Runs the hooks of captured changes, and the server's calls to itself.
     pub(crate) fn run_local_handlers(&mut self, env: &mut HandlerEnv<'_>) {
         let registry = self.protocol.0.clone();
+        self.entities.show_lingering(env.world);
         for change in self.entities.take_changes() {
-            if let Err(error) = registry.run_hook(env, self, &change) {
+            if let Err(error) = registry.run_hook(env, self, (HookKind::Everywhere, &change)) {
                 self.events.report(None, error);
             }
         }
@@ -49,6 +55,7 @@ impl Server {
                 self.events.report(None, error);
             }
         }
+        self.entities.hide_lingering(env.world);
     }
 
     /// At a stop, drops the server's calls to itself, but for those that a host gets as a client.
@@ -143,9 +150,28 @@ impl Server {
             ToServer::AddPlayer { scene } if scene != current || !ready => {}
             ToServer::AddPlayer { .. } => self.handle_add_player(env.world, from)?,
             ToServer::User { index, bytes } => {
-                let message = self.protocol.0.unpack_message(index, &bytes.0)?;
+                let message =
+                    self.protocol
+                        .0
+                        .unpack_message(MessageKind::Plain, index, &bytes.0)?;
                 self.events.push(ServerEvent::Message(from, message));
             }
+            ToServer::Request {
+                number,
+                index,
+                bytes,
+            } => {
+                let request =
+                    self.protocol
+                        .0
+                        .unpack_message(MessageKind::Request, index, &bytes.0)?;
+                self.events.push(ServerEvent::Request(IncomingRequest {
+                    from,
+                    number,
+                    request,
+                }));
+            }
+            ToServer::Inputs(inputs) => self.handle_inputs(from, &inputs)?,
             ToServer::Rpc(_) if !ready => return Err(Error::NotReady),
             ToServer::Rpc(call) => self.handle_rpc(env, from, call)?,
             ToServer::Writes(writes) => self.handle_writes(env, from, &writes)?,
@@ -166,7 +192,13 @@ impl Server {
             self.end(from, DisconnectReason::ProtocolMismatch(text), false);
             return Ok(());
         }
-        match connection.handle_hello(Hello::decode(hello)?, &self.protocol.0, &self.settings) {
+        let hello = Hello::decode(hello)?;
+        let resumes = hello.resume.and_then(|token| self.seats.holder(token));
+        if hello.resume.is_some() && (resumes.is_none() || hello.is_spectator()) {
+            self.end(from, DisconnectReason::Refused(UNKNOWN_TOKEN.into()), false);
+            return Ok(());
+        }
+        match connection.handle_hello((hello, resumes), &self.protocol.0, &self.settings) {
             None => {
                 let reason = DisconnectReason::ProtocolMismatch("their hashes differ".into());
                 self.end(from, reason, true);
@@ -192,6 +224,27 @@ impl Server {
                 range: view.range,
             });
         }
+    }
+
+    fn handle_inputs(&mut self, from: ConnectionId, inputs: &Inputs) -> Result<(), Error> {
+        let (tick_rate, is_paused) = (self.tick_rate(), self.is_paused());
+        let (_, session) = self.connections.session_mut(from)?;
+        (session.observer.confirmations).set(self.timeline.now, inputs.predicted());
+        // A relay has no types, and has passed the inputs on.
+        let Some(ops) = self
+            .protocol
+            .0
+            .prediction
+            .input
+            .as_ref()
+            .filter(|_| !is_paused)
+        else {
+            return Ok(());
+        };
+        let ring = session
+            .inputs
+            .get_or_insert_with(|| Box::new(InputRing::new(ops, tick_rate)));
+        Ok(ring.accept(ops, inputs, self.timeline.next_step())?)
     }
 
     fn handle_add_player(&mut self, world: &mut World, from: ConnectionId) -> Result<(), Error> {
@@ -308,7 +361,9 @@ impl Server {
         }
         ops.column.set(env.world, entity, &new)?;
         match ops.column.state(env.world, entity) {
-            Some(stored) => (self.entities.capture).accept_write(component, write.id, new, stored),
+            Some(stored) => {
+                (self.entities.capture).accept_write((write.id, component), new, stored, write.time)
+            }
             None => self.entities.capture.mark(component, write.id),
         }
         Ok(())

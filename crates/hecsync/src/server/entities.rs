@@ -5,17 +5,18 @@ use std::any::TypeId;
 use hecs::{Component, DynamicBundle, Entity, EntityBuilder, World};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::parents::Parents;
 use super::scenes::Scenes;
 use super::settings::ServerSettings;
 use crate::capture::{Capture, CaptureSettings, EntityAttributes};
 use crate::checkpoint::{Attributes, Identity, RestoredWorld};
 use crate::error::Error;
-use crate::forest::Forest;
 use crate::ids::{ConnectionId, FrameNumber};
 use crate::protocol::{ComponentChange, Prefab, Protocol, Registry};
 use crate::replicated::Replicated;
 use crate::schema::{DecodeError, NetId, Unmatched};
 use crate::snapshot::State;
+use crate::stash::Stash;
 use crate::wire::OwnerWrite;
 
 pub(crate) struct Entities {
@@ -26,26 +27,28 @@ pub(crate) struct Entities {
     lingering: FxHashMap<NetId, Entity>,
     /// Those that the host has calls to handle on. They linger even when its connection ends.
     pub called_on_host: FxHashSet<NetId>,
-    /// The parents in the capture's attributes, indexed both ways.
-    parents: Forest,
+    /// Holds their components, if the game wants them out of its queries.
+    stash: Option<Stash>,
+    pub(super) parents: Parents,
     edited: bool,
 }
 
 impl Entities {
     /// Its first frame is the one after `frame`.
     pub fn new(protocol: &Protocol, settings: &ServerSettings, frame: FrameNumber) -> Self {
-        let settings = CaptureSettings {
+        let capture = CaptureSettings {
             positions: settings.interest.positions.clone(),
             node: settings.node,
             is_marked: settings.marked,
             instructions: settings.instructions,
         };
         Self {
-            capture: Capture::new(protocol.clone(), settings, frame),
+            capture: Capture::new(protocol.clone(), capture, frame),
             globals: FxHashMap::default(),
             lingering: FxHashMap::default(),
             called_on_host: FxHashSet::default(),
-            parents: Forest::default(),
+            stash: settings.despawn_at_once.then(Stash::default),
+            parents: Parents::new(settings),
             edited: true,
         }
     }
@@ -63,7 +66,9 @@ impl Entities {
 
     /// Reads the world. Returns what could not be replicated.
     pub(super) fn read(&mut self, world: &World, task_blocks: Option<usize>) -> Vec<Error> {
+        self.parents.drop_dead_links(world, &mut self.capture);
         (self.capture).read(world, std::mem::take(&mut self.edited), task_blocks);
+        self.parents.index_families(&mut self.capture);
         std::mem::take(&mut self.capture.faults)
     }
 
@@ -106,8 +111,28 @@ impl Entities {
             Ok(marker) if is_host || self.called_on_host.contains(&id) => {
                 marker.set(Replicated::LINGERING);
                 self.lingering.insert(id, entity);
+                self.stash
+                    .iter_mut()
+                    .for_each(|stash| stash.hide(world, entity));
             }
             _ => _ = world.despawn(entity),
+        }
+    }
+
+    /// Gives the lingering entities their components, for the handlers that are about to run.
+    pub fn show_lingering(&mut self, world: &mut World) {
+        self.stash
+            .iter_mut()
+            .for_each(|stash| stash.show_all(world));
+    }
+
+    pub fn hide_lingering(&mut self, world: &mut World) {
+        if let Some(stash) = &mut self.stash {
+            for &entity in self.lingering.values() {
+                if Replicated::holds(world, entity, Replicated::LINGERING) {
+                    stash.hide(world, entity);
+                }
+            }
         }
     }
 
@@ -159,15 +184,24 @@ impl Entities {
         child: NetId,
         parent: Option<NetId>,
     ) -> Result<(), Error> {
-        self.parents.prune(|id| self.capture.handle(id).is_some());
-        let exists = |id| self.capture.entity(world, id).is_some();
-        match parent {
-            Some(parent) if self.parents.link(child, parent, exists) => {}
-            Some(_) => return Err(Error::ParentCycle),
-            None => _ = self.parents.unlink(child),
-        }
-        self.edit().attributes_mut(child).meta.parent = parent;
+        self.parents
+            .set((world, &mut self.capture), child, parent)?;
+        self.edited = true;
         Ok(())
+    }
+
+    /// The children that must follow a parent which the game has despawned.
+    pub(super) fn take_orphans(&mut self, world: &World) -> Vec<NetId> {
+        self.parents.drop_dead_links(world, &mut self.capture);
+        self.parents.take_orphans()
+    }
+
+    /// Gives all that one connection owns or is shown to another.
+    pub(super) fn transfer(&mut self, from: ConnectionId, to: ConnectionId) {
+        for id in Vec::from_iter(self.capture.owned(from)) {
+            self.edit().set_owner(id, Some(to));
+        }
+        self.edit().replace_in_audiences(from, to);
     }
 
     pub(super) fn make_player(&mut self, id: NetId, owner: ConnectionId, prefabs: &[Prefab]) {

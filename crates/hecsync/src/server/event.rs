@@ -6,6 +6,7 @@ use super::settings::ConnectionRequest;
 use crate::error::{DisconnectReason, Error};
 use crate::ids::ConnectionId;
 use crate::protocol::Message;
+use crate::request::IncomingRequest;
 
 /// Reports that may wait for a `receive` call; later ones are dropped.
 const MAX_WAITING_REPORTS: usize = 65_536;
@@ -45,6 +46,20 @@ pub enum ServerEvent {
     Message(ConnectionId, Message),
     /// Something was dropped or refused, because of a connection or of the game itself.
     Report(Option<ConnectionId>, Error),
+    /// A connection asks something, and waits for [`Server::answer`](crate::Server::answer).
+    Request(IncomingRequest),
+    /// A connection that was just accepted has taken over an earlier one's player, team and entities.
+    #[non_exhaustive]
+    Resumed {
+        /// The new one.
+        connection: ConnectionId,
+        /// The one that has ended.
+        previous: ConnectionId,
+    },
+    /// This connection has ended and will not be resumed. Its player, and all else that it owns,
+    /// can be read until the next `receive`. It needs
+    /// [`player_grace`](crate::ServerSettings::player_grace).
+    PlayerLeaving(ConnectionId, Entity),
 }
 
 /// The events that wait for the game's next `receive` call.

@@ -12,7 +12,7 @@ use crate::observer::Observer;
 use crate::stats::LinkStats;
 
 /// By the code that a [`DisconnectReason`] has on the wire.
-const REASONS: [&str; 15] = [
+const REASONS: [&str; 16] = [
     "left",
     "server_stopped",
     "kicked",
@@ -28,6 +28,7 @@ const REASONS: [&str; 15] = [
     "message_size",
     "message_rate",
     "snapshot_memory",
+    "replaced",
 ];
 
 /// Counts that outlast the connections they come from.

@@ -12,10 +12,12 @@ mod dispatch;
 pub(crate) mod entities;
 pub(crate) mod event;
 mod metrics;
+mod parents;
 mod players;
 pub(crate) mod replication;
 pub(crate) mod role;
 mod scenes;
+mod seats;
 mod session;
 pub(crate) mod settings;
 mod stats;
@@ -32,6 +34,7 @@ use hecs::World;
 pub use event::ServerEvent;
 pub use metrics::Metrics;
 pub use players::OldPlayer;
+pub use seats::ResumeToken;
 pub use settings::{Approval, ConnectionRequest, ServerSettings, StartOrder};
 pub use stats::{ConnectionStats, ServerStats};
 
@@ -40,7 +43,9 @@ use crate::ids::{ConnectionId, FrameNumber, Tick, Timestamp};
 use crate::interest::WorldView;
 use crate::link::{Datagram, Link, TransportTraits};
 use crate::observer::{CallIndex, Envelope, Frame, FrameKind, Outgoing};
+use crate::prediction::{HostInput, round_stepped, step_world};
 use crate::protocol::Protocol;
+use crate::rewind::Histories;
 use crate::rpc::{HandlerEnv, Net};
 use crate::wire::{TickSchedule, ToClient};
 use calls::Calls;
@@ -52,8 +57,11 @@ use players::StartPositions;
 use replication::{Replication, limit_history};
 use role::{Role, Standalone};
 use scenes::Scenes;
+use seats::Seats;
 use threads::{ThreadPlan, Threads};
 use timeline::Timeline;
+
+const MAX_REWIND_TICKS: usize = 1024;
 
 /// The frame that the capture is at. A macro, as the parts that it leaves alone stay borrowable.
 macro_rules! last_frame {
@@ -118,6 +126,9 @@ pub struct Server {
     pub(crate) calls: Calls,
     pub(crate) events: Events,
     pub(crate) role: Box<dyn Role>,
+    pub(crate) host_input: HostInput,
+    histories: Histories,
+    seats: Seats,
     replication: Replication,
     threads: Threads,
     scenes: Scenes,
@@ -134,6 +145,9 @@ impl Server {
             calls: Calls::default(),
             events: Events::default(),
             role: Box::new(Standalone),
+            host_input: HostInput::default(),
+            histories: Histories::new(&protocol.0),
+            seats: Seats::default(),
             replication: Replication::default(),
             threads: Threads::default(),
             scenes: Scenes::default(),
@@ -186,14 +200,23 @@ impl Server {
     ) -> Vec<ServerEvent> {
         self.timeline.now = now;
         let env = &mut HandlerEnv { world, game };
+        for owner in self.seats.take_announced() {
+            self.release(env.world, owner);
+        }
         self.run_local_handlers(env);
         self.read_messages(env);
         self.end_failed_connections(world);
+        for (owner, seat) in self.seats.announce(now) {
+            let player = seat.player.and_then(|id| self.entity(world, id));
+            (player.into_iter())
+                .for_each(|player| self.events.push(ServerEvent::PlayerLeaving(owner, player)));
+        }
         self.report_delays();
         // Where ticks are far apart, an end does not wait for one for long.
         let is_end_due = (self.connections.awaits_frame_since())
             .is_some_and(|since| now.saturating_sub(since) >= self.settings.timeout / 2);
         if is_end_due || self.timeline.is_idle() && self.is_running() && self.has_idle_work() {
+            self.despawn_orphans(world);
             self.run_frame(world, FrameKind::Idle);
         } else if self.timeline.takes_resume() {
             let frame = last_frame!(self, world, &[], FrameKind::Idle);
@@ -227,6 +250,19 @@ impl Server {
         }
     }
 
+    /// Takes each connection's input for the next tick, and runs the [step function](crate::prediction)
+    /// on what they own. Call it once before each [`tick`](Self::tick); a second call does nothing.
+    pub fn step(&mut self, world: &mut World) {
+        self.step_with(world, &mut ());
+    }
+
+    /// Like [`step`](Self::step), with the game state that the step function is given.
+    pub fn step_with<G: Any>(&mut self, world: &mut World, game: &mut G) {
+        if let Some(tick) = self.timeline.begin_step() {
+            step_world(self, world, game, tick);
+        }
+    }
+
     /// Captures the world as the next tick, and packs each observer's changes.
     ///
     /// It reads every replicated column once; the rest follows what changed and what is seen.
@@ -238,8 +274,38 @@ impl Server {
     pub fn tick_at(&mut self, now: Duration, world: &mut World, tick: u64) {
         if self.is_running() {
             (self.timeline.now, self.timeline.tick) = (now, Tick(tick));
+            self.despawn_orphans(world);
+            round_stepped(self, world);
             self.run_frame(world, FrameKind::Tick);
+            self.record_for_rewinds(world);
             self.connections.bind_viewpoints(world);
+        }
+    }
+
+    fn despawn_orphans(&mut self, world: &mut World) {
+        for id in self.entities.take_orphans(world) {
+            // It may have gone with an earlier one.
+            let _ = self
+                .entity(world, id)
+                .map(|orphan| self.despawn(world, orphan));
+        }
+    }
+
+    fn record_for_rewinds(&mut self, world: &mut World) {
+        if self.histories.is_empty() {
+            return;
+        }
+        let span = (self.settings.max_rewind.as_secs_f64() * self.tick_rate()).ceil();
+        let tick = self.timeline.tick;
+        let kept = (span as usize).min(MAX_REWIND_TICKS) + 1;
+        self.histories
+            .record(world, &self.entities.capture, tick, kept);
+        for (_, session) in self.connections.sessions_mut() {
+            if !session.observer.recipient.spectator && self.role.serves_clients() {
+                session
+                    .sight
+                    .record(tick, session.observer.visible_slots(), kept);
+            }
         }
     }
 
@@ -273,6 +339,7 @@ impl Server {
         self.keep_local_calls_for_host(world);
         self.end_where(|_| true, &DisconnectReason::ServerStopped, true);
         self.timeline.stop();
+        self.seats = Seats::default();
         self.end_failed_connections(world);
         self.remove_where(world, |_| true);
         self.entities.release_lingering(world);
@@ -378,6 +445,18 @@ impl Server {
     pub(crate) fn set_schedule(&mut self, schedule: TickSchedule) {
         if self.timeline.set_schedule(schedule) {
             self.post(Envelope::control(None, &ToClient::Schedule(schedule)));
+            self.drop_inputs();
+        }
+    }
+
+    /// What clients have sent was meant for ticks that will not run as they thought.
+    fn drop_inputs(&mut self) {
+        if let Some(ops) = &self.protocol.0.prediction.input {
+            let rings = self
+                .connections
+                .sessions_mut()
+                .filter_map(|(_, session)| session.inputs.as_mut());
+            rings.for_each(|ring| ring.close(ops, self.timeline.schedule().tick_rate));
         }
     }
 
@@ -387,7 +466,7 @@ impl Server {
         message.reliable && (self.calls.has_outgoing() || !message.names.is_empty())
     }
 
-    fn post(&mut self, message: Envelope) {
+    pub(crate) fn post(&mut self, message: Envelope) {
         if self.must_queue(&message) {
             self.calls.queue_message(message);
         } else {
@@ -419,6 +498,21 @@ impl Server {
             }
             Err(_) => Ending::AfterLink,
         };
+        if let Some(grace) = self
+            .settings
+            .player_grace
+            .filter(|_| id != ConnectionId::HOST)
+            && self.connections.check_player(id).is_ok()
+            && let Ok(session) = self.connections.session(id)
+        {
+            let until = self.timeline.now.saturating_add(grace);
+            (self.seats).hold(
+                (id, session.seat()),
+                &reason,
+                until,
+                self.settings.max_connections,
+            );
+        }
         let Some(was_known) = self.connections.end(self.timeline.now, id, &reason, ending) else {
             return;
         };
@@ -457,16 +551,58 @@ impl Server {
     /// Despawns, or takes over, the entities of the connections that have ended.
     pub(crate) fn release_owned(&mut self, world: &mut World) {
         while let Some(owner) = self.connections.pop_unreleased() {
-            let owned = self.entities.capture.owned(owner);
-            for id in Vec::from_iter(owned.filter(|_| self.role.is_authoritative())) {
-                if let Some(entity) = self.entities.disown(world, id) {
-                    // It fails only on a stopped server, which despawns everything anyway.
-                    let _ = self.despawn(world, entity);
-                }
+            if !self.seats.keeps(owner) {
+                self.release(world, owner);
             }
-            if owner == ConnectionId::HOST {
-                self.entities.release_lingering(world);
+        }
+    }
+
+    fn release(&mut self, world: &mut World, owner: ConnectionId) {
+        let owned = self.entities.capture.owned(owner);
+        for id in Vec::from_iter(owned.filter(|_| self.role.is_authoritative())) {
+            if let Some(entity) = self.entities.disown(world, id) {
+                // It fails only on a stopped server, which despawns everything anyway.
+                let _ = self.despawn(world, entity);
             }
+        }
+        if owner == ConnectionId::HOST {
+            self.entities.release_lingering(world);
+        }
+    }
+
+    /// Gives a connection that was just accepted its token, and the seat that it has one for.
+    fn seat(&mut self, connection: ConnectionId, token: Option<ResumeToken>) {
+        if let Some(previous) = token.and_then(|token| self.seats.holder(token)) {
+            self.end(previous, DisconnectReason::Replaced, false);
+            self.entities.transfer(previous, connection);
+            let seat = self.seats.take(previous);
+            let player = seat
+                .and_then(|seat| seat.player)
+                .and_then(|id| Some((id, self.entities.capture.handle(id)?)));
+            if let Some((id, _)) = player {
+                (self.entities).make_player(id, connection, &self.protocol.0.prefabs);
+            }
+            if let Ok((_, session)) = self.connections.session_mut(connection) {
+                session.observer.team = seat.and_then(|seat| seat.team);
+                session.set_player(player);
+            }
+            self.events.push(ServerEvent::Resumed {
+                connection,
+                previous,
+            });
+        }
+        let has_grace = self
+            .settings
+            .player_grace
+            .is_some_and(|grace| !grace.is_zero());
+        if has_grace
+            && connection != ConnectionId::HOST
+            && self.connections.check_player(connection).is_ok()
+            && let Some(token) = self.seats.issue(connection, token)
+            && let Ok((_, session)) = self.connections.session_mut(connection)
+        {
+            session.token = Some(token);
+            self.post(Envelope::control(Some(connection), &ToClient::Token(token)));
         }
     }
 }

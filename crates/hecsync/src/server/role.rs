@@ -27,6 +27,11 @@ pub(crate) trait Role: Any + Send + Sync {
         true
     }
 
+    /// Whether its connections' links and views are here.
+    fn serves_clients(&self) -> bool {
+        true
+    }
+
     /// The connection was accepted, or its readiness, player, viewpoints or visibility were set.
     fn session_changed(&mut self, _: ConnectionId) {}
 

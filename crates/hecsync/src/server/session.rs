@@ -3,15 +3,18 @@
 use hecs::{Entity, World};
 
 use super::backlog::Backlog;
+use super::seats::{ResumeToken, Seat};
 use super::viewpoints::Identities;
 use crate::capture::Capture;
 use crate::interest::Viewpoint;
 use crate::link::Link;
 use crate::observer::Observer;
+use crate::prediction::InputRing;
 use crate::replicated::Replicated;
+use crate::rewind::Sight;
 use crate::schema::NetId;
 use crate::slow_load::LoadTimer;
-use crate::wire::{MIN_BUDGET, View};
+use crate::wire::{Hello, MIN_BUDGET, View};
 
 pub(crate) struct Session {
     pub observer: Observer,
@@ -21,27 +24,45 @@ pub(crate) struct Session {
     pub has_game_viewpoints: bool,
     pub(super) backlog: Backlog,
     pub(super) load_timer: LoadTimer,
+    /// Nothing until it has sent any.
+    pub inputs: Option<Box<InputRing>>,
+    pub sight: Sight,
+    /// What it gave the approver.
+    pub(super) payload: Box<[u8]>,
+    pub(super) token: Option<ResumeToken>,
     identities: Identities,
     player: Option<NetId>,
     requested_budget: Option<u32>,
 }
 
 impl Session {
-    pub(super) fn new(observer: Observer, loads: u32, requested_budget: Option<u32>) -> Self {
+    pub(super) fn new(observer: Observer, loads: u32, hello: &Hello) -> Self {
         Self {
             observer,
             loads,
             has_game_viewpoints: false,
             backlog: Backlog::default(),
             load_timer: LoadTimer::default(),
+            inputs: None,
+            sight: Sight::default(),
+            payload: hello.payload.0.as_slice().into(),
+            token: None,
             identities: Identities::default(),
             player: None,
-            requested_budget: requested_budget.map(|budget| budget.max(MIN_BUDGET)),
+            requested_budget: hello.budget.map(|budget| budget.max(MIN_BUDGET)),
         }
     }
 
     pub(super) fn player(&self) -> Option<NetId> {
         self.player
+    }
+
+    pub(super) fn seat(&self) -> Seat {
+        Seat {
+            player: self.player,
+            team: self.observer.team,
+            token: self.token,
+        }
     }
 
     pub fn set_player(&mut self, player: Option<(NetId, Entity)>) {

@@ -27,6 +27,8 @@ pub struct ConnectionRequest {
     pub spectator: bool,
     /// How it takes its snapshots.
     pub delivery: Delivery,
+    /// The connection whose [token](crate::ResumeToken) it has, and whose player it will get.
+    pub resumes: Option<ConnectionId>,
 }
 
 /// An approver's answer.
@@ -89,6 +91,10 @@ pub struct ServerSettings {
     pub(crate) approver: Option<Approver>,
     pub(crate) start_order: StartOrder,
     pub(crate) custom_players: bool,
+    pub(crate) player_grace: Option<Duration>,
+    pub(crate) despawn_children: bool,
+    pub(crate) despawn_at_once: bool,
+    pub(crate) max_rewind: Duration,
     pub(crate) seed: u64,
     pub(crate) max_message_bytes: usize,
     pub(crate) max_message_rate: u32,
@@ -121,6 +127,10 @@ impl Default for ServerSettings {
             approver: None,
             start_order: StartOrder::Random,
             custom_players: false,
+            player_grace: None,
+            despawn_children: false,
+            despawn_at_once: false,
+            max_rewind: Duration::from_millis(500),
             seed: 0,
             max_message_bytes: MAX_PAYLOAD,
             max_message_rate: 2000,
@@ -247,6 +257,37 @@ impl ServerSettings {
     /// spawning the player prefab.
     pub fn custom_players(mut self, enabled: bool) -> Self {
         self.custom_players = enabled;
+        self
+    }
+
+    /// Keeps what a client owns for this long after it has dropped, so that it can
+    /// [resume](crate::ClientSettings::resume). One that leaves or is kicked gets no such time.
+    ///
+    /// With any time, also zero, [`ServerEvent::PlayerLeaving`](crate::ServerEvent::PlayerLeaving)
+    /// comes while the player can still be read.
+    pub fn player_grace(mut self, grace: Duration) -> Self {
+        self.player_grace = Some(grace);
+        self
+    }
+
+    /// Whether an entity's descendants despawn with it: false by default. Players and persistent
+    /// entities are spared, with their own descendants.
+    pub fn despawn_children(mut self, enabled: bool) -> Self {
+        self.despawn_children = enabled;
+        self
+    }
+
+    /// Whether, on a host, [`Server::despawn`](crate::Server::despawn) takes an entity's components
+    /// out of the world at once: false by default. The host's handlers and events still get them.
+    pub fn despawn_at_once(mut self, enabled: bool) -> Self {
+        self.despawn_at_once = enabled;
+        self
+    }
+
+    /// How far back [lag compensation](crate::rewind) goes: 500 ms by default, and 1,024 ticks at
+    /// most.
+    pub fn max_rewind(mut self, time: Duration) -> Self {
+        self.max_rewind = time;
         self
     }
 

@@ -23,6 +23,8 @@ pub(crate) struct Timeline {
     schedule: TickSchedule,
     running: bool,
     has_ticked: bool,
+    /// Whether the step function has run since the last tick.
+    has_stepped: bool,
     /// When the last tick ran or, before the first, when `receive` was first called.
     last_tick: Option<Duration>,
     last_frame: Option<Duration>,
@@ -39,6 +41,7 @@ impl Timeline {
             schedule: TickSchedule::running(settings.tick_rate),
             running: true,
             has_ticked: false,
+            has_stepped: false,
             last_tick: None,
             last_frame: None,
             last_resumed: Duration::ZERO,
@@ -49,6 +52,19 @@ impl Timeline {
     /// Whether any tick has run.
     pub fn has_ticked(&self) -> bool {
         self.has_ticked
+    }
+
+    /// The first tick whose inputs have not been used.
+    pub(super) fn next_step(&self) -> Tick {
+        self.tick.offset(1 + i64::from(self.has_stepped))
+    }
+
+    /// The tick to step, unless that is done or no ticks run.
+    pub(super) fn begin_step(&mut self) -> Option<Tick> {
+        let is_due = self.running
+            && !self.schedule.paused
+            && !std::mem::replace(&mut self.has_stepped, true);
+        is_due.then(|| self.tick.offset(1))
     }
 
     /// Goes on from a checkpoint's tick.
@@ -77,7 +93,7 @@ impl Timeline {
         (self.last_frame, self.last_resumed) = (Some(self.now), self.now);
         self.frame_ticks = [self.frame_ticks[1], self.tick];
         if kind == FrameKind::Tick {
-            (self.last_tick, self.has_ticked) = (Some(self.now), true);
+            (self.last_tick, self.has_ticked, self.has_stepped) = (Some(self.now), true, false);
         }
     }
 

@@ -22,7 +22,7 @@ pub(crate) use encode::{Baseline, Chunk, Encoder};
 pub(crate) use header::{Addressing, Header, Item, MAX_HEADER_BYTES, Stamp, end_of_chunks, finish};
 pub(crate) use history::{History, NeededFrames, Update, VersionId};
 pub(crate) use retention::{RecordHeader, Subject, get_keep_list, put_keep_list};
-pub(crate) use shape::{MAX_TAGS, Meta, Part, PartKind, Shape, Storage, WireComponent};
+pub(crate) use shape::{MAX_TAGS, Meta, Part, PartKind, Shape, Storage, WireComponent, WriteTime};
 pub(crate) use state::State;
 
 /// Entities to a block: one bit each in a `u64` mask.

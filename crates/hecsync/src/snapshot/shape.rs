@@ -89,13 +89,50 @@ pub(crate) enum PartKind {
     /// What the server last assigned to a component that the observer writes itself, followed
     /// by one lane that counts such assignments.
     Assigned(usize),
+    /// For the others: when the owner last wrote this component, by its own clock. See
+    /// [`WriteTime`].
+    WriteTime(usize),
+}
+
+/// A time on an owner's clock, in 64ths of a tick, which wraps. Zero is no time.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct WriteTime(pub u16);
+
+impl WriteTime {
+    const PER_TICK: f64 = 64.0;
+
+    pub fn new(ticks: f64) -> Self {
+        Self(((ticks * Self::PER_TICK) as u64 as u16).max(1))
+    }
+
+    /// The ticks since `earlier`, of which there are `about` so many.
+    pub fn since(self, earlier: Self, about: f64) -> f64 {
+        const PERIOD: f64 = 65_536.0 / WriteTime::PER_TICK;
+        let ticks = f64::from(self.0.wrapping_sub(earlier.0)) / Self::PER_TICK;
+        ticks + ((about - ticks) / PERIOD).round() * PERIOD
+    }
+
+    pub fn to_state(self) -> State {
+        State {
+            lanes: vec![self.0.into()],
+            blobs: Vec::new(),
+        }
+    }
 }
 
 impl PartKind {
     pub fn component(self) -> Option<usize> {
         match self {
-            Self::Meta | Self::Tags => None,
+            Self::Meta | Self::Tags | Self::WriteTime(_) => None,
             Self::Component(index) | Self::Assigned(index) => Some(index),
+        }
+    }
+
+    /// Parts are sent in this order.
+    pub fn rank(self) -> (Option<usize>, bool) {
+        match self {
+            Self::WriteTime(index) => (Some(index), true),
+            _ => (self.component(), false),
         }
     }
 }
@@ -145,6 +182,7 @@ impl Storage {
         for (index, kind) in kinds.into_iter().enumerate() {
             let (mut widths, blobs) = match kind.component() {
                 None if kind == PartKind::Tags => (vec![(storage.tags.len() as u32, false)], 0),
+                None if kind != PartKind::Meta => (vec![(u16::BITS, false)], 0),
                 None => (Meta::LANES.to_vec(), 0),
                 Some(index) => (components[index].lanes.clone(), components[index].blobs),
             };
@@ -252,6 +290,8 @@ impl Outline {
             } else {
                 PartKind::Component(index)
             });
+            let is_timed = component.owner_writes && !assigned && input.flag();
+            kinds.extend(is_timed.then_some(PartKind::WriteTime(index)));
             next = index + 1;
         }
     }
@@ -286,9 +326,14 @@ impl Shape {
                 description.small(tag.and_then(&number).map_or(0, |index| index as u32 + 1));
             }
         }
-        description.small((parts.len() - usize::from(has_meta) - usize::from(has_tags)) as u32);
+        description.small(
+            parts
+                .iter()
+                .filter_map(|part| part.kind.component())
+                .count() as u32,
+        );
         let mut next = 0;
-        for part in &parts {
+        for (position, part) in parts.iter().enumerate() {
             let Some(index) = part.kind.component() else {
                 continue;
             };
@@ -296,6 +341,10 @@ impl Shape {
             description.small((own - next) as u32);
             if components[index].owner_writes {
                 description.flag(part.kind == PartKind::Assigned(index));
+                if part.kind == PartKind::Component(index) {
+                    let after = parts.get(position + 1).map(|part| part.kind);
+                    description.flag(after == Some(PartKind::WriteTime(index)));
+                }
             }
             next = own + 1;
         }

@@ -130,6 +130,18 @@ impl UdpClient {
         events
     }
 
+    /// Runs the ticks that are due, and sends their input. See [`Client::predict`].
+    pub fn predict(&mut self, world: &mut World) -> Vec<ClientEvent> {
+        self.predict_with(world, &mut ())
+    }
+
+    /// Like [`predict`](Self::predict), with the game state that the step function is given.
+    pub fn predict_with<G: Any>(&mut self, world: &mut World, game: &mut G) -> Vec<ClientEvent> {
+        let events = self.client.predict_with(self.driver.now(), world, game);
+        self.send_due();
+        events
+    }
+
     /// Sends its writes, calls and messages now. See [`Client::flush`].
     pub fn flush(&mut self, world: &World) {
         self.client.flush(self.driver.now(), world);

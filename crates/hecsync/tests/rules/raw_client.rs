@@ -84,6 +84,7 @@ impl Bits {
             .iter()
             .fold(head, |bits, &lane| bits.number(lane.into()))
             .number(0)
+            .put(0, 16)
     }
 
     /// With its length first, as the reliable stream has it.

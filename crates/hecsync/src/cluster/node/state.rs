@@ -214,6 +214,10 @@ impl Role for NodeState {
         Err(Error::NotInCluster(feature))
     }
 
+    fn serves_clients(&self) -> bool {
+        false
+    }
+
     fn session_changed(&mut self, id: ConnectionId) {
         self.unsent.sessions.insert(id);
     }

@@ -103,12 +103,14 @@ impl RelayClient {
     ) {
         match route {
             Route::Ready => self.wants_ready = true,
-            Route::AllNodes => {
+            Route::View | Route::AllNodes => {
                 message.reliable = false;
                 for node in self.sessions.keys().copied().collect::<Vec<_>>() {
                     self.forward(server, remote, node, message.clone());
                 }
-                self.view = Some(message);
+                if matches!(route, Route::View) {
+                    self.view = Some(message);
+                }
             }
             // An entity whose node is gone is gone too, and a call on it is dropped as on a server.
             Route::Node(node) => self.forward(server, remote, node, message),

@@ -18,7 +18,7 @@ use crate::schema::NetId;
 use crate::scope::Scope;
 use crate::server::Server;
 use crate::simd::{InstructionSet, dispatch};
-use crate::snapshot::{ID_LANES, Meta, State, Storage};
+use crate::snapshot::{ID_LANES, Meta, State, Storage, WriteTime};
 
 struct Entry {
     entity: Entity,
@@ -209,9 +209,11 @@ impl Mirror {
             if let Some((assigned, value)) =
                 values.component(number).zip(values.component(component))
             {
-                capture
-                    .variables
-                    .set_assignment(id, component, assigned, value);
+                let time = values
+                    .component(number + components)
+                    .and_then(|time| time.lanes.first().copied());
+                let time = WriteTime(time.unwrap_or(0) as u16);
+                (capture.variables).set_assignment((id, component), assigned, value, time);
             }
         }
     }

@@ -16,6 +16,8 @@ use crate::wire::ToServer;
 pub(super) enum Route {
     /// To each node, once that node's regions are there.
     Ready,
+    /// To each node, and to those that come later.
+    View,
     AllNodes,
     /// To the node that has its player, and with whether it asks for one.
     Home(bool),
@@ -58,9 +60,10 @@ impl Role for RelayRouter {
                 self.held.insert(from);
                 Route::Ready
             }
-            ToServer::View(_) => Route::AllNodes,
+            ToServer::View(_) => Route::View,
+            ToServer::Inputs(_) => Route::AllNodes,
             ToServer::AddPlayer { .. } => Route::Home(true),
-            ToServer::User { .. } => Route::Home(false),
+            ToServer::User { .. } | ToServer::Request { .. } => Route::Home(false),
             ToServer::Rpc(call) => Route::Node(call.id.node()),
             ToServer::Writes(writes) => match writes.first() {
                 Some(write) => Route::Node(write.id.node()),
@@ -68,6 +71,6 @@ impl Role for RelayRouter {
             },
         };
         self.routed.push((from, route, raw.clone()));
-        !matches!(message, ToServer::View(_))
+        !matches!(message, ToServer::View(_) | ToServer::Inputs(_))
     }
 }

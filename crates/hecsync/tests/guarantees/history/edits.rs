@@ -5,6 +5,7 @@ use hecsync::hecs::{Component, Entity};
 use hecsync::{NetId, Replicated, Scope};
 
 use super::game::Sparkler;
+use super::prediction::Stride;
 use super::visibility::Rules;
 use crate::model::*;
 use crate::support::{Sim, visibility};
@@ -39,6 +40,9 @@ impl Editor<'_> {
             .sim
             .world
             .spawn((Replicated::new(), position, health, Bell(0), Sparkler));
+        if health.0 % 4 == 0 {
+            self.sim.world.insert_one(entity, Stride(0)).unwrap();
+        }
         if self.random.bool() {
             let velocity = Velocity(self.random.f32() * 2.0 - 1.0, self.random.f32() * 2.0 - 1.0);
             self.sim.world.insert_one(entity, velocity).unwrap();

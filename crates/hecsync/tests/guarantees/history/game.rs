@@ -4,6 +4,7 @@ use hecsync::{
     ComponentSettings, ListChange, NetId, Prefab, Protocol, Replicate, RpcContext, SyncList, rpcs,
 };
 
+use super::prediction::{self, Stride};
 use crate::model::*;
 
 /// On each player. Only its owner writes it, and only by adding to it.
@@ -45,10 +46,10 @@ fn note_draft(ctx: &mut RpcContext<Game>, old: &Draft, new: &Draft) -> bool {
 pub fn protocol() -> Protocol {
     let player = Prefab::new("Player").server(|| {
         let (position, draft) = (Position { x: 0.0, y: 0.0 }, Draft(SyncList::new()));
-        (position, Steering(1), Secret(0), Bell(0), draft)
+        (position, Steering(1), Secret(0), Bell(0), draft, Stride(0))
     });
     let draft = ComponentSettings::<Draft>::new().owner_writes();
-    let builder = without_player().component_with(draft.validate(note_draft));
+    let builder = prediction::register(without_player()).component_with(draft.validate(note_draft));
     (builder.component::<Sparkler>().message::<Pointer>())
         .rpcs::<Draft>()
         .rpcs::<Sparkler>()

@@ -3,6 +3,7 @@
 mod account;
 mod edits;
 mod game;
+mod prediction;
 pub mod pressure;
 mod visibility;
 
@@ -19,6 +20,7 @@ use crate::support::{Sim, scatter};
 use account::{Account, Allowance};
 use edits::Editor;
 use game::{Draft, Pointer, Sparkler, protocol};
+use prediction::Stride;
 use pressure::{End, Pressure, SMALL};
 use visibility::{RANGE, is_hidden, sees};
 
@@ -54,6 +56,8 @@ pub struct History {
     pub sim: Sim,
     random: Rng,
     pressure: Pressure,
+    /// The source of the clients' inputs, if they predict.
+    keys: Option<Rng>,
     /// Whether interest policies limit what clients see.
     limited: bool,
     /// Whether the server reads only what is declared.
@@ -106,6 +110,7 @@ impl History {
             sim,
             random,
             pressure,
+            keys: (!seed.is_multiple_of(3)).then(|| Rng::with_seed(seed)),
             limited,
             marked,
             codec,
@@ -129,9 +134,11 @@ impl History {
 
     fn checker(&self) -> Checker {
         let limited = self.limited;
-        (checker().exact::<Draft>()).visibility(move |server, world, connection, entity| {
-            sees(server, world, connection, entity, limited)
-        })
+        (checker().exact::<Draft>().exact::<Stride>()).visibility(
+            move |server, world, connection, entity| {
+                sees(server, world, connection, entity, limited)
+            },
+        )
     }
 
     /// Checks the clients at each step, and not only at the end. That is too slow for a crowd, and
@@ -177,6 +184,7 @@ impl History {
         let conditions = self.conditions();
         let peer = self.sim.connect(settings, conditions);
         self.sim.peers[peer].down.start_log();
+        self.sim.peers[peer].predicts = self.keys.is_some();
         self.accounts.push(Account::default());
     }
 
@@ -479,6 +487,9 @@ impl History {
                 self.operate_scene();
             }
             self.act_as_peer();
+            if let Some(random) = &mut self.keys {
+                prediction::press_keys(&mut self.sim, random);
+            }
             self.owe_pending(|_| true);
             if tick == TICKS && self.pressure.stop {
                 self.stop();
@@ -489,6 +500,7 @@ impl History {
         for peer in &mut self.sim.peers {
             (peer.down.conditions, peer.up.conditions, peer.stalled) = (calm, calm, false);
         }
+        self.end_prediction();
         self.heal();
         self.check_worlds();
         for (peer, account) in self.sim.peers.iter().zip(&self.accounts) {
@@ -504,6 +516,20 @@ impl History {
             account.end.get_or_insert(End::Stopped);
             peer.checked = false;
         }
+    }
+
+    /// Steps until what is predicted is true. The server never rests while clients predict.
+    fn end_prediction(&mut self) {
+        prediction::release_keys(&mut self.sim);
+        let deadline = self.sim.now + TIMEOUT;
+        while !prediction::has_converged(&mut self.sim) {
+            assert!(self.sim.now < deadline, "N11: a prediction stays wrong");
+            self.step(1);
+        }
+        self.sim
+            .peers
+            .iter_mut()
+            .for_each(|peer| peer.predicts = false);
     }
 
     /// Steps until every wait has ended.

@@ -1,0 +1,15 @@
+mod drawing;
+mod effects;
+mod fog;
+mod game;
+mod hierarchy;
+mod host;
+mod input_clock;
+mod inputs;
+mod lag_compensation;
+mod requests;
+mod resuming;
+mod rollback;
+mod smoothing;
+mod spawns;
+mod timeline;
