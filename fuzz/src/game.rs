@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use hecsync::hecs::{Entity, World};
+use hecsync::prediction::{Presses, Step};
+use hecsync::request::Request;
 use hecsync::{
     Client, ClientEvent, ClientSettings, ComponentSettings, ConnectionId, Delivery, Interest,
     NetId, Prefab, Protocol, Replicate, Replicated, RpcContext, Server, ServerSettings, SyncList,
@@ -57,6 +59,29 @@ struct Letter {
     about: Option<NetId>,
 }
 
+impl Request for Secret {
+    type Answer = Letter;
+}
+
+#[derive(Replicate, Default)]
+struct Controls {
+    push: i8,
+    throw: Presses,
+}
+
+fn step(step: &mut Step<Controls>) {
+    if let Ok(Secret(sum)) = step.world.query_one_mut::<&mut Secret>(step.entity) {
+        *sum = sum.wrapping_add(step.input.push.into());
+    }
+    if step.presses(|input| input.throw) > 0 {
+        step.effect(step.entity, Mood::Calm);
+        match step.world.satisfies::<&Input>(step.entity) {
+            true => _ = step.spawn((Secret(0),)),
+            false => step.despawn(step.entity),
+        }
+    }
+}
+
 #[rpcs]
 impl Position {
     #[server_rpc(any_caller)]
@@ -81,7 +106,10 @@ static PROTOCOL: LazyLock<Protocol> = LazyLock::new(|| {
                 .owner_writes()
                 .validate(|_: &mut RpcContext, _, new| new.keys != 7),
         )
-        .component_with(ComponentSettings::<Secret>::new().owner_only())
+        .component_with(ComponentSettings::<Secret>::new().owner_only().predicted())
+        .input(step)
+        .effect::<Mood>()
+        .request::<Secret>()
         .message::<Letter>()
         .rpcs::<Position>()
         .player_prefab(player)
@@ -161,7 +189,22 @@ impl Game {
     }
 
     pub fn frame(&mut self, now: Duration) {
-        self.server.receive(now, &mut self.world);
+        for event in self.server.receive(now, &mut self.world) {
+            if let hecsync::ServerEvent::Request(request) = event
+                && let Ok((Secret(number), responder)) = request.take()
+            {
+                let letter = Letter {
+                    lines: Vec::new(),
+                    mood: Mood::Calm,
+                    about: Some(NetId::from_bits(number as u64)),
+                };
+                drop(self.server.answer(
+                    responder,
+                    (number != 0).then_some(letter).ok_or("no".into()),
+                ));
+            }
+        }
+        self.server.step(&mut self.world);
         for position in self
             .world
             .query_mut::<&mut Position>()
@@ -182,6 +225,7 @@ impl Game {
                 _ => {}
             }
         }
+        self.client.predict(now, &mut self.copy);
         self.client.flush(now, &self.copy);
     }
 
@@ -299,7 +343,14 @@ impl Game {
                 };
                 drop(player.map(|player| Position::shout(client, player, target, vec![text()])));
             }
-            15 | 16 => {
+            16 if value & 3 == 0 => drop(client.request(&Secret((value / 4).into()))),
+            16 => {
+                if let Ok(controls) = client.input_mut::<Controls>() {
+                    controls.push = value as i8;
+                    (0..value & 1).for_each(|_| controls.throw.press());
+                }
+            }
+            15 => {
                 for input in copy.query_mut::<&mut Input>() {
                     (input.keys, input.aim, input.chat) = (value % 8, [0.5; 4], odd.then(text));
                     input.recent.push(value.into());
