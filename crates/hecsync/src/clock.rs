@@ -172,7 +172,8 @@ impl Clock {
         self.client = Some(client.serial);
         self.set_pace(client.tick_rate(), client.is_paused());
         if let Some((tick, arrived)) = client.newest_tick() {
-            self.observe(tick, arrived, client.stats().round_trip);
+            // A caller's time may have started later than the client's.
+            self.observe(tick, arrived.min(now), client.stats().round_trip);
         }
         self.resting = client.is_resting();
         self.advance(now);

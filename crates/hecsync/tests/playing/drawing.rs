@@ -133,6 +133,23 @@ fn f76_an_interpolator_starts_afresh_with_a_new_connection() {
 }
 
 #[test]
+fn f76_an_interpolator_follows_when_its_time_starts_later_than_the_clients() {
+    for link in links() {
+        let (mut sim, entity) = watch(ServerSettings::default(), link);
+        let mut interpolator = sim.peers[0].interpolator.take().unwrap();
+        sim.run(600);
+        let start = sim.now;
+        for tick in 0..90 {
+            set(&mut sim.world, entity, X(tick.into()));
+            sim.step();
+            let peer = &mut sim.peers[0];
+            interpolator.update(sim.now - start, &peer.client, &mut peer.world);
+        }
+        assert!((75.0..89.0).contains(&shown(&sim, entity)));
+    }
+}
+
+#[test]
 fn f77_a_value_is_drawn_under_its_own_parent() {
     for link in links() {
         let (mut sim, entity) = watch(ServerSettings::default(), link);
