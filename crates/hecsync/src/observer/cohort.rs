@@ -44,7 +44,8 @@ fn may_share(frame: &Frame<'_>, observer: &Observer) -> bool {
         && observer.state.is_shareable()
 }
 
-/// Calls and revealed components are for each observer in its own way, and a game's policy is asked about each.
+/// Calls and revealed components are for each observer in its own way, and a game's policy is
+/// asked about each.
 fn allows_cohorts(frame: &Frame<'_>) -> bool {
     frame.outgoing.is_empty()
         && frame.kind != FrameKind::Flush

@@ -9,8 +9,8 @@ use hecs::Entity;
 use crate::error::Error;
 use crate::protocol::Registry;
 use crate::replicated::Replicated;
-use crate::rpc::{RpcContext, RpcHandler};
-use crate::schema::Replicate;
+use crate::rpc::{OutgoingRpc, RpcContext, RpcHandler};
+use crate::schema::{Replicate, pack};
 
 /// The effects that a client remembers. Past it, the oldest could be raised again.
 const MAX_FIRED: usize = 16_384;
@@ -39,16 +39,21 @@ pub struct Effect {
     entity: Entity,
     tick: u64,
     name: &'static str,
-    value: Arc<dyn Any + Send + Sync>,
+    kind: TypeId,
+    /// Those of the RPC that carries it: the tick and the value.
+    arguments: Arc<dyn Any + Send + Sync>,
+    pack: fn(&dyn Any) -> Option<Vec<u8>>,
 }
 
 impl Effect {
-    pub(crate) fn new<E: Replicate>(entity: Entity, (tick, value): (u64, E)) -> Self {
+    pub(crate) fn new<E: Replicate>(entity: Entity, arguments: (u64, E)) -> Self {
         Self {
             entity,
-            tick,
+            tick: arguments.0,
             name: E::NAME,
-            value: Arc::new(value),
+            kind: TypeId::of::<E>(),
+            arguments: Arc::new(arguments),
+            pack: |arguments| arguments.downcast_ref::<(u64, E)>().map(pack),
         }
     }
 
@@ -61,13 +66,19 @@ impl Effect {
     }
 
     /// The id of the RPC that carries it.
-    pub(crate) fn rpc(&self, registry: &Registry) -> Result<u32, Error> {
-        (registry.prediction.effects.get(&self.kind()).copied())
+    pub(super) fn rpc(&self, registry: &Registry) -> Result<u32, Error> {
+        (registry.prediction.effects.get(&self.kind).copied())
             .ok_or(Error::NotRegistered(self.name))
     }
 
-    fn kind(&self) -> TypeId {
-        (*self.value).type_id()
+    /// The call that takes it to the clients.
+    pub(crate) fn to_rpc(&self, registry: &Registry) -> Result<OutgoingRpc, Error> {
+        Ok(OutgoingRpc {
+            rpc: self.rpc(registry)?,
+            entity: self.entity,
+            target: None,
+            arguments: (self.pack)(&*self.arguments).expect("`new` has made both"),
+        })
     }
 
     /// The entity that it is about, which may be gone by now.
@@ -82,7 +93,8 @@ impl Effect {
 
     /// Its value, if it is an `E`.
     pub fn get<E: Any>(&self) -> Option<&E> {
-        self.value.downcast_ref()
+        let (_, value) = self.arguments.downcast_ref::<(u64, E)>()?;
+        Some(value)
     }
 }
 
@@ -146,10 +158,10 @@ impl FiredEffects {
     }
 
     fn like<'a>(&'a mut self, effect: &Effect) -> impl Iterator<Item = &'a mut Fired> + use<'a> {
-        let key = (effect.entity, effect.kind());
+        let key = (effect.entity, effect.kind);
         self.0
             .iter_mut()
-            .filter(move |fired| (fired.effect.entity, fired.effect.kind()) == key)
+            .filter(move |fired| (fired.effect.entity, fired.effect.kind) == key)
     }
 
     fn add(&mut self, effect: &Effect, tick: i64, is_predicted: bool) {

@@ -242,7 +242,7 @@ impl Side for Replay<'_> {
         }
     }
 
-    fn effect(&mut self, _: &World, effect: Effect, _: Vec<u8>) {
+    fn effect(&mut self, _: &World, effect: Effect) {
         if let Err(error) = effect.rpc(self.registry) {
             self.events.push(ClientEvent::Report(error));
         } else if !self.temporary.contains(&effect.entity())

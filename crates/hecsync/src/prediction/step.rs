@@ -13,7 +13,7 @@ use crate::ids::{ConnectionId, Tick};
 use crate::interpolation::Interpolate;
 use crate::rewind::Rewind;
 use crate::rpc::{Endpoint, RpcSender, game_as};
-use crate::schema::{NetId, Replicate, pack};
+use crate::schema::{NetId, Replicate};
 use crate::server::Server;
 
 /// What differs between a step on the server and one on a client.
@@ -22,8 +22,7 @@ pub(super) trait Side {
     fn endpoint_mut(&mut self) -> &mut dyn Endpoint;
     fn spawn(&mut self, world: &mut World, components: EntityBuilder) -> Entity;
     fn despawn(&mut self, world: &mut World, entity: Entity);
-    /// `arguments` are those of the RPC that carries it.
-    fn effect(&mut self, world: &World, effect: Effect, arguments: Vec<u8>);
+    fn effect(&mut self, world: &World, effect: Effect);
     fn is_simulated(&self, entity: Entity) -> bool;
 }
 
@@ -122,10 +121,8 @@ impl<I, G> Step<'_, I, G> {
     /// Raises an [`Effect`] once on each client that sees `entity`, and at once on one that
     /// predicts this step. A type that is not registered is reported.
     pub fn effect<E: Replicate>(&mut self, entity: Entity, effect: E) {
-        let arguments = (self.tick, effect);
-        let packed = pack(&arguments);
-        self.side
-            .effect(self.world, Effect::new(entity, arguments), packed);
+        let effect = Effect::new(entity, (self.tick, effect));
+        self.side.effect(self.world, effect);
     }
 
     /// Whether this peer steps an entity and may write to it. The server may write to all.

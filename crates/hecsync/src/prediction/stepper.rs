@@ -9,7 +9,6 @@ use super::effect::Effect;
 use super::input::InputOps;
 use super::lifetimes::SpawnKey;
 use super::ops::round;
-use super::ring::InputRing;
 use super::step::{Side, StepCall};
 use crate::error::Error;
 use crate::ids::{ConnectionId, Tick};
@@ -81,8 +80,8 @@ impl Side for ServerSide<'_> {
         self.report(result);
     }
 
-    fn effect(&mut self, world: &World, effect: Effect, arguments: Vec<u8>) {
-        let result = self.server.send_effect(world, &effect, arguments);
+    fn effect(&mut self, world: &World, effect: Effect) {
+        let result = self.server.send_effect(world, &effect);
         self.report(result);
     }
 
@@ -121,9 +120,7 @@ fn advance_inputs(server: &mut Server, ops: &InputOps, tick: Tick) {
         if id == ConnectionId::HOST
             && let Some((lanes, drawn)) = server.host_input.replace(None)
         {
-            let ring = session
-                .inputs
-                .get_or_insert_with(|| Box::new(InputRing::new(ops, tick_rate)));
+            let ring = session.input_ring(ops, tick_rate);
             ring.accept_local(tick, &lanes, drawn);
         }
         let Some(ring) = &mut session.inputs else {

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use hecs::{Component, Entity, World};
 
@@ -13,6 +14,12 @@ use crate::schema::NetId;
 
 /// What an index holds where there is no entry.
 const NONE: u32 = u32::MAX;
+const MAX_REWIND_TICKS: usize = 1024;
+
+/// How many ticks must be stored for a rewind of up to `cap`.
+pub(crate) fn kept_ticks(cap: Duration, tick_rate: f64) -> usize {
+    ((cap.as_secs_f64() * tick_rate).ceil() as usize).min(MAX_REWIND_TICKS) + 1
+}
 
 pub(super) struct Entry<T> {
     pub id: NetId,

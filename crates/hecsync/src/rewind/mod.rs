@@ -11,7 +11,7 @@ use std::fmt;
 
 use hecs::{Component, Entity, World};
 
-pub(crate) use history::{Histories, HistoryFactory};
+pub(crate) use history::{Histories, HistoryFactory, kept_ticks};
 pub(crate) use sight::Sight;
 
 use crate::capture::Capture;

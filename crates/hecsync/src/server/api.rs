@@ -405,25 +405,14 @@ impl Server {
         entity: Entity,
         effect: E,
     ) -> Result<(), Error> {
-        let arguments = (self.current_tick().wrapping_add(1), effect);
-        let packed = pack(&arguments);
-        self.send_effect(world, &Effect::new(entity, arguments), packed)
+        let tick = self.current_tick().wrapping_add(1);
+        self.send_effect(world, &Effect::new(entity, (tick, effect)))
     }
 
-    pub(crate) fn send_effect(
-        &mut self,
-        world: &World,
-        effect: &Effect,
-        arguments: Vec<u8>,
-    ) -> Result<(), Error> {
-        let (rpc, entity) = (effect.rpc(&self.protocol.0)?, effect.entity());
-        self.id(world, entity)?;
-        self.queue_rpc(OutgoingRpc {
-            rpc,
-            entity,
-            target: None,
-            arguments,
-        })
+    pub(crate) fn send_effect(&mut self, world: &World, effect: &Effect) -> Result<(), Error> {
+        let call = effect.to_rpc(&self.protocol.0)?;
+        self.id(world, effect.entity())?;
+        self.queue_rpc(call)
     }
 
     /// What a connection had on screen of `T` when it made the input of the last

@@ -13,7 +13,7 @@ use super::settings::Approval;
 use crate::error::{DisconnectReason, Error, Limit};
 use crate::ids::ConnectionId;
 use crate::link::InboundMessage;
-use crate::prediction::{InputRing, Inputs};
+use crate::prediction::Inputs;
 use crate::protocol::{HookKind, MessageKind};
 use crate::replicated::Replicated;
 use crate::request::IncomingRequest;
@@ -241,9 +241,7 @@ impl Server {
         else {
             return Ok(());
         };
-        let ring = session
-            .inputs
-            .get_or_insert_with(|| Box::new(InputRing::new(ops, tick_rate)));
+        let ring = session.input_ring(ops, tick_rate);
         Ok(ring.accept(ops, inputs, self.timeline.next_step())?)
     }
 

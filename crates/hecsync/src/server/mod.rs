@@ -45,7 +45,7 @@ use crate::link::{Datagram, Link, TransportTraits};
 use crate::observer::{CallIndex, Envelope, Frame, FrameKind, Outgoing};
 use crate::prediction::{HostInput, round_stepped, step_world};
 use crate::protocol::Protocol;
-use crate::rewind::Histories;
+use crate::rewind::{Histories, kept_ticks};
 use crate::rpc::{HandlerEnv, Net};
 use crate::wire::{TickSchedule, ToClient};
 use calls::Calls;
@@ -60,8 +60,6 @@ use scenes::Scenes;
 use seats::Seats;
 use threads::{ThreadPlan, Threads};
 use timeline::Timeline;
-
-const MAX_REWIND_TICKS: usize = 1024;
 
 /// The frame that the capture is at. A macro, as the parts that it leaves alone stay borrowable.
 macro_rules! last_frame {
@@ -295,9 +293,8 @@ impl Server {
         if self.histories.is_empty() {
             return;
         }
-        let span = (self.settings.max_rewind.as_secs_f64() * self.tick_rate()).ceil();
         let tick = self.timeline.tick;
-        let kept = (span as usize).min(MAX_REWIND_TICKS) + 1;
+        let kept = kept_ticks(self.settings.max_rewind, self.tick_rate());
         self.histories
             .record(world, &self.entities.capture, tick, kept);
         for (_, session) in self.connections.sessions_mut() {
@@ -498,11 +495,7 @@ impl Server {
             }
             Err(_) => Ending::AfterLink,
         };
-        if let Some(grace) = self
-            .settings
-            .player_grace
-            .filter(|_| id != ConnectionId::HOST)
-            && self.connections.check_player(id).is_ok()
+        if let Some(grace) = self.grace_of(id)
             && let Ok(session) = self.connections.session(id)
         {
             let until = self.timeline.now.saturating_add(grace);
@@ -570,6 +563,12 @@ impl Server {
         }
     }
 
+    /// Only a remote player has one.
+    fn grace_of(&self, id: ConnectionId) -> Option<Duration> {
+        let grace = self.settings.player_grace?;
+        (id != ConnectionId::HOST && self.connections.check_player(id).is_ok()).then_some(grace)
+    }
+
     /// Gives a connection that was just accepted its token, and the seat that it has one for.
     fn seat(&mut self, connection: ConnectionId, token: Option<ResumeToken>) {
         if let Some(previous) = token.and_then(|token| self.seats.holder(token)) {
@@ -591,13 +590,8 @@ impl Server {
                 previous,
             });
         }
-        let has_grace = self
-            .settings
-            .player_grace
-            .is_some_and(|grace| !grace.is_zero());
-        if has_grace
-            && connection != ConnectionId::HOST
-            && self.connections.check_player(connection).is_ok()
+        let grace = self.grace_of(connection);
+        if grace.is_some_and(|grace| !grace.is_zero())
             && let Some(token) = self.seats.issue(connection, token)
             && let Ok((_, session)) = self.connections.session_mut(connection)
         {

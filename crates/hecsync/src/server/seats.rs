@@ -39,11 +39,11 @@ impl ResumeToken {
     /// Nothing if the system has no source of randomness.
     fn generate() -> Option<Self> {
         #[cfg(not(target_family = "wasm"))]
-        if let Ok((low, high)) = getrandom::u64().and_then(|low| Ok((low, getrandom::u64()?))) {
-            return Some(Self(
-                (u128::from(high) << 64 | u128::from(low)).to_le_bytes(),
-            ));
+        {
+            let mut bytes = [0; 16];
+            getrandom::fill(&mut bytes).ok().map(|()| Self(bytes))
         }
+        #[cfg(target_family = "wasm")]
         None
     }
 }

@@ -9,7 +9,7 @@ use crate::capture::Capture;
 use crate::interest::Viewpoint;
 use crate::link::Link;
 use crate::observer::Observer;
-use crate::prediction::InputRing;
+use crate::prediction::{InputOps, InputRing};
 use crate::replicated::Replicated;
 use crate::rewind::Sight;
 use crate::schema::NetId;
@@ -55,6 +55,12 @@ impl Session {
 
     pub(super) fn player(&self) -> Option<NetId> {
         self.player
+    }
+
+    /// It is made for the first input.
+    pub fn input_ring(&mut self, ops: &InputOps, tick_rate: f64) -> &mut InputRing {
+        let new = || Box::new(InputRing::new(ops, tick_rate));
+        self.inputs.get_or_insert_with(new)
     }
 
     pub(super) fn seat(&self) -> Seat {
