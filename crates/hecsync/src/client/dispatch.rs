@@ -12,6 +12,7 @@ use super::store::{Store, Unreadable};
 use crate::error::{DisconnectReason, Error};
 use crate::protocol::{HookKind, MessageKind, Protocol};
 use crate::replicated::Replicated;
+use crate::server::settings::is_tick_rate;
 use crate::wire::{Call, SceneOperation, ToClient, ToServer};
 
 fn malformed(error: impl ToString) -> DisconnectReason {
@@ -226,6 +227,11 @@ impl Client {
         let is_handshake = matches!(message, ToClient::Welcome { .. } | ToClient::Mismatch(_));
         if is_handshake != (self.session.status() == Status::Connecting) {
             return Err(malformed("a message came out of turn"));
+        }
+        if let ToClient::Welcome { schedule, .. } | ToClient::Schedule(schedule) = &message
+            && !is_tick_rate(schedule.tick_rate)
+        {
+            return Err(malformed("the server's tick rate is out of range"));
         }
         match message {
             ToClient::Welcome {

@@ -183,6 +183,58 @@ fn a_peer_of_wire_version_1_is_told_why_it_is_refused() {
 }
 
 #[test]
+fn a_client_leaves_a_server_that_announces_an_impossible_tick_rate() {
+    /// Puts `rate` wherever a datagram has the bits of `old`.
+    fn forge(bytes: &[u8], old: f64, rate: f64) -> Vec<u8> {
+        let mut bytes = [bytes, &[0; 16]].concat();
+        for bit in 0..(bytes.len() - 16) * 8 {
+            let window = bytes[bit / 8..].first_chunk_mut().unwrap();
+            let (bits, shift) = (u128::from_le_bytes(*window), bit % 8);
+            if (bits >> shift) as u64 == old.to_bits() {
+                let flips = u128::from(old.to_bits() ^ rate.to_bits()) << shift;
+                *window = (bits ^ flips).to_le_bytes();
+            }
+        }
+        bytes[..bytes.len() - 16].into()
+    }
+
+    // The first is in the welcome, and the second is announced later.
+    const RATES: [f64; 2] = [31.7, 47.3];
+    let transport = TransportTraits::default().authenticated(true);
+    let impossible = [-1e300, 0.0, 1e300, f64::INFINITY, f64::NAN];
+    for (old, rate) in RATES
+        .into_iter()
+        .flat_map(|old| impossible.map(|rate| (old, rate)))
+    {
+        let settings = ServerSettings::default().transport(transport);
+        let mut server = Server::new(game::protocol(), settings.tick_rate(RATES[0]));
+        let mut client = Client::new(
+            game::protocol(),
+            ClientSettings::default().transport(transport),
+        );
+        let (mut world, mut copy, mut events) = (World::new(), World::new(), Vec::new());
+        let connection = server.accept(Duration::ZERO);
+        for tick in 0..10 {
+            let now = Duration::from_millis(30) * tick;
+            events.extend(client.receive(now, &mut copy));
+            client.transmit(now, |sent| {
+                server.handle_datagram(now, connection, sent.bytes)
+            });
+            server.receive(now, &mut world);
+            server.set_tick_rate(RATES[tick as usize / 5]).unwrap();
+            server.tick(now, &mut world);
+            server.transmit(now, |_, sent| {
+                client.handle_datagram(now, &forge(sent.bytes, old, rate))
+            });
+        }
+        let Some(ClientEvent::Disconnected(reason)) = events.last() else {
+            panic!("{rate} for {old}: {events:?}");
+        };
+        assert!(reason.to_string().ends_with("tick rate is out of range"));
+    }
+}
+
+#[test]
 fn g7_a_client_that_uses_the_bulk_stream_is_turned_away() {
     let (transport, now) = (
         TransportTraits::default().authenticated(true),
