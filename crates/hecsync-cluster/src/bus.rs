@@ -2,13 +2,14 @@
 //! hold. [`Bus`] is the game's end, and [`Endpoint`] the client's.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use hecsync::__cluster::Region;
+use hecsync::UdpServer;
 use tokio::sync::{mpsc, watch};
 
 use crate::ClusterError;
@@ -24,8 +25,17 @@ const DISCOVERY_TIME: Duration = Duration::from_millis(200);
 /// How long the last packets may take to leave.
 pub(crate) const LAST_FLUSH: Duration = Duration::from_millis(500);
 
-/// A member's number, and the world's config if it is a node.
-type Announcement = (u16, Option<Vec<u8>>);
+/// What a member says of itself.
+pub struct Announcement {
+    pub from: Member,
+    /// Whether it is only joining.
+    pub asks: bool,
+    /// The world's config, if it is a node.
+    pub config: Option<Vec<u8>>,
+}
+
+/// What the broker has refused, in its own words, until the game is told.
+pub(crate) type Refusal = Arc<Mutex<Option<String>>>;
 
 pub struct Batch<T> {
     pub packets: Vec<T>,
@@ -38,6 +48,8 @@ pub(crate) struct Membership {
     regions: BTreeSet<Region>,
     /// Whether to answer discovery and, as a node, to keep announcing itself.
     is_present: bool,
+    /// Whether it needs the nodes' announcements once it is present.
+    hears_nodes: bool,
 }
 
 #[derive(Default)]
@@ -45,6 +57,8 @@ struct Gauges {
     incoming_bytes: AtomicUsize,
     outgoing_bytes: AtomicUsize,
     is_connected: AtomicBool,
+    sent_bytes: AtomicU64,
+    received_bytes: AtomicU64,
 }
 
 pub struct Bus {
@@ -57,6 +71,7 @@ pub struct Bus {
     outgoing: Option<mpsc::Sender<Batch<(Subject, Packet)>>>,
     incoming: Receiver<Batch<Incoming>>,
     peeked: Option<Batch<Incoming>>,
+    pub(crate) refusal: Refusal,
     /// The thread that drives the endpoint, if one does.
     pub(crate) thread: Option<JoinHandle<()>>,
 }
@@ -68,6 +83,7 @@ impl Bus {
             me,
             regions: BTreeSet::new(),
             is_present: false,
+            hears_nodes: config.is_none(),
         });
         let (outgoing, outgoing_out) = mpsc::channel(MAX_BATCHES);
         let (incoming_in, incoming) = crossbeam_channel::bounded(MAX_BATCHES);
@@ -88,6 +104,7 @@ impl Bus {
             outgoing: Some(outgoing),
             incoming,
             peeked: None,
+            refusal: Refusal::default(),
             thread: None,
         };
         (bus, endpoint)
@@ -103,8 +120,8 @@ impl Bus {
             self.wait(left);
             for Incoming { from, packet, .. } in self.next_batch()?.unwrap_or_default() {
                 match packet {
-                    Packet::Presence { config, .. } if from.process != me.process => {
-                        members.push((from.number, config))
+                    Packet::Presence { asks, config } if from.process != me.process => {
+                        members.push(Announcement { from, asks, config })
                     }
                     Packet::Foreign { version } => {
                         let cause =
@@ -130,6 +147,15 @@ impl Bus {
         self.membership.send_if_modified(|state| {
             std::mem::replace(&mut state.is_present, is_present) != is_present
         });
+    }
+
+    pub fn hears_nodes(&mut self, hears: bool) {
+        self.membership.send_modify(|state| state.hears_nodes = hears);
+    }
+
+    /// The bytes that it has sent to the broker, and those that it has received.
+    pub fn traffic(&self) -> [u64; 2] {
+        [&self.gauges.sent_bytes, &self.gauges.received_bytes].map(|bytes| bytes.load(Ordering::Relaxed))
     }
 
     /// Subscribes to these regions alone, ahead of whatever is flushed from now on.
@@ -177,6 +203,13 @@ impl Bus {
         self.peeked.is_some()
     }
 
+    /// Like [`wait`](Self::wait), but also returns once `server` has something to receive.
+    pub fn wait_with(&self, server: &UdpServer, timeout: Duration) {
+        if self.peeked.is_none() {
+            server.wait_with(&self.incoming, timeout);
+        }
+    }
+
     /// How many batches are waiting.
     pub fn backlog(&self) -> usize {
         self.incoming.len() + usize::from(self.peeked.is_some())
@@ -184,6 +217,10 @@ impl Bus {
 
     /// All that arrived up to some moment, with region frames first.
     pub fn next_batch(&mut self) -> Result<Option<Vec<Incoming>>, ClusterError> {
+        if let Some(cause) = self.refusal.lock().ok().and_then(|mut cause| cause.take()) {
+            let world = self.world.clone();
+            return Err(ClusterError::Refused { world, cause });
+        }
         match self
             .peeked
             .take()
@@ -246,7 +283,16 @@ impl Endpoint {
     /// The packet as the broker's messages.
     pub fn split(&mut self, packet: &Packet, max_payload: usize) -> Vec<Vec<u8>> {
         self.serial = self.serial.wrapping_add(1);
-        packet.split(self.membership.borrow().me, self.serial, max_payload)
+        let pieces = packet.split(self.membership.borrow().me, self.serial, max_payload);
+        let bytes = pieces.iter().map(|piece| piece.len() as u64).sum();
+        self.gauges.sent_bytes.fetch_add(bytes, Ordering::Relaxed);
+        pieces
+    }
+
+    /// What counts the bytes of each message from the broker.
+    pub(crate) fn counter(&self) -> impl Fn(usize) + use<> {
+        let gauges = self.gauges.clone();
+        move |bytes| _ = gauges.received_bytes.fetch_add(bytes as u64, Ordering::Relaxed)
     }
 
     /// Frees a published batch's room in the queue.
@@ -260,8 +306,8 @@ impl Endpoint {
 
     /// Queues packets for the game's thread. They must be in the order of their subjects.
     pub fn deliver(&self, mut packets: Vec<Incoming>) {
-        if self.config.is_some() && self.membership.borrow().is_present {
-            // A running node need not be woken for the other members' announcements.
+        if matches!(*self.membership.borrow(), Membership { is_present: true, hears_nodes: false, .. }) {
+            // A node without hand-over need not be woken for the other members' announcements.
             packets.retain(|incoming| incoming.subject != Subject::Members);
         }
         let bytes = packets.iter().map(|item| item.packet.queued_bytes()).sum();

@@ -22,6 +22,16 @@ pub enum ClusterError {
     /// The broker's client has given up, as after [`max_reconnects`](crate::ConnectOptions::max_reconnects).
     #[error("the connection to the NATS broker has closed for good")]
     BrokerClosed,
+    /// The broker does not allow a subject or another subscription, or no longer takes the
+    /// credentials. The client goes on, and tries again where it can.
+    #[error("the NATS broker refused a member of world `{world}`: {cause}")]
+    #[non_exhaustive]
+    Refused {
+        /// The world's name.
+        world: String,
+        /// The broker's words.
+        cause: String,
+    },
     /// The world has a member with another protocol, other settings or another version.
     #[error("cannot join world `{world}`: {cause}")]
     Mismatch {

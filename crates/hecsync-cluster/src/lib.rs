@@ -2,7 +2,8 @@
 //!
 //! A [`Node`] takes the place of a `UdpServer` in the game's loop, and publishes its entities once
 //! for each watched region. A [`Relay`] merges the nodes of a world and serves ordinary clients.
-//! Both are synchronous: the broker's client runs on a thread of its own.
+//! Both are synchronous: the broker's client runs on a thread of its own. With
+//! [`HandOverSettings`], entities pass between the nodes, which see across their borders.
 //!
 //! ```no_run
 //! use hecsync::{Protocol, ServerSettings, hecs::World};
@@ -31,8 +32,10 @@ mod nats;
 mod node;
 #[doc(hidden)]
 mod packet;
+mod peer_links;
 mod pipe;
 mod relay;
+mod relay_links;
 mod settings;
 #[doc(hidden)]
 mod upstream;
@@ -40,6 +43,7 @@ mod upstream;
 pub use async_nats::ConnectOptions;
 pub use error::ClusterError;
 pub use event::RelayEvent;
+pub use hecsync::hand_over::{Ghosts, HandOverError, HandOverSettings, NodeEvent, NodeMap, Parcel};
 pub use local::LocalBroker;
 pub use node::{Node, NodeStats};
 pub use relay::Relay;

@@ -4,12 +4,30 @@ use std::collections::BTreeMap;
 use std::task::{Context, Poll};
 
 use async_nats::connection::State;
-use async_nats::{Client, ServerAddr, Subscriber};
+use async_nats::{Client, ClientError, ConnectErrorKind, Event, ServerAddr, ServerError, Subscriber};
 use futures_util::StreamExt;
 
 use crate::bus::{Batch, Bus, Endpoint, LAST_FLUSH, PRESENCE_INTERVAL};
 use crate::packet::{Assembler, Incoming, Member, Packet, Subject};
 use crate::{ClusterError, ClusterSettings};
+
+/// The broker's words, if the event says that it will not do what a member needs.
+pub(crate) fn refusal(event: Event) -> Option<String> {
+    match event {
+        Event::ServerError(ServerError::Other(words)) => {
+            // After these the client connects again, and loses no more than a cut would.
+            let passing = ["slow consumer", "stale connection", "authentication expired"];
+            let lower = words.to_lowercase();
+            tracing::warn!(words, "the broker reports an error");
+            (!passing.iter().any(|cause| lower.contains(cause))).then_some(words)
+        }
+        Event::ClientError(ClientError::Other(words)) => {
+            let refusals = [ConnectErrorKind::AuthorizationViolation, ConnectErrorKind::Authentication];
+            refusals.iter().any(|kind| kind.to_string() == words).then_some(words)
+        }
+        _ => None,
+    }
+}
 
 /// Connects, or says why it cannot. A node has the world's `config`.
 pub(crate) fn connect(
@@ -22,6 +40,10 @@ pub(crate) fn connect(
         .enable_all()
         .build()?;
     let (mut bus, endpoint) = Bus::new(settings.world.clone(), me, config);
+    bus.refusal = settings.refusal.clone();
+    // rustls panics if it is to choose between two providers that the program was built with.
+    #[allow(deprecated, reason = "it is the one that this crate is built with")]
+    let _ = async_nats::rustls::crypto::ring::default_provider().install_default();
     let (report, outcome) = crossbeam_channel::bounded(1);
     let run = async move {
         let client = match dial(settings, brokers).await {
@@ -87,9 +109,10 @@ impl Worker {
     async fn run(&mut self) -> Option<()> {
         let mut presence = tokio::time::interval(PRESENCE_INTERVAL);
         presence.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let count = self.endpoint.counter();
         self.update_subscriptions().await?;
         loop {
-            let arrivals = std::future::poll_fn(|context| drain(&mut self.subscriptions, context));
+            let arrivals = std::future::poll_fn(|context| drain(&mut self.subscriptions, &count, context));
             tokio::select! {
                 batch = self.endpoint.outgoing.recv() => {
                     let Batch { packets, bytes } = batch?;
@@ -161,6 +184,7 @@ impl Worker {
 /// Empties every subscription. The client fills them on this thread, so nothing comes in between.
 fn drain(
     subscriptions: &mut BTreeMap<Subject, (Subscriber, Assembler)>,
+    count: &impl Fn(usize),
     context: &mut Context<'_>,
 ) -> Poll<Option<Vec<Incoming>>> {
     let mut packets = Vec::new();
@@ -169,6 +193,7 @@ fn drain(
             let Some(message) = message else {
                 return Poll::Ready(None);
             };
+            count(message.payload.len());
             let whole = assembler.push(&message.payload);
             packets.extend(whole.map(|(from, packet)| Incoming {
                 subject,

@@ -1,19 +1,19 @@
 //! A simulation node: a server that publishes its world to relays.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use hecsync::__cluster::{NodeCore, NodeInput, NodeOptions, NodeOutput, config_difference};
-use hecsync::hecs::World;
+use hecsync::__cluster::{NodeCore, NodeOptions, NodeOutput, config_difference};
+use hecsync::hecs::{Entity, World};
 use hecsync::{Protocol, Server, ServerEvent, ServerSettings};
 
 use crate::bus::Bus;
-use crate::packet::{Incoming, Member, Packet, Segment, Subject, random};
-use crate::pipe::Pipe;
-use crate::{ClusterError, ClusterSettings, nats};
+use crate::packet::{Incoming, Member, Packet, Subject, random};
+use crate::peer_links::PeerLinks;
+use crate::relay_links::RelayLinks;
+use crate::{ClusterError, ClusterSettings, Ghosts, HandOverError, NodeEvent, Parcel, nats};
 
 /// How often a waiting node looks for heartbeats and resends that are due.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -36,6 +36,18 @@ pub struct NodeStats {
     /// The reliable bytes by which the slowest observer is behind, among those that take whole
     /// ticks and still make progress.
     pub observer_backlog_bytes: u64,
+    /// The payload of all messages to the broker so far.
+    pub sent_bytes: u64,
+    /// That of all messages from it.
+    pub received_bytes: u64,
+    /// With hand-over, the other nodes that it has a link to, and that answer.
+    pub nodes: usize,
+    /// The entities that it has handed over so far.
+    pub departures: u64,
+    /// The entities that it has been handed.
+    pub arrivals: u64,
+    /// The parcels that it has sent, and that have not been answered.
+    pub unanswered_parcels: usize,
 }
 
 /// A [`Server`] whose clients are on the relays of a world.
@@ -44,16 +56,42 @@ pub struct NodeStats {
 /// it is. Give each node its own [`ServerSettings::node`]. `max_connections` counts the clients of
 /// all relays. A tick's cost follows the entities and the watched regions, not the observers.
 ///
-/// See the [crate's example](crate).
+/// See the [crate's example](crate). With [hand-over](ClusterSettings::hand_over), the nodes tick
+/// together, so the loop asks when:
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use hecsync::{Interest, Protocol, Replicate, ServerSettings, hecs::World};
+/// use hecsync_cluster::{ClusterSettings, HandOverSettings, Node, NodeMap};
+///
+/// #[derive(Replicate)]
+/// struct Position(f32, f32);
+///
+/// let halves = NodeMap::grid([0.0, 0.0], [1000.0, 1000.0], [2, 1]);
+/// let cluster = ClusterSettings::new("nats://127.0.0.1:4222")
+///     .hand_over(HandOverSettings::new().map(halves).ghosts(10.0));
+/// let interest = Interest::new().distance_2d(50.0, |at: &Position| [at.0, at.1]);
+/// let protocol = Protocol::builder().component::<Position>().build()?;
+/// let mut node = Node::connect(cluster, protocol, ServerSettings::default().interest(interest))?;
+/// let mut world = World::new();
+/// loop {
+///     node.receive(&mut world)?;
+///     match node.time_until_tick() {
+///         Duration::ZERO => {
+///             world.query_mut::<&mut Position>().into_iter().for_each(|at| at.0 += 0.1);
+///             node.tick(&mut world);
+///         }
+///         time => _ = node.wait(time),
+///     }
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Node {
     core: NodeCore,
     bus: Bus,
     clock: Box<dyn Fn() -> Duration + Send + Sync>,
-    timeout: Duration,
-    /// By relay number.
-    pipes: BTreeMap<u16, Pipe>,
-    inputs: Vec<NodeInput>,
-    published_bytes: u64,
+    relays: RelayLinks,
+    peers: PeerLinks,
 }
 
 impl Node {
@@ -68,11 +106,14 @@ impl Node {
         protocol: Protocol,
         settings: ServerSettings,
     ) -> Result<Self, ClusterError> {
-        let (process, timeout) = (random()?, cluster.timeout);
+        let process = random()?;
         let options = NodeOptions {
             incarnation: process,
             region_size: cluster.region_size,
             players: cluster.players,
+            hand_over: cluster.hand_over.clone(),
+            timeout: cluster.timeout,
+            unix_seconds: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
         };
         let core = NodeCore::new(protocol, settings, options)?;
         let me = Member {
@@ -80,11 +121,13 @@ impl Node {
             number: core.number(),
         };
         let mut bus = nats::connect(cluster, me, Some(core.config().to_vec()))?;
-        for (number, config) in bus.discover_members()? {
-            let (Some(config), world) = (config, bus.world.clone()) else {
+        let members = bus.discover_members()?;
+        for announcement in &members {
+            let (number, world) = (announcement.from.number, bus.world.clone());
+            let Some(config) = &announcement.config else {
                 continue;
             };
-            if let Some(difference) = config_difference(core.config(), &config) {
+            if let Some(difference) = config_difference(core.config(), config) {
                 let cause = format!("this node does not match node {number}: {difference}");
                 return Err(ClusterError::Mismatch { world, cause });
             } else if number == me.number {
@@ -96,7 +139,11 @@ impl Node {
             }
         }
         let started = Instant::now();
-        Ok(Self::on_bus(core, bus, timeout, move || started.elapsed()))
+        let mut node = Self::on_bus(core, bus, move || started.elapsed());
+        for announcement in members.into_iter().filter(|one| !one.asks) {
+            node.see(announcement.from, announcement.config.as_deref());
+        }
+        Ok(node)
     }
 
     /// A node on any bus and clock, which has not checked that it fits the world.
@@ -104,18 +151,16 @@ impl Node {
     pub fn on_bus(
         core: NodeCore,
         mut bus: Bus,
-        timeout: Duration,
         clock: impl Fn() -> Duration + Send + Sync + 'static,
     ) -> Self {
+        bus.hears_nodes(core.options().hand_over.is_some());
         bus.set_present(true);
         Self {
+            peers: PeerLinks::new(core.options().incarnation),
+            relays: RelayLinks::default(),
             core,
             bus,
             clock: Box::new(clock),
-            timeout,
-            pipes: BTreeMap::new(),
-            inputs: Vec::new(),
-            published_bytes: 0,
         }
     }
 
@@ -123,8 +168,8 @@ impl Node {
     ///
     /// # Errors
     ///
-    /// If a relay finds that this node does not fit the world, or the broker's client has given
-    /// up. A broker that is merely away is no error: the client reconnects.
+    /// If a relay finds that this node does not fit the world, the broker refuses something, or
+    /// its client has given up. A broker that is merely away is no error: the client reconnects.
     pub fn receive(&mut self, world: &mut World) -> Result<Vec<ServerEvent>, ClusterError> {
         self.receive_with(world, &mut ())
     }
@@ -144,14 +189,25 @@ impl Node {
             return Err(ClusterError::Mismatch { world, cause });
         }
         self.read_bus()?;
-        let events = self
-            .core
-            .receive_with(self.now(), world, game, self.inputs.drain(..));
+        let inputs = (std::mem::take(&mut self.relays.inputs), std::mem::take(&mut self.peers.inputs));
+        let events = self.core.receive_with(self.now(), world, game, inputs);
         self.flush();
         Ok(events)
     }
 
+    /// How long it is until the next tick, at the server's tick rate. It is zero when that is due.
+    ///
+    /// With hand-over, it is due only when the last [`receive`](Self::receive) has brought the
+    /// neighbours' last tick, or they have had their [time](crate::HandOverSettings::max_wait).
+    /// The first tick waits for the nodes of the map, for the time-out at most. None is due while
+    /// the server is paused.
+    pub fn time_until_tick(&self) -> Duration {
+        self.core.time_until_tick(self.now())
+    }
+
     /// Captures the world as the next tick, and publishes it. See [`Server::tick`].
+    ///
+    /// With hand-over, it then takes out of the world the entities that go to other nodes.
     pub fn tick(&mut self, world: &mut World) {
         self.tick_at(world, self.current_tick().wrapping_add(1));
     }
@@ -159,8 +215,48 @@ impl Node {
     /// Like [`tick`](Self::tick), for a game that numbers its ticks itself.
     pub fn tick_at(&mut self, world: &mut World, tick: u64) {
         let now = self.now();
-        self.core.server.tick_at(now, world, tick);
+        self.core.tick_at(now, world, tick);
         self.flush();
+    }
+
+    /// Has an entity and its children go to node `to` at the end of the next [`tick`](Self::tick).
+    /// They keep their ids, exact values, owners and pending calls, and observers notice nothing.
+    ///
+    /// If there is a map and the entity is outside that node's area, the map sends it on from there.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot go whole, or that node is not there. Nothing has changed then. What is found
+    /// only at the tick is a [`NodeEvent::Stayed`].
+    pub fn hand_over(&mut self, world: &World, entity: Entity, to: u16) -> Result<(), HandOverError> {
+        self.core.hand_over(world, entity, to)
+    }
+
+    /// Spawns the entities of a parcel [in doubt](NodeEvent::InDoubt) under new ids, and returns
+    /// them, the root first. Those whose owner has left despawn as usual.
+    pub fn spawn_parcel(&mut self, world: &mut World, parcel: Parcel) -> Result<Vec<Entity>, HandOverError> {
+        self.core.spawn_parcel(world, parcel)
+    }
+
+    /// What has happened between this node and the others since the last call.
+    pub fn take_events(&mut self) -> Vec<NodeEvent> {
+        self.core.take_events()
+    }
+
+    /// The other nodes' entities near this node's border.
+    pub fn ghosts(&self) -> &Ghosts {
+        &self.core.ghosts
+    }
+
+    /// The same, as the sender of an RPC. It allows no other change.
+    pub fn ghosts_mut(&mut self) -> &mut Ghosts {
+        &mut self.core.ghosts
+    }
+
+    /// Whether a neighbour knew an earlier process with this node's number. The entities that such
+    /// a node starts with may live on elsewhere. It is known when the first tick is due.
+    pub fn replaces_another(&self) -> bool {
+        self.core.replaces_another()
     }
 
     /// Blocks until something has arrived for [`receive`](Self::receive), or for `timeout` at
@@ -181,7 +277,8 @@ impl Node {
     /// reliable data, or for `deadline` at most. Returns whether they do.
     ///
     /// Relays then remove its entities. If it was the last node, they first get the last tick to
-    /// their clients, and disconnect them as a stopped server does.
+    /// their clients, and disconnect them as a stopped server does. With hand-over it also waits
+    /// until its parcels are answered, and those that come now go back.
     pub fn shutdown(
         &mut self,
         world: &mut World,
@@ -192,8 +289,9 @@ impl Node {
         loop {
             self.receive(world)?;
             let left = deadline.saturating_sub(self.now() - start);
-            if self.core.is_done() || left.is_zero() {
-                return Ok(self.core.is_done());
+            let is_done = self.core.is_done() && self.peers.are_drained(self.now());
+            if is_done || left.is_zero() {
+                return Ok(is_done);
             }
             self.wait(left.min(POLL_INTERVAL));
         }
@@ -207,105 +305,89 @@ impl Node {
     /// Its figures. Linear in the relays.
     pub fn cluster_stats(&self) -> NodeStats {
         let now = self.now();
-        let heard = self
-            .pipes
-            .iter()
-            .filter(|(_, pipe)| !pipe.may_be_replaced(now));
+        let heard = (self.relays.pipes.iter()).filter(|(_, pipe)| !pipe.may_be_replaced(now));
         let lags = heard.map(|(&relay, _)| self.core.lag(relay));
+        let (regions, published_bytes) = self.core.published();
+        let [sent_bytes, received_bytes] = self.bus.traffic();
+        let exchange = self.core.exchange_stats();
         NodeStats {
             is_connected: self.bus.is_connected(),
-            relays: self.pipes.len(),
-            regions: self.core.watched_regions(),
-            published_bytes: self.published_bytes,
+            relays: self.relays.pipes.len(),
+            regions,
+            published_bytes,
             relay_lag_ticks: lags.clone().map(|lag| lag.0).max().unwrap_or(0),
             observer_backlog_bytes: lags.map(|lag| lag.1).max().unwrap_or(0),
+            sent_bytes,
+            received_bytes,
+            nodes: exchange.nodes,
+            departures: exchange.departures,
+            arrivals: exchange.arrivals,
+            unanswered_parcels: exchange.unanswered,
+        }
+    }
+
+    /// Takes a member's announcement.
+    fn see(&mut self, from: Member, config: Option<&[u8]>) {
+        let is_other = from.number != self.core.number() && self.core.options().hand_over.is_some();
+        if is_other && config == Some(self.core.config()) {
+            self.peers.see((self.clock)(), &mut self.bus, from);
         }
     }
 
     fn read_bus(&mut self) -> Result<(), ClusterError> {
         // Messages for the present links go out first, so that none reaches a replacement link.
         self.route_outputs();
-        let now = self.now();
+        let (now, is_running) = (self.now(), self.is_running());
         // The batches are counted first, so that a stream of arrivals cannot keep the game here.
         for _ in 0..=self.bus.backlog() {
             for Incoming { from, packet, .. } in self.bus.next_batch()?.unwrap_or_default() {
+                let bus = &mut self.bus;
                 match packet {
-                    Packet::Segment(segment) => self.handle_segment(now, from, &segment),
-                    Packet::Reset { link }
-                        if self.pipes.get(&from.number).is_some_and(|p| p.link == link) =>
-                    {
-                        self.close(from.number, "closed its link to this node");
-                    }
+                    Packet::Segment(segment) => self.relays.handle_segment(now, bus, (from, &segment), is_running),
+                    Packet::PeerSegment(segment) => self.peers.handle_segment(now, bus, from, &segment),
+                    Packet::Reset { link } if !self.peers.handle_reset(bus, from) => self.relays.handle_reset(bus, from, link),
+                    Packet::Presence { asks: false, config } => self.see(from, config.as_deref()),
                     _ => {}
                 }
             }
         }
-        let failed = (self.pipes.iter())
-            .filter_map(|(&relay, pipe)| Some((relay, pipe.failure(now, self.timeout)?)));
-        for (relay, why) in failed.collect::<Vec<_>>() {
-            self.close(relay, why);
-        }
+        (self.relays).close_failed(now, &mut self.bus, self.core.options().timeout);
+        self.report_congestion();
         Ok(())
     }
 
-    fn handle_segment(&mut self, now: Duration, from: Member, segment: &Segment) {
-        let (relay, link) = (from.number, segment.link);
-        match self.pipes.get(&relay) {
-            Some(pipe) if pipe.link == link => {}
-            _ if segment.received > 0 || !self.is_running() => {
-                return self.bus.reset(from.process, link);
-            }
-            Some(pipe) if pipe.peer != from.process && !pipe.may_be_replaced(now) => return,
-            _ => {
-                self.close(relay, "started over");
-                self.pipes.insert(relay, Pipe::new(now, link, from.process));
-                self.inputs.push(NodeInput::Joined(relay));
-            }
-        }
-        if let Some(pipe) = self.pipes.get_mut(&relay) {
-            pipe.handle(now, segment);
-            let messages = std::iter::from_fn(|| pipe.next_message());
-            (self.inputs).extend(messages.map(|bytes| NodeInput::Message(relay, bytes)));
+    fn report_congestion(&mut self) {
+        for (&relay, pipe) in &self.relays.pipes {
+            self.core.set_congested(relay, pipe.is_congested());
         }
     }
 
-    fn close(&mut self, relay: u16, why: &str) {
-        if let Some(Pipe { link, peer, .. }) = self.pipes.remove(&relay) {
-            self.bus.reset(peer, link);
-            self.inputs.push(NodeInput::Left(relay, why.into()));
-        }
-    }
-
-    fn route_outputs(&mut self) {
+    /// Returns the bytes that each relay was sent on regions' subjects.
+    fn route_outputs(&mut self) -> Vec<(Vec<u16>, usize)> {
+        let (now, mut published) = (self.now(), Vec::new());
         for output in self.core.take_outputs() {
             match output {
-                NodeOutput::Region {
-                    region,
-                    frame,
-                    bytes,
-                } => {
-                    self.published_bytes += bytes.len() as u64;
-                    self.bus
-                        .send(Subject::Region(region), Packet::Region { frame, bytes });
+                NodeOutput::Region { region, frame, bytes, relays } => {
+                    published.push((relays, bytes.len()));
+                    (self.bus).send(Subject::Region(region), Packet::Region { frame, bytes });
                 }
-                NodeOutput::Message(relays, bytes) => {
-                    for relay in relays {
-                        self.pipes.entry(relay).and_modify(|pipe| pipe.send(&bytes));
-                    }
-                }
+                NodeOutput::Message(relays, bytes) => self.relays.for_each(relays, |pipe| pipe.send(&bytes)),
+                NodeOutput::Peer(to, bytes) => self.peers.send(now, to, &bytes),
             }
         }
+        published
     }
 
     fn flush(&mut self) {
-        self.route_outputs();
-        let now = self.now();
-        for pipe in self.pipes.values_mut() {
-            let subject = Subject::Process(pipe.peer);
-            pipe.transmit(now, |segment| {
-                self.bus.send(subject, Packet::Segment(segment))
-            });
+        let (published, now) = (self.route_outputs(), self.now());
+        // Relays first: a parcel that gets through then comes after the word of its departure.
+        self.relays.transmit(now, &mut self.bus);
+        self.peers.transmit(now, &mut self.bus);
+        // A large frame must not hold back its own end.
+        for (relays, bytes) in published {
+            self.relays.for_each(relays, |pipe| pipe.note_sent(bytes));
         }
+        self.report_congestion();
         if !self.is_running() {
             self.bus.set_present(false);
         }
@@ -331,9 +413,8 @@ impl DerefMut for Node {
 impl Drop for Node {
     fn drop(&mut self) {
         self.bus.set_present(false);
-        while let Some(&relay) = self.pipes.keys().next() {
-            self.close(relay, "");
-        }
+        self.relays.close_all(&mut self.bus);
+        self.peers.close_all(&mut self.bus);
     }
 }
 

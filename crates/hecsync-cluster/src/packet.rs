@@ -6,7 +6,7 @@ use std::{fmt, io};
 use hecsync::__cluster::Region;
 
 /// Raised with each change to what nodes and relays exchange.
-pub(crate) const VERSION: u8 = 1;
+pub(crate) const VERSION: u8 = 2;
 /// The version, the sender's process and number, and the packet's serial, piece and piece count.
 const PIECE_HEADER: usize = 1 + 8 + 2 + 4 + 4 + 4;
 /// The bytes of incomplete packets that one subject may hold.
@@ -72,7 +72,10 @@ pub enum Packet {
         frame: u64,
         bytes: Vec<u8>,
     },
+    /// Of a link between a node and a relay.
     Segment(Segment),
+    /// Of a link between two nodes.
+    PeerSegment(Segment),
     /// The sender has closed this link, or does not know it.
     Reset {
         link: u64,
@@ -93,7 +96,7 @@ impl Packet {
         size_of::<Incoming>()
             + match self {
                 Self::Region { bytes, .. } => bytes.len(),
-                Self::Segment(segment) => segment.bytes.len(),
+                Self::Segment(segment) | Self::PeerSegment(segment) => segment.bytes.len(),
                 Self::Presence { config, .. } => config.as_ref().map_or(0, Vec::len),
                 _ => 0,
             }
@@ -107,8 +110,8 @@ impl Packet {
                 config: Some(config),
             } => (2 + u8::from(*asks), &[], config),
             Self::Region { frame, bytes } => (4, &[*frame], bytes),
-            Self::Segment(segment) => (
-                5,
+            Self::Segment(segment) | Self::PeerSegment(segment) => (
+                if matches!(self, Self::Segment(_)) { 5 } else { 7 },
                 &[segment.link, segment.received, segment.offset],
                 &segment.bytes,
             ),
@@ -133,7 +136,7 @@ impl Packet {
                 frame: number()?,
                 bytes: bytes.to_vec(),
             },
-            5 => Self::Segment(Segment {
+            5 | 7 => [Self::Segment, Self::PeerSegment][usize::from(kind == 7)](Segment {
                 link: number()?,
                 received: number()?,
                 offset: number()?,

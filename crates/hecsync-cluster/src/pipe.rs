@@ -1,4 +1,4 @@
-//! Reliable, ordered messages between one node and one relay, over a broker that may lose any.
+//! Reliable, ordered messages between two members, over a broker that may lose any.
 //!
 //! The broker keeps the order and loses only in bursts, so going back to the last acknowledged
 //! byte is enough.
@@ -11,12 +11,15 @@ use crate::packet::Segment;
 const MAX_SEGMENT_BYTES: usize = 256 << 10;
 /// The bytes that may be unacknowledged: well below the 64 MB at which a broker drops a slow reader.
 const WINDOW_BYTES: u64 = 8 << 20;
+/// A peer that has been sent this much since it was last heard is sent no more. A broker stalls
+/// all who publish to a client that is frozen, once it holds half of its `max_pending` for that.
+const MAX_UNANSWERED_BYTES: usize = 256 << 10;
 /// A link that has more waiting, either way, is broken.
 const MAX_BACKLOG_BYTES: usize = 256 << 20;
 const RESEND_AFTER: Duration = Duration::from_millis(250);
-const HEARTBEAT: Duration = Duration::from_millis(100);
+pub(crate) const HEARTBEAT: Duration = Duration::from_millis(100);
 /// After this much silence, another process may take the peer's number.
-const REPLACEABLE_AFTER: Duration = Duration::from_millis(500);
+pub(crate) const REPLACEABLE_AFTER: Duration = Duration::from_millis(500);
 
 pub(crate) struct Pipe {
     pub link: u64,
@@ -34,6 +37,8 @@ pub(crate) struct Pipe {
     reported: u64,
     last_sent: Option<Duration>,
     last_heard: Duration,
+    /// What the peer was sent since then, here or on a subject that it listens to.
+    unanswered_bytes: usize,
 }
 
 impl Pipe {
@@ -50,6 +55,7 @@ impl Pipe {
             reported: 0,
             last_sent: None,
             last_heard: now,
+            unanswered_bytes: 0,
         }
     }
 
@@ -62,6 +68,19 @@ impl Pipe {
         self.outbox.is_empty()
     }
 
+    /// Counts bytes that the peer is sent beside this link.
+    pub fn note_sent(&mut self, bytes: usize) {
+        self.unanswered_bytes += bytes;
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.unanswered_bytes >= MAX_UNANSWERED_BYTES
+    }
+
+    pub fn is_overfull(&self) -> bool {
+        self.outbox.len().max(self.inbox.len()) > MAX_BACKLOG_BYTES
+    }
+
     pub fn may_be_replaced(&self, now: Duration) -> bool {
         now.saturating_sub(self.last_heard) >= REPLACEABLE_AFTER
     }
@@ -71,13 +90,12 @@ impl Pipe {
         if now.saturating_sub(self.last_heard) >= timeout {
             Some("fell silent")
         } else {
-            (self.outbox.len().max(self.inbox.len()) > MAX_BACKLOG_BYTES)
-                .then_some("fell too far behind")
+            self.is_overfull().then_some("fell too far behind")
         }
     }
 
     pub fn handle(&mut self, now: Duration, segment: &Segment) {
-        self.last_heard = now;
+        (self.last_heard, self.unanswered_bytes) = (now, 0);
         let newly_acked = segment.received.saturating_sub(self.acknowledged);
         if (1..=self.outbox.len() as u64).contains(&newly_acked) {
             self.outbox.drain(..newly_acked as usize);
@@ -103,9 +121,12 @@ impl Pipe {
         {
             (self.sent, self.waiting_since) = (self.acknowledged, now);
         }
-        let end = self.acknowledged + WINDOW_BYTES.min(self.outbox.len() as u64);
+        let end = match self.is_congested() {
+            true => self.sent,
+            false => self.acknowledged + WINDOW_BYTES.min(self.outbox.len() as u64),
+        };
         let mut is_due = (self.last_sent).is_none_or(|then| now.saturating_sub(then) >= HEARTBEAT)
-            || self.received - self.reported >= WINDOW_BYTES / 8;
+            || self.received - self.reported >= MAX_UNANSWERED_BYTES as u64 / 4;
         while self.sent < end || is_due {
             let start = (self.sent - self.acknowledged) as usize;
             let len = MAX_SEGMENT_BYTES.min((end - self.sent) as usize);
@@ -116,7 +137,7 @@ impl Pipe {
                 offset: self.sent,
                 bytes,
             });
-            self.sent += len as u64;
+            (self.sent, self.unanswered_bytes) = (self.sent + len as u64, self.unanswered_bytes + len);
             (self.reported, self.last_sent, is_due) = (self.received, Some(now), false);
         }
     }

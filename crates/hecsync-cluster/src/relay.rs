@@ -13,8 +13,8 @@ use crate::packet::{Member, random};
 use crate::upstream::{Frontend, Upstream};
 use crate::{ClusterError, ClusterSettings, RelayEvent, nats};
 
-/// A node's frame wakes a relay at once; a client's datagram waits this long at most.
-const POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// Clients' datagrams are taken in at most this often, as each round goes through all clients.
+const MIN_INTERVAL: Duration = Duration::from_millis(1);
 const NUMBER_ATTEMPTS: usize = 8;
 
 /// Serves a world to ordinary clients over UDP.
@@ -70,7 +70,7 @@ impl Relay {
         let (process, timeout, wanted) = (random()?, cluster.timeout, cluster.relay_number);
         let mut bus = nats::connect(cluster, Member { process, number: 0 }, None)?;
         let number = claim_number(&mut bus, wanted)?;
-        let upstream = Upstream::new(RelayCore::new(&mut server, number), bus, timeout, process);
+        let upstream = Upstream::new(RelayCore::new(&mut server, number, timeout), bus, timeout, process);
         Ok(Self { server, upstream })
     }
 
@@ -85,22 +85,26 @@ impl Relay {
     }
 
     /// Relays for `duration`, or once if that is zero. Returns sooner if something has happened.
+    /// It sleeps until a node or a client sends something, or a timer of a link is due.
     ///
     /// # Errors
     ///
-    /// If the socket has failed, or the broker's client has given up. A broker that is merely away
-    /// is no error: the client reconnects.
+    /// If the socket has failed, the broker refuses something, or its client has given up. A broker
+    /// that is merely away is no error: the client reconnects.
     pub fn poll(&mut self, duration: Duration) -> Result<Vec<RelayEvent>, ClusterError> {
         let start = Instant::now();
         loop {
+            let round = Instant::now();
             let events = self.server.receive(self.upstream.core.world())?;
             self.upstream.step(&mut self.server, events)?;
             let left = duration.saturating_sub(start.elapsed());
             if !self.upstream.events.is_empty() || left.is_zero() {
                 return Ok(std::mem::take(&mut self.upstream.events));
             }
-            if self.upstream.is_idle() {
-                self.upstream.bus.wait(left.min(POLL_INTERVAL));
+            let idle_time = self.upstream.idle_time(&self.server).min(left);
+            self.upstream.bus.wait_with(&self.server, idle_time);
+            if let Some(rest) = MIN_INTERVAL.min(idle_time).checked_sub(round.elapsed()) {
+                self.upstream.bus.wait(rest);
             }
         }
     }
@@ -132,8 +136,8 @@ fn claim_number(bus: &mut Bus, wanted: Option<u16>) -> Result<u16, ClusterError>
         let mut numbers = (0..MAX_RELAY).map(|step| (start + step) % MAX_RELAY + 1);
         number = wanted.or(numbers.find(|n| !taken.contains(n))).unwrap_or(1);
         bus.set_number(number);
-        let relays = (bus.discover_members()?.into_iter()).filter(|(_, config)| config.is_none());
-        taken = relays.map(|(number, _)| number).collect();
+        let relays = (bus.discover_members()?.into_iter()).filter(|one| one.config.is_none());
+        taken = relays.map(|one| one.from.number).collect();
         if !taken.contains(&number) {
             return Ok(number);
         }

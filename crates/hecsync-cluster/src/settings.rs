@@ -6,10 +6,12 @@ use std::time::Duration;
 use async_nats::{ConnectOptions, ServerAddr};
 use hecsync::__cluster::MAX_RELAY;
 
-use crate::ClusterError;
+use crate::bus::Refusal;
+use crate::{ClusterError, HandOverSettings, nats};
 
 /// The client's own back-off reaches seconds, which would outlast the time-out.
 const RECONNECT_DELAY: Duration = Duration::from_millis(100);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const MIN_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_NAME_BYTES: usize = 64;
 
@@ -31,6 +33,8 @@ pub struct ClusterSettings {
     pub(crate) region_size: Option<f64>,
     pub(crate) players: bool,
     pub(crate) relay_number: Option<u16>,
+    pub(crate) hand_over: Option<HandOverSettings>,
+    pub(crate) refusal: Refusal,
 }
 
 impl ClusterSettings {
@@ -44,17 +48,29 @@ impl ClusterSettings {
                 Duration::ZERO
             }
         };
-        Self {
+        let refusal = Refusal::default();
+        let noted = refusal.clone();
+        let note_refusal = move |event| {
+            if let (Some(words), Ok(mut first)) = (nats::refusal(event), noted.lock()) {
+                first.get_or_insert(words);
+            }
+            std::future::ready(())
+        };
+        let settings = Self {
             url: url.into(),
             options: ConnectOptions::new()
                 .name("hecsync")
+                .event_callback(note_refusal)
                 .reconnect_delay_callback(delay),
             world: "default".into(),
-            timeout: Duration::from_secs(5),
+            timeout: DEFAULT_TIMEOUT,
             region_size: None,
             players: true,
             relay_number: None,
-        }
+            hand_over: None,
+            refusal,
+        };
+        settings.timeout(DEFAULT_TIMEOUT)
     }
 
     /// The world's name: `default` by default. Up to 64 ASCII letters, digits, `-` and `_`.
@@ -63,7 +79,8 @@ impl ClusterSettings {
         self
     }
 
-    /// Changes the options of the NATS client, such as its credentials and TLS.
+    /// Changes the options of the NATS client, such as its credentials and TLS. An
+    /// `event_callback` of your own takes the place of [`ClusterError::Refused`].
     pub fn nats(mut self, change: impl FnOnce(ConnectOptions) -> ConnectOptions) -> Self {
         self.options = change(self.options);
         self
@@ -71,7 +88,14 @@ impl ClusterSettings {
 
     /// How long a node or a relay may be silent before the other gives it up: 5 s by default, and
     /// 0.5 s at least. A node is silent while its game does not call it.
+    ///
+    /// It also sets the NATS client's `ping_interval` and `connection_timeout`, so that the client
+    /// leaves a frozen broker in time. Call [`nats`](Self::nats) afterwards to change those.
     pub fn timeout(mut self, timeout: Duration) -> Self {
+        // Three pings find the broker frozen, and one attempt may go to it again.
+        let paced = timeout.clamp(MIN_TIMEOUT, Duration::from_secs(600));
+        let attempt = (paced * 2 / 5).max(MIN_TIMEOUT);
+        self.options = self.options.ping_interval(paced / 10).connection_timeout(attempt);
         self.timeout = timeout;
         self
     }
@@ -87,6 +111,13 @@ impl ClusterSettings {
     /// messages. True by default.
     pub fn players(mut self, enabled: bool) -> Self {
         self.players = enabled;
+        self
+    }
+
+    /// For nodes, which must agree on it: has them share one world, with one tick number and
+    /// entities that pass between them. Off by default.
+    pub fn hand_over(mut self, settings: HandOverSettings) -> Self {
+        self.hand_over = Some(settings);
         self
     }
 

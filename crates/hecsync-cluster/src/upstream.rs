@@ -9,7 +9,7 @@ use hecsync::{Server, ServerEvent};
 
 use crate::bus::Bus;
 use crate::packet::{Incoming, Packet, Subject};
-use crate::pipe::Pipe;
+use crate::pipe::{HEARTBEAT, Pipe};
 use crate::{ClusterError, RelayEvent};
 
 /// How long a relay that is behind handles frames before it turns to its clients again.
@@ -72,6 +72,8 @@ pub struct Upstream {
     /// The process of each closed link, and whether it had finished. One that had not may return.
     closed: VecDeque<(u64, bool)>,
     was_connected: bool,
+    /// Whether the last step ran out of time while it served frames.
+    has_frames_due: bool,
     /// What has happened, for the caller to take.
     pub events: Vec<RelayEvent>,
 }
@@ -87,13 +89,18 @@ impl Upstream {
             next_link: process,
             closed: VecDeque::new(),
             was_connected: true,
+            has_frames_due: false,
             events: Vec::new(),
         }
     }
 
-    /// Whether every message that has been read from a link is handled.
-    pub fn is_idle(&self) -> bool {
-        self.links.values().all(|link| link.waiting.is_empty())
+    /// How long it has nothing to do unless something arrives.
+    pub fn idle_time(&self, server: &Server) -> Duration {
+        let has_unread = |(&node, link): (_, &Link)| !link.waiting.is_empty() && self.core.has_room(node);
+        match self.has_frames_due || self.links.iter().any(has_unread) {
+            true => Duration::ZERO,
+            false => self.core.idle_time(server, HEARTBEAT),
+        }
     }
 
     /// Tells the nodes that the relay is going.
@@ -129,6 +136,7 @@ impl Upstream {
         for node in self.links.keys().copied().collect::<Vec<_>>() {
             self.handle_messages(server, node, MAX_BURST);
         }
+        self.serve_frames(server, MAX_BURST);
         self.core.advance(server);
         self.route_outputs();
         for Link { pipe, .. } in self.links.values_mut() {
@@ -154,6 +162,7 @@ impl Upstream {
     fn handle_messages(&mut self, server: &mut impl Frontend, node: u16, limit: Duration) {
         let start = server.now();
         while server.now() - start < limit
+            && self.core.has_room(node)
             && let Some(link) = self.links.get_mut(&node)
             && let Some(message) = link.next_message()
         {
@@ -167,6 +176,16 @@ impl Upstream {
             if RelayCore::ends_frame(&message) {
                 server.flush();
             }
+        }
+    }
+
+    /// Serves the ticks that all nodes have sent, for about `limit` at most.
+    fn serve_frames(&mut self, server: &mut impl Frontend, limit: Duration) {
+        let start = server.now();
+        self.has_frames_due = false;
+        while !self.has_frames_due && self.core.serve_next(server) {
+            server.flush();
+            self.has_frames_due = server.now() - start >= limit;
         }
     }
 
@@ -200,6 +219,7 @@ impl Upstream {
             }
             (Packet::Reset { link }, _, Some(own)) if link == own => {
                 self.handle_messages(server, node, Duration::MAX);
+                self.serve_frames(server, Duration::MAX);
                 self.close(server, node, "closed its link to this relay");
             }
             (Packet::Segment(segment), _, Some(own)) if segment.link == own => {

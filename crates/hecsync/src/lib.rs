@@ -98,6 +98,12 @@ pub use ticker::Ticker;
 #[cfg(not(target_family = "wasm"))]
 pub use udp::{UdpClient, UdpServer};
 
+/// The types of `hecsync-cluster` that pass entities between nodes. That crate exports them too.
+#[cfg(feature = "cluster")]
+pub mod hand_over {
+    pub use crate::cluster::{Ghosts, HandOverError, HandOverSettings, NodeEvent, NodeMap, Parcel};
+}
+
 /// What `hecsync-cluster` is built on. Not part of the stable interface.
 #[cfg(feature = "cluster")]
 #[doc(hidden)]

@@ -89,6 +89,7 @@ wire_as! {
     bool: |value, out| out.flag(*value), |input| input.flag();
     u64: |value, out| out.number(*value), |input| input.number();
     u32: |value, out| out.number((*value).into()), |input| or_fail(input.number().try_into(), input);
+    u16: |value, out| out.number((*value).into()), |input| or_fail(input.number().try_into(), input);
     f64: |value, out| out.put(value.to_bits(), 64), |input| f64::from_bits(input.get(64));
     RpcId: |id, out| out.put(id.0.into(), 32), |input| Self(input.get(32) as u32);
     WriteTime: |time, out| out.put(time.0.into(), 16), |input| Self(input.get(16) as u16);
@@ -259,7 +260,7 @@ pub(crate) struct ClientRpc {
 }
 wire_struct!(ClientRpc: id, rpc, target, arguments);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct OwnerWrite {
     pub id: NetId,
     pub component: u32,
@@ -274,6 +275,11 @@ pub(crate) struct OwnerWrite {
 wire_struct!(OwnerWrite: id, component, assignment, follows, lanes, blobs, time);
 
 impl OwnerWrite {
+    /// Each write costs the size of its value, however short it is, so none may come twice.
+    pub fn are_in_order(writes: &[Self]) -> bool {
+        writes.is_sorted_by(|a, b| (a.id, a.component) < (b.id, b.component))
+    }
+
     pub fn encode_blobs(new: &State, base: &State) -> Bytes {
         let mut out = BitWriter::default();
         for (blob, base) in new.blobs.iter().zip(&base.blobs) {
@@ -322,7 +328,7 @@ pub(crate) enum ToServer {
         bytes: Bytes,
     },
     Rpc(ClientRpc),
-    /// All for entities of one node.
+    /// All for entities that were born on one node.
     Writes(Vec<OwnerWrite>),
     Inputs(Inputs),
     Request {

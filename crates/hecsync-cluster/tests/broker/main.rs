@@ -1,10 +1,12 @@
-//! Nodes, relays and clients around a broker. The sweep's broker is in memory. The other tests need
-//! a real `nats-server`: run them with `--ignored`.
+//! Nodes, relays and clients around a broker. The sweep and the tests of hand-over have theirs in
+//! memory. The others need a real `nats-server`: run them with `--ignored`.
 
 mod border;
 mod client_calls;
 mod faults;
 mod game;
+mod hand_over;
+mod memory;
 mod refusals;
 mod rig;
 mod sweep;

@@ -32,6 +32,8 @@ impl Record {
 #[derive(Debug, Default)]
 pub(super) struct Identities {
     next_id: u64,
+    /// Whether any id has been given out or taken over.
+    pub is_used: bool,
     /// The ids that this server had given out at the last capture.
     issued: Range<u64>,
     /// The markers that were found with any other id since then.
@@ -104,6 +106,7 @@ impl Identities {
 
     /// One that left and came back since the last capture keeps its slot.
     pub fn register(&mut self, entity: Entity, id: NetId) {
+        self.is_used = true;
         let (table, row, place) = (NO_TABLE, 0, Place::NONE);
         let new = Record {
             entity,

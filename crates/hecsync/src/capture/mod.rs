@@ -38,6 +38,8 @@ pub(crate) use needs::Needs;
 pub(crate) use pinned::PinnedEntity;
 pub(crate) use place::Place;
 pub(crate) use positions::Positions;
+#[cfg(feature = "cluster")]
+pub(crate) use variables::{Variable, Written};
 pub(crate) use zone::ZoneKey;
 
 use crate::error::Error;
@@ -315,6 +317,18 @@ impl Capture {
 
     pub fn next_id(&self) -> NetId {
         self.ids.next_id()
+    }
+
+    pub fn has_given_ids(&self) -> bool {
+        self.ids.is_used
+    }
+
+    /// Forgets at once what was set on an entity, whose id may come back before the next capture.
+    #[cfg(feature = "cluster")]
+    pub fn forget(&mut self, id: NetId) {
+        self.attributes.remove(id);
+        self.variables.retain(id, |_| false);
+        self.to_regroup.push(id);
     }
 
     /// Gives an entity whose marker holds `id` that very id.

@@ -16,15 +16,25 @@ use crate::snapshot::{PartKind, State, WriteTime};
 const MAX_WAITING_HOOKS: usize = 1 << 20;
 
 /// Where an owner's writes stand.
-#[derive(Debug)]
-struct Written {
+#[derive(Debug, Clone)]
+pub(crate) struct Written {
     /// What the server last assigned, followed by the number of that assignment.
-    assigned: State,
+    pub assigned: State,
     /// The value that the owner is known to have; none if it needs correcting.
-    agreed: Option<State>,
+    pub agreed: Option<State>,
     /// The owner's last write under this assignment, as it was sent.
-    last_write: Option<State>,
-    time: WriteTime,
+    pub last_write: Option<State>,
+    pub time: WriteTime,
+}
+
+/// All that is kept for one component of one entity.
+#[cfg(feature = "cluster")]
+#[derive(Debug, Clone)]
+pub(crate) struct Variable {
+    pub component: u32,
+    pub hooked: Option<State>,
+    pub written: Option<Written>,
+    pub first: Option<State>,
 }
 
 #[derive(Debug, Default)]
@@ -77,6 +87,30 @@ impl Variables {
                 time,
             },
         );
+    }
+
+    /// What is kept for an entity, for the server that takes it over.
+    #[cfg(feature = "cluster")]
+    pub fn of(&self, id: NetId) -> impl Iterator<Item = Variable> {
+        let all = (id, 0)..=(id, usize::MAX);
+        let values = [&self.hooked, &self.first].map(|map| map.range(all.clone()));
+        let keys = values.into_iter().flatten().map(|(key, _)| key);
+        let keys = keys.chain(self.written.range(all).map(|(key, _)| key));
+        let keys = std::collections::BTreeSet::from_iter(keys);
+        keys.into_iter().map(|key| Variable {
+            component: key.1 as u32,
+            hooked: self.hooked.get(key).cloned(),
+            written: self.written.get(key).cloned(),
+            first: self.first.get(key).cloned(),
+        })
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn take_over(&mut self, id: NetId, variable: Variable) {
+        let key = (id, variable.component as usize);
+        self.hooked.extend(variable.hooked.map(|state| (key, state)));
+        self.written.extend(variable.written.map(|written| (key, written)));
+        self.first.extend(variable.first.map(|state| (key, state)));
     }
 
     pub(super) fn write_time(&self, key: (NetId, usize)) -> WriteTime {
@@ -145,8 +179,11 @@ impl Variables {
             time: WriteTime::default(),
         });
         if written.agreed.as_ref() != Some(&value) {
+            // The last number may be from another node's frames, which can be ahead of these.
+            let next = written.assigned.lanes.last().map(|last| last.wrapping_add(1));
+            let number = next.filter(|next| next.wrapping_sub(frame.0 as u32) as i32 > 0);
             written.assigned = value.clone();
-            written.assigned.lanes.push(frame.0 as u32);
+            written.assigned.lanes.push(number.unwrap_or(frame.0 as u32));
             (written.agreed, written.last_write) = (Some(value), None);
         }
         &written.assigned

@@ -21,12 +21,22 @@ fn types(registry: &Registry) -> impl Iterator<Item = (&str, &ComponentOps, &dyn
 }
 
 /// Numbers a program's types for writing.
-pub(super) struct Catalog<'a> {
+pub(crate) struct Catalog<'a> {
     columns: Vec<&'a dyn ExactColumn>,
     by_type: FxHashMap<TypeId, usize>,
 }
 
 impl<'a> Catalog<'a> {
+    pub fn new(registry: &'a Registry) -> Self {
+        Self {
+            columns: types(registry).map(|(.., column)| column).collect(),
+            by_type: types(registry)
+                .map(|(_, ops, _)| ops.type_id)
+                .zip(0..)
+                .collect(),
+        }
+    }
+
     /// Also writes the name and schema of each.
     pub fn write(registry: &'a Registry, out: &mut BitWriter) -> Result<Self, CheckpointError> {
         out.number(types(registry).count() as u64);
@@ -40,13 +50,7 @@ impl<'a> Catalog<'a> {
             write_text(out, name);
             out.append(&schema);
         }
-        Ok(Self {
-            columns: types(registry).map(|(.., column)| column).collect(),
-            by_type: types(registry)
-                .map(|(_, ops, _)| ops.type_id)
-                .zip(0..)
-                .collect(),
-        })
+        Ok(Self::new(registry))
     }
 
     pub fn number(&self, type_id: TypeId) -> Option<usize> {
@@ -63,16 +67,30 @@ struct Target<'a> {
     name: &'a str,
     type_id: TypeId,
     column: &'a dyn ExactColumn,
-    /// Nothing if the two are the same.
-    migration: Option<Migration>,
+    /// With the stored schema. Nothing if the two are the same.
+    migration: Option<(Schema, Migration)>,
 }
 
 /// A catalog that was read.
-pub(super) struct StoredCatalog<'a> {
-    types: Vec<(String, Schema, Option<Target<'a>>)>,
+pub(crate) struct StoredCatalog<'a> {
+    targets: Vec<Option<Target<'a>>>,
 }
 
 impl<'a> StoredCatalog<'a> {
+    /// For what a program with the same types has written.
+    #[cfg(feature = "cluster")]
+    pub fn same(registry: &'a Registry) -> Self {
+        let target = |(name, ops, column): (_, &ComponentOps, _)| Target {
+            name,
+            type_id: ops.type_id,
+            column,
+            migration: None,
+        };
+        Self {
+            targets: types(registry).map(target).map(Some).collect(),
+        }
+    }
+
     pub fn read(
         registry: &'a Registry,
         input: &mut BitReader<'_>,
@@ -106,20 +124,21 @@ impl<'a> StoredCatalog<'a> {
                 name,
                 type_id: ops.type_id,
                 column,
-                migration,
+                migration: migration.map(|migration| (schema.clone(), migration)),
             });
         }
         let dropped = stored.iter().filter(|(.., target)| target.is_none());
         unmatched.extend(dropped.map(|(name, ..)| Unmatched::Dropped(name.clone())));
-        Ok(Self { types: stored })
+        Ok(Self {
+ targets: stored.into_iter().map(|(.., target)| target).collect() })
     }
 
     pub fn len(&self) -> usize {
-        self.types.len()
+        self.targets.len()
     }
 
     fn target(&self, number: usize) -> Option<&Target<'a>> {
-        self.types.get(number)?.2.as_ref()
+        self.targets.get(number)?.as_ref()
     }
 
     pub fn type_id(&self, number: usize) -> Option<TypeId> {
@@ -149,8 +168,8 @@ impl<'a> StoredCatalog<'a> {
         };
         let loaded = match migration {
             None => column.load(bytes, builder),
-            Some(migration) => {
-                let value = self.types[number].1.unpack_value(bytes)?;
+            Some((schema, migration)) => {
+                let value = schema.unpack_value(bytes)?;
                 column.load(
                     &migration.apply(&value).map_err(CheckpointError::Mismatch)?,
                     builder,

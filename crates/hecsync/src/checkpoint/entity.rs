@@ -39,8 +39,8 @@ pub(crate) struct Identity {
 }
 
 /// Which of the things that are kept an entity has.
-#[derive(Debug, Default)]
-pub(super) struct Composition {
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Composition {
     is_replicated: bool,
     has_scope: bool,
     /// Numbers in the catalog, rising.

@@ -22,6 +22,8 @@ pub(crate) struct Header {
     pub next_id: NetId,
     pub main_scene: Option<String>,
     pub additive_scenes: Vec<String>,
+    /// On a node, those of the entities that have been handed over.
+    pub epochs: Vec<(NetId, u64)>,
 }
 
 pub(crate) struct RestoredWorld {
@@ -108,6 +110,10 @@ pub(crate) fn save(
             composition.write_entity(&catalog, (entity, identity(entity.entity())), scratch, out);
         }
     }
+    if !header.epochs.is_empty() {
+        out.number(header.epochs.len() as u64);
+        (header.epochs.iter().flat_map(|&(id, epoch)| [id.0, epoch])).for_each(|n| out.number(n));
+    }
     if !unsaved.is_empty() {
         tracing::warn!(
             types = unsaved.len(),
@@ -144,12 +150,13 @@ pub(crate) fn restore(
 ) -> Result<RestoredWorld, CheckpointError> {
     let (input, mut unmatched) = (&mut BitReader::new(checkpoint.body()), Vec::new());
     let catalog = StoredCatalog::read(registry, input, &mut unmatched)?;
-    let header = Header {
+    let mut header = Header {
         next_id: NetId(input.number()),
         main_scene: input.flag().then(|| read_text(input)).transpose()?,
         additive_scenes: (0..get_count(input)?)
             .map(|_| read_text(input))
             .collect::<Result<_, _>>()?,
+        epochs: Vec::new(),
     };
     let (live, free) = (read_handles(input)?, read_handles(input)?);
     let (mut world, mut identities) = (spawn_handles(&live, &free)?, Vec::new());
@@ -169,6 +176,11 @@ pub(crate) fn restore(
                 .insert(entity, builder.build())
                 .map_err(|_| DecodeError::TRUNCATED)?;
         }
+    }
+    if input.remaining() >= 8 {
+        let count = Some(get_count(input)?).filter(|&count| count > 0);
+        let epochs = 0..count.ok_or(DecodeError::new("it goes on after its entities"))?;
+        header.epochs = epochs.map(|_| (NetId(input.number()), input.number())).collect();
     }
     if input.failed() || input.remaining() >= 8 || !handles.is_empty() {
         return Err(DecodeError::new("its entities do not end where it does").into());

@@ -137,7 +137,7 @@ struct Batch {
 impl Batch {
     fn push(&mut self, write: OwnerWrite, session: &mut Session) {
         let bytes = 32 + 6 * write.lanes.len() + write.blobs.0.len();
-        // A relay passes each message on to one node.
+        // Where entities stay on their nodes, a relay passes each message on to one.
         if let Some(last) = self.writes.last()
             && (last.id.node() != write.id.node()
                 || self.writes.len() == MAX_LIST

@@ -1,5 +1,10 @@
 //! What all nodes of a world agree on, and relays learn from them.
 
+use xxhash_rust::xxh64::xxh64;
+
+use super::handover::HandOverSettings;
+use super::node::NodeOptions;
+use crate::checkpoint::Catalog;
 use super::region::Grid;
 use super::rules::Rules;
 use super::untyped;
@@ -18,8 +23,11 @@ pub(super) struct WorldConfig {
     pub rules: Rules,
     region_size: f64,
     limits: Limits,
+    pub hand_over: Option<HandOverSettings>,
+    /// With hand-over, a hash of the names and exact forms of all that a parcel may hold.
+    exact_types: u64,
 }
-wire_struct!(WorldConfig: protocol, intervals, rules, region_size, limits);
+wire_struct!(WorldConfig: protocol, intervals, rules, region_size, limits, hand_over, exact_types);
 
 #[derive(Debug, Clone, PartialEq)]
 struct Limits {
@@ -34,8 +42,9 @@ impl WorldConfig {
     pub fn new(
         protocol: &Protocol,
         settings: &ServerSettings,
-        region_size: Option<f64>,
+        options: &NodeOptions,
     ) -> Result<Self, Error> {
+        let (region_size, mut exact_types) = (options.region_size, BitWriter::default());
         let (registry, rules) = (&protocol.0, Rules::of(&settings.interest)?);
         if registry.wire.len() > untyped::MAX_COMPONENTS {
             return Err(Error::NotInCluster("a protocol of over 512 components"));
@@ -47,6 +56,13 @@ impl WorldConfig {
             return Err(Error::InvalidSetting(
                 "a region's size is positive and finite",
             ));
+        }
+        if let Some(hand_over) = &options.hand_over {
+            hand_over.check(rules.reach.is_some())?;
+            Catalog::write(registry, &mut exact_types)
+                .map_err(|_| Error::NotInCluster("handing over a component that a checkpoint cannot hold"))?;
+            // Histories are numbered by their order.
+            (registry.ops.iter()).for_each(|ops| exact_types.flag(ops.rewound.is_some()));
         }
         let interval = |index: usize| registry.ops.get(index).map_or(1, |ops| ops.every);
         Ok(Self {
@@ -60,6 +76,8 @@ impl WorldConfig {
                 message_rate: settings.max_message_rate,
                 backlog_bytes: settings.max_backlog_bytes as u64,
             },
+            hand_over: options.hand_over.clone(),
+            exact_types: xxh64(&exact_types.to_bytes(), 0),
         })
     }
 
@@ -80,6 +98,7 @@ impl WorldConfig {
         }
         let is_sound = |config: &Self| {
             config.region_size > 0.0 && config.rules.reach.is_none_or(|reach| reach > 0.0)
+                && (config.hand_over.as_ref()).is_none_or(|settings| settings.check(true).is_ok())
         };
         Self::decode(rest)
             .ok()
@@ -130,6 +149,10 @@ pub fn config_difference(newcomer: &[u8], world: &[u8]) -> Option<String> {
             None if ours.rules != theirs.rules => "the interest policies differ".into(),
             None if ours.limits != theirs.limits => {
                 "the budgets or the limits on clients differ".into()
+            }
+            None if ours.hand_over != theirs.hand_over => "the hand-over settings differ".into(),
+            None if ours.exact_types != theirs.exact_types => {
+                "the server-only components, kept fields or rewound components differ".into()
             }
             None => format!(
                 "the region sizes differ: {} and {}",

@@ -1,5 +1,6 @@
 //! What a node and a relay tell each other, reliably and in order.
 
+use super::location::{Epoch, Move, NodeId};
 use super::region::Region;
 use crate::bits::{BitReader, BitWriter};
 use crate::capture::{Point, ZoneKey};
@@ -12,16 +13,34 @@ use crate::scope::Scope;
 use crate::wire::{Bytes, RpcId, TickSchedule, WireFormat, wire_enum, wire_struct};
 
 /// A list that is limited only by the size of its message.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct Many<T>(pub Vec<T>);
 
-impl<T: WireFormat> WireFormat for Many<T> {
-    fn write(&self, out: &mut BitWriter) {
-        for item in &self.0 {
+impl<T> Default for Many<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> FromIterator<T> for Many<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self(Vec::from_iter(items))
+    }
+}
+
+impl<T: WireFormat> Many<T> {
+    pub fn write_all(items: &[T], out: &mut BitWriter) {
+        for item in items {
             out.flag(true);
             item.write(out);
         }
         out.flag(false);
+    }
+}
+
+impl<T: WireFormat> WireFormat for Many<T> {
+    fn write(&self, out: &mut BitWriter) {
+        Self::write_all(&self.0, out);
     }
 
     fn read(input: &mut BitReader<'_>) -> Self {
@@ -100,14 +119,29 @@ pub(super) enum RemoteViewpoint {
     Everywhere,
     At(Point),
     /// An entity that the connection owns, and its relay therefore has.
-    Owned(NetId),
+    Owned,
     /// Any other entity, as far as interest needs it.
     Proxy(Option<Point>, Scope),
 }
-wire_enum!(RemoteViewpoint { Everywhere, 1 => At(point), 2 => Owned(id), 3 => Proxy(point, scope), });
+wire_enum!(RemoteViewpoint { Everywhere, 1 => At(point), 2 => Owned, 3 => Proxy(point, scope), });
 
-/// Viewpoints, each with its range.
-pub(super) type RemoteViewpoints = Vec<(RemoteViewpoint, Option<f64>)>;
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct SentViewpoint {
+    pub from: RemoteViewpoint,
+    pub range: Option<f64>,
+    /// The replicated entity that it follows.
+    pub entity: Option<(NetId, Epoch)>,
+}
+wire_struct!(SentViewpoint: from, range, entity);
+
+/// Visibility by hand. It holds for the entity's states of one epoch.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Override {
+    pub id: NetId,
+    pub epoch: Epoch,
+    pub is_shown: bool,
+}
+wire_struct!(Override: id, epoch, is_shown);
 
 /// All that a node's game has set on a connection that it accepted.
 #[derive(Debug, Clone)]
@@ -115,8 +149,8 @@ pub(super) struct SessionUpdate {
     pub connection: ConnectionId,
     pub ready: bool,
     pub budget: Option<Option<u32>>,
-    pub viewpoints: Many<(RemoteViewpoint, Option<f64>)>,
-    pub overrides: Many<(NetId, bool)>,
+    pub viewpoints: Many<SentViewpoint>,
+    pub overrides: Many<Override>,
 }
 wire_struct!(SessionUpdate: connection, ready, budget, viewpoints, overrides);
 
@@ -145,11 +179,22 @@ pub(super) struct FrameEnd {
 wire_struct!(FrameEnd: frame, tick, kind, regions);
 
 #[derive(Debug, Clone)]
+pub(super) struct Join {
+    pub process: u64,
+    /// The node's `WorldConfig`.
+    pub config: Bytes,
+    pub schedule: TickSchedule,
+    /// Whether it gives out players.
+    pub has_players: bool,
+}
+wire_struct!(Join: process, config, schedule, has_players);
+
+#[derive(Debug, Clone)]
 pub(super) enum ToRelay {
     /// Nothing follows but key frames of the last tick.
     Stopped,
-    /// The first message: the node's `WorldConfig`, its schedule, and whether it gives out players.
-    Join(Bytes, TickSchedule, bool),
+    /// The first message.
+    Join(Join),
     Session(SessionUpdate),
     Message(Envelope),
     /// These two belong to the frame that ends next.
@@ -160,13 +205,20 @@ pub(super) enum ToRelay {
     End(ConnectionId, DisconnectReason, bool),
     /// How many of the relay's messages the game has handled.
     Handled(u64),
+    /// With the frames of other nodes whose calls must run before any later ones of this node.
+    Moves(Many<Move>, Many<(NodeId, FrameNumber)>),
+    /// The row of an entity that departs, in case the frame that had it is lost.
+    LastState(Bytes),
+    /// A region's frame that cannot go to the region's subject.
+    Region(Region, FrameNumber, Bytes),
 }
 /// The number of [`ToRelay::Frame`] in the list below.
 pub(super) const FRAME_TAG: u64 = 6;
 wire_enum!(ToRelay {
-    Stopped, 1 => Join(config, schedule, players), 2 => Session(update), 3 => Message(message),
+    Stopped, 1 => Join(join), 2 => Session(update), 3 => Message(message),
     4 => Rpc(rpc), 5 => FinalState(row), 6 => Frame(end), 7 => End(connection, reason, flush),
-    8 => Handled(count),
+    8 => Handled(count), 9 => Moves(moves, after), 10 => LastState(row),
+    11 => Region(region, frame, bytes),
 });
 
 #[derive(Debug, Clone)]
@@ -185,9 +237,15 @@ pub(super) enum ToNode {
     Progress(u64, u64),
     /// Why the node does not fit the world.
     Refuse(Bytes),
+    /// A message about one entity, for the node that has it in this epoch.
+    Call(ConnectionId, (NetId, Epoch), Bytes),
+    /// The relay has lost an entity and found it again. Its owner's copy then starts from the last
+    /// assignment, without the writes since, and so needs a new one.
+    Reassign(NetId),
 }
 wire_enum!(ToNode {
     Done, 1 => Watch(regions), 2 => Resync(region), 3 => Open(connection, hello),
     4 => Message(connection, bytes), 5 => Close(connection, reason),
-    6 => Progress(frames, backlog_bytes), 7 => Refuse(why),
+    6 => Progress(frames, backlog_bytes), 7 => Refuse(why), 8 => Call(connection, entity, bytes),
+    9 => Reassign(id),
 });

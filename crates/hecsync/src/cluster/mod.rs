@@ -6,8 +6,13 @@
 //! ordinary server, which knows nothing else of them.
 //!
 //! Between a node and a relay, messages are reliable and ordered. Region frames may be lost.
+//! Nodes talk to each other only if their world has hand-over.
 
 mod config;
+mod handover;
+mod kept_calls;
+mod location;
+mod map;
 mod messages;
 mod node;
 mod region;
@@ -17,6 +22,9 @@ mod schema;
 mod untyped;
 
 pub use config::config_difference;
+pub use handover::{ExchangeStats, Ghosts, HandOverError, HandOverSettings, NodeEvent, Parcel, PeerInput};
+pub use location::NodeId;
+pub use map::NodeMap;
 pub use node::{NodeCore, NodeInput, NodeOptions, NodeOutput};
 pub use region::{MAX_RELAY, Region};
 pub use relay::{RelayCore, RelayOutput};

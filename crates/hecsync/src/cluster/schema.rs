@@ -1,10 +1,13 @@
 //! Entities as relays get them: every part, and the position that interest evaluates them by.
 //!
 //! They travel as ordinary chunks of a wider protocol. After the game's own components it has one
-//! for each one's assignments, one for each one's time of writing, and one for the position.
+//! for each one's assignments, one for each one's time of writing, and one for the epoch and
+//! the position.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::location::Epoch;
 use crate::bits::{BitReader, BitWriter};
 use crate::capture::{Layout, PinnedEntity, Point, ZoneKey};
 use crate::ids::FrameNumber;
@@ -23,8 +26,8 @@ pub(super) const GONE: u64 = 1;
 pub(super) const FULL: u64 = 2;
 pub(super) const DELTA: u64 = 3;
 
-/// Two for each axis, and two for the range.
-pub(super) const POSITION_LANES: usize = 8;
+/// Two for the epoch, two for each axis, and two for the range.
+pub(super) const ADDED_LANES: usize = 10;
 pub(super) const UNREADABLE: DecodeError = DecodeError::new("a region's frame does not decode");
 
 /// The nearest `f32`, which predicts well, and the rest, which is zero if the game uses `f32`.
@@ -44,7 +47,7 @@ fn join(coarse: u32, rest: u32) -> f64 {
 
 /// The position in the lanes of one entity.
 pub(super) fn position(lanes: &[u32]) -> Point {
-    let lanes = lanes.last_chunk().unwrap_or(&[0; POSITION_LANES]);
+    let lanes = lanes.last_chunk().unwrap_or(&[0; ADDED_LANES - 2]);
     std::array::from_fn(|axis| join(lanes[2 * axis], lanes[2 * axis + 1]))
 }
 
@@ -53,9 +56,10 @@ pub(super) fn range(lanes: &[u32]) -> f64 {
     f64::from_bits(from_words(lanes.last_chunk().unwrap_or(&[0; 2])))
 }
 
-pub(super) fn position_lanes(point: Point, range: Option<f64>) -> [u32; POSITION_LANES] {
+pub(super) fn added_lanes(epoch: Epoch, point: Point, range: Option<f64>) -> [u32; ADDED_LANES] {
     let ([x, y, z], range) = (point.map(split), words(range.map_or(0, f64::to_bits)));
-    [x[0], x[1], y[0], y[1], z[0], z[1], range[0], range[1]]
+    let lanes = [words(epoch.0), x, y, z, range];
+    std::array::from_fn(|lane| lanes.as_flattened()[lane])
 }
 
 /// Some entities of one block.
@@ -63,6 +67,18 @@ pub(super) fn position_lanes(point: Point, range: Option<f64>) -> [u32; POSITION
 pub(super) struct Rows {
     pub chunk: Arc<Decoded>,
     pub zone: Arc<ZoneKey>,
+}
+
+impl Rows {
+    pub fn epoch_lanes(&self) -> Range<usize> {
+        let first = self.chunk.storage().lanes.saturating_sub(ADDED_LANES);
+        first..first + 2
+    }
+
+    pub fn epoch(&self, slot: usize) -> Epoch {
+        let first = self.epoch_lanes().start;
+        Epoch(from_words(&[first, first + 1].map(|lane| self.chunk.value(lane, slot))))
+    }
 }
 
 /// The wider protocol.
@@ -88,7 +104,7 @@ impl RegionSchema {
         let assignments =
             (registry.wire.iter()).map(|c| plain([&c.lanes[..], &[(32, false)]].concat(), c.blobs));
         let position = plain(
-            [[(32, false), (32, true)].repeat(3), vec![(32, true); 2]].concat(),
+            [vec![(32, true); 2], [(32, false), (32, true)].repeat(3), vec![(32, true); 2]].concat(),
             0,
         );
         let times = registry
@@ -124,12 +140,12 @@ impl RegionSchema {
     pub fn encode_entity(
         &self,
         state: &PinnedEntity,
-        point: Option<Point>,
+        (epoch, point): (Epoch, Option<Point>),
         zone: &ZoneKey,
     ) -> Vec<u8> {
         let mut values = state.values().clone();
-        (values.lanes).extend(position_lanes(
-            point.unwrap_or_default(),
+        (values.lanes).extend(added_lanes(
+epoch,            point.unwrap_or_default(),
             zone.scope.own_range(),
         ));
         let mut out = BitWriter::default();

@@ -374,6 +374,18 @@ impl Link {
         }
     }
 
+    /// How long it can go without a `transmit` if nothing arrives, keep-alives aside.
+    #[cfg(feature = "cluster")]
+    pub fn idle_time(&self) -> Option<Duration> {
+        const PACING_INTERVAL: Duration = Duration::from_millis(1);
+        const RESEND_INTERVAL: Duration = Duration::from_millis(15);
+        let (is_paced, is_unacknowledged) = self.sender.waits();
+        if is_paced || self.queues.has_unsent() || self.peek_message().is_some() {
+            return Some(PACING_INTERVAL);
+        }
+        (is_unacknowledged.then_some(RESEND_INTERVAL)).or(self.received.repeats_in())
+    }
+
     #[cold]
     fn trim(&mut self) {
         self.sender.trim();

@@ -75,6 +75,11 @@ impl SendQueues {
         self.turn = 0;
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn has_unsent(&self) -> bool {
+        self.unreliable.len() > 0 || self.streams.iter().any(SendStream::has_unsent)
+    }
+
     pub fn trim(&mut self) {
         self.streams.iter_mut().for_each(SendStream::trim);
         self.unreliable.trim();

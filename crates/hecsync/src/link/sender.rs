@@ -229,6 +229,12 @@ impl Sender {
             .mark_sent(now, self.queue.len(), &mut self.pacer);
     }
 
+    /// Whether datagrams wait for their turn, and whether any wait for their acknowledgement.
+    #[cfg(feature = "cluster")]
+    pub(super) fn waits(&self) -> (bool, bool) {
+        (self.queue.len() > 0, self.ledger.bytes_in_flight() > 0)
+    }
+
     pub(super) fn trim(&mut self) {
         self.ledger.trim();
         self.queue.trim();

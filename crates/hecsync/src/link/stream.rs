@@ -88,6 +88,11 @@ impl SendStream {
             .filter(|segment| !segment.acknowledged)
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn has_unsent(&self) -> bool {
+        self.unsent() > 0 || !self.lost.is_empty()
+    }
+
     /// The size of the segment that is next to go, if there is one.
     pub fn next_size(&mut self, max: usize, window: &QueueLimit) -> Option<usize> {
         let is_probing = self.head_losses >= LOSSES_BEFORE_PROBING;

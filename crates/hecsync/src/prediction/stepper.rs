@@ -27,7 +27,8 @@ use crate::wire::ToClient;
 ///
 /// World::new().spawn((Replicated::new(), Stepped));
 /// ```
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[derive(crate::Replicate, Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[replicate(name = "hecsync::Stepped")]
 pub struct Stepped;
 
 struct ServerSide<'a> {

@@ -15,6 +15,8 @@ use crate::prediction::{
     Effect, InputOps, InputSettings, PredictionOps, RollbackOps, SpawnKey, Step,
 };
 use crate::request::Request;
+use crate::prediction::Stepped;
+use crate::rewind::Rewindable;
 use crate::rpc::{RpcHandler, RpcTable, Rpcs};
 use crate::schema::{Field, Replicate, Schema};
 
@@ -71,8 +73,8 @@ impl ProtocolBuilder {
         self
     }
 
-    /// Registers a component that [checkpoints](crate::Checkpoint) keep, and that is never sent.
-    /// Clients need not know of it.
+    /// Registers a component that [checkpoints](crate::Checkpoint) keep and a cluster's nodes pass
+    /// to each other. Clients are never sent it, and need not know of it.
     pub fn server_only<T: Replicate>(self) -> Self {
         self.server_only_with(ComponentSettings::<T>::new())
     }
@@ -153,12 +155,25 @@ impl ProtocolBuilder {
         self.prefab(prefab)
     }
 
+    /// Has checkpoints and hand-overs keep a marker of the engine's, unless the game has seen to it.
+    fn keep_marker<T: Replicate>(self) -> Self {
+        let mut all = self.components.iter().chain(&self.server_only);
+        match all.any(|(_, ops)| ops.type_id == std::any::TypeId::of::<T>()) {
+            true => self,
+            false => self.server_only::<T>(),
+        }
+    }
+
     /// Checks the registrations and finishes the protocol.
     pub fn build(mut self) -> Result<Protocol, ProtocolError> {
         let input = self.inputs.pop();
         if let Some(input) = &input {
             input.check(self.inputs.is_empty())?;
             self = self.component_with(ComponentSettings::<SpawnKey>::new().owner_only());
+            self = self.keep_marker::<Stepped>();
+        }
+        if self.components.iter().any(|(_, ops)| ops.rewound.is_some()) {
+            self = self.keep_marker::<Rewindable>();
         }
         sort_by_name(&mut self.components, "components", |(info, _)| info.name())?;
         sort_by_name(

@@ -54,7 +54,7 @@ fn insert(
     Ok(())
 }
 
-pub(super) fn state_of<T: Field<M>, M>(value: &T) -> State {
+pub(crate) fn state_of<T: Field<M>, M>(value: &T) -> State {
     let mut state = blank_state(T::LANES, T::BLOBS);
     value.write(&mut state.lanes);
     value.write_blobs(&mut state.blobs);
@@ -62,7 +62,7 @@ pub(super) fn state_of<T: Field<M>, M>(value: &T) -> State {
 }
 
 /// A value that does not decode stays as it is.
-pub(super) fn round<T: Field<M>, M>(value: &mut T) {
+pub(crate) fn round<T: Field<M>, M>(value: &mut T) {
     let state = state_of::<T, M>(value);
     let _ = value.update(&state.lanes, &state.blobs);
 }

@@ -5,13 +5,13 @@ use std::fmt;
 
 use hecs::{Component, Entity};
 
-use super::column::{Column, TypedColumn, round};
+use super::column::{Column, TypedColumn};
 use super::description::ComponentInfo;
 use super::source::{ColumnSource, Lanes};
 use crate::error::Error;
 use crate::interpolation::Interpolate;
 use crate::prediction::RollbackOps;
-use crate::rewind::HistoryFactory;
+use crate::rewind::{HistoryFactory, Rounding};
 use crate::rpc::{Invocation, RpcContext};
 use crate::schema::NetId;
 use crate::schema::{Codec, Field, Plain, Replicate, Stored, With};
@@ -150,7 +150,7 @@ pub struct ComponentSettings<T> {
     pub(super) info: ComponentInfo,
     pub(super) ops: ComponentOps,
     /// Makes a value what it is once it has been sent.
-    round: fn(&mut T),
+    rounding: fn() -> Rounding<T>,
 }
 
 impl<T: Replicate> Default for ComponentSettings<T> {
@@ -211,7 +211,7 @@ impl<T: Component> ComponentSettings<T> {
         Self {
             info: ComponentInfo::new(name, T::schema()),
             ops,
-            round: round::<T, M>,
+            rounding: Rounding::new::<M>,
         }
     }
 
@@ -277,7 +277,7 @@ impl<T: Component> ComponentSettings<T> {
     where
         T: Interpolate,
     {
-        self.ops.rewound = Some(HistoryFactory::new(self.round));
+        self.ops.rewound = Some(HistoryFactory::new(self.rounding));
         self
     }
 

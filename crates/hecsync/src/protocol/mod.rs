@@ -15,7 +15,8 @@ mod source;
 
 pub use builder::ProtocolBuilder;
 #[cfg(feature = "cluster")]
-pub(crate) use column::TypedColumn;
+pub(crate) use column::{TypedColumn, state_of};
+pub(crate) use column::round;
 pub use component::ComponentSettings;
 pub(crate) use component::{ComponentChange, ComponentOps, HookKind};
 pub use description::{ComponentInfo, RpcInfo};

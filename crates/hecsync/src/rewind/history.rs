@@ -9,8 +9,10 @@ use hecs::{Component, Entity, World};
 use super::Rewindable;
 use crate::capture::{Capture, Place};
 use crate::ids::Tick;
-use crate::protocol::Registry;
-use crate::schema::NetId;
+use crate::protocol::{Registry, round};
+use crate::schema::{Field, NetId};
+#[cfg(feature = "cluster")]
+use crate::snapshot::State;
 
 /// What an index holds where there is no entry.
 const NONE: u32 = u32::MAX;
@@ -24,7 +26,8 @@ pub(crate) fn kept_ticks(cap: Duration, tick_rate: f64) -> usize {
 pub(super) struct Entry<T> {
     pub id: NetId,
     pub entity: Entity,
-    pub place: Place,
+    /// Nothing for a tick that it spent on another node.
+    pub place: Option<Place>,
     pub parent: Option<NetId>,
     /// It is rounded only when it is asked for, which few are.
     value: T,
@@ -55,11 +58,9 @@ impl<T> PastTick<T> {
     }
 
     fn push(&mut self, entry: Entry<T>) {
-        let keys = [entry.entity.id() as usize, entry.place.index()];
-        for (index, key) in [&mut self.by_entity, &mut self.by_place]
-            .into_iter()
-            .zip(keys)
-        {
+        let keys = [Some(entry.entity.id() as usize), entry.place.map(Place::index)];
+        for (index, key) in [&mut self.by_entity, &mut self.by_place].into_iter().zip(keys) {
+            let Some(key) = key else { continue };
             index.resize(index.len().max(key + 1), NONE);
             index[key] = self.entries.len() as u32;
         }
@@ -70,7 +71,39 @@ impl<T> PastTick<T> {
 pub(crate) struct TypedHistory<T> {
     /// Oldest first.
     ticks: VecDeque<PastTick<T>>,
-    round: fn(&mut T),
+    rounding: Rounding<T>,
+}
+
+/// What a history needs of its component's wire form.
+pub(crate) struct Rounding<T> {
+    pub round: fn(&mut T),
+    #[cfg(feature = "cluster")]
+    pub state: fn(&T) -> State,
+    #[cfg(feature = "cluster")]
+    pub value: fn(&State) -> Option<T>,
+}
+
+impl<T> Rounding<T> {
+    pub fn new<M>() -> Self where T: Field<M> {
+        Self {
+            round: round::<T, M>,
+            #[cfg(feature = "cluster")]
+            state: crate::protocol::state_of::<T, M>,
+            #[cfg(feature = "cluster")]
+            value: |state| T::read(state.lanes.get(..T::LANES)?, state.blobs.get(..T::BLOBS)?).ok(),
+        }
+    }
+}
+
+/// One entity's value at one tick, on its way to another server.
+#[cfg(feature = "cluster")]
+#[derive(Debug, Clone)]
+pub(crate) struct PastValue {
+    /// Counts the rewound components.
+    pub history: u32,
+    pub tick: Tick,
+    pub parent: Option<NetId>,
+    pub state: State,
 }
 
 impl<T: Clone> TypedHistory<T> {
@@ -87,13 +120,17 @@ impl<T: Clone> TypedHistory<T> {
     /// The value that clients were sent.
     pub(super) fn rounded(&self, entry: &Entry<T>) -> T {
         let mut value = entry.value.clone();
-        (self.round)(&mut value);
+        (self.rounding.round)(&mut value);
         value
     }
 }
 
 trait History: Any + Send + Sync {
     fn record(&mut self, world: &mut World, capture: &Capture, tick: Tick, kept: usize);
+    #[cfg(feature = "cluster")]
+    fn export(&self, history: u32, entity: Entity, out: &mut Vec<PastValue>);
+    #[cfg(feature = "cluster")]
+    fn import(&mut self, id: NetId, entity: Entity, past: &PastValue);
 }
 
 impl<T: Component + Clone> History for TypedHistory<T> {
@@ -124,7 +161,7 @@ impl<T: Component + Clone> History for TypedHistory<T> {
                 past.push(Entry {
                     id,
                     entity,
-                    place,
+                    place: Some(place),
                     parent: capture.meta(id).parent,
                     value: value.clone(),
                 });
@@ -132,17 +169,38 @@ impl<T: Component + Clone> History for TypedHistory<T> {
         }
         self.ticks.push_back(past);
     }
+
+    #[cfg(feature = "cluster")]
+    fn export(&self, history: u32, entity: Entity, out: &mut Vec<PastValue>) {
+        for past in &self.ticks {
+            out.extend(past.of_entity(entity).map(|entry| PastValue {
+                history,
+                tick: past.tick,
+                parent: entry.parent,
+                state: (self.rounding.state)(&entry.value),
+            }));
+        }
+    }
+
+    #[cfg(feature = "cluster")]
+    fn import(&mut self, id: NetId, entity: Entity, past: &PastValue) {
+        if let Some(stored) = self.ticks.iter_mut().find(|stored| stored.tick == past.tick)
+            && let Some(value) = (self.rounding.value)(&past.state)
+        {
+            stored.push(Entry { id, entity, place: None, parent: past.parent, value });
+        }
+    }
 }
 
 /// Makes the history of one component.
 pub(crate) struct HistoryFactory(Box<dyn Fn() -> Box<dyn History> + Send + Sync>);
 
 impl HistoryFactory {
-    pub fn new<T: Component + Clone>(round: fn(&mut T)) -> Self {
+    pub fn new<T: Component + Clone>(rounding: fn() -> Rounding<T>) -> Self {
         Self(Box::new(move || {
             Box::new(TypedHistory {
                 ticks: VecDeque::new(),
-                round,
+                rounding: rounding(),
             })
         }))
     }
@@ -171,6 +229,21 @@ impl Histories {
         self.0
             .iter_mut()
             .for_each(|history| history.record(world, capture, tick, kept));
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn export(&self, entity: Entity) -> Vec<PastValue> {
+        let mut values = Vec::new();
+        (0..).zip(&self.0).for_each(|(index, history)| history.export(index, entity, &mut values));
+        values
+    }
+
+    /// Ticks that this server has not kept are left out.
+    #[cfg(feature = "cluster")]
+    pub fn import(&mut self, id: NetId, entity: Entity, past: &PastValue) {
+        if let Some(history) = self.0.get_mut(past.history as usize) {
+            history.import(id, entity, past);
+        }
     }
 
     pub fn of<T: Any>(&self) -> Option<&TypedHistory<T>> {

@@ -11,7 +11,9 @@ use std::fmt;
 
 use hecs::{Component, Entity, World};
 
-pub(crate) use history::{Histories, HistoryFactory, kept_ticks};
+#[cfg(feature = "cluster")]
+pub(crate) use history::PastValue;
+pub(crate) use history::{Histories, HistoryFactory, Rounding, kept_ticks};
 pub(crate) use sight::Sight;
 
 use crate::capture::Capture;
@@ -28,7 +30,8 @@ use sight::ViewTime;
 ///
 /// World::new().spawn((Replicated::new(), Rewindable));
 /// ```
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[derive(crate::Replicate, Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[replicate(name = "hecsync::Rewindable")]
 pub struct Rewindable;
 
 /// One component of the [`Rewindable`] entities, as one client drew it. The world is not moved.
@@ -109,7 +112,7 @@ impl<'a, T: Interpolate + Component> Rewind<'a, T> {
         let (from, to) = self.history.around(self.floor())?;
         let entry = from
             .of_entity(entity)
-            .filter(|entry| self.sight.saw(from.tick, entry.place))?;
+            .filter(|entry| entry.place.is_none_or(|place| self.sight.saw(from.tick, place)))?;
         self.blend((from, entry), to)
     }
 

@@ -23,7 +23,7 @@ impl NetId {
         self.0
     }
 
-    /// The server that made the id: its top 16 bits.
+    /// The server that made the id: its top 16 bits. The entity may have moved to another since.
     pub const fn node(self) -> u16 {
         (self.0 >> 48) as u16
     }

@@ -1,7 +1,5 @@
 //! The game's calls on a server. Each checks its arguments, and hands them to the parts concerned.
 
-use std::any::TypeId;
-
 use hecs::{Component, DynamicBundle, Entity, EntityBuilder, World};
 
 use super::Server;
@@ -14,7 +12,7 @@ use super::scenes::Scenes;
 use super::session::Session;
 use super::settings::is_tick_rate;
 use super::stats::{ConnectionStats, ServerStats};
-use super::viewpoints::IsViewpoint;
+use super::viewpoints::is_own_type;
 use crate::audience::Audience;
 use crate::capture::EntityAttributes;
 use crate::checkpoint::{self, Checkpoint, CheckpointError};
@@ -256,7 +254,7 @@ impl Server {
         Ok(())
     }
 
-    fn edit_session(&mut self, connection: ConnectionId) -> Result<&mut Session, Error> {
+    pub(crate) fn edit_session(&mut self, connection: ConnectionId) -> Result<&mut Session, Error> {
         let (_, session) = self.connections.session_mut(connection)?;
         self.role.session_changed(connection);
         Ok(session)
@@ -743,12 +741,14 @@ impl Server {
     /// changes nothing.
     pub fn checkpoint(&self, world: &World) -> Result<Checkpoint, CheckpointError> {
         self.timeline.check_running()?;
+        let mut header = self.scenes.header(self.entities.capture.next_id());
+        self.role.save(&mut header);
         checkpoint::save(
             &self.protocol.0,
             (world, self.current_tick()),
-            &self.scenes.header(self.entities.capture.next_id()),
+            &header,
             |entity| self.entities.identity(world, entity),
-            |type_id| type_id == TypeId::of::<IsViewpoint>(),
+            is_own_type,
         )
     }
 
@@ -762,12 +762,10 @@ impl Server {
         checkpoint: &Checkpoint,
     ) -> Result<Vec<Unmatched>, CheckpointError> {
         self.timeline.check_running()?;
-        self.role.check_feature("restoring a checkpoint")?;
         let frame = self.entities.capture.frame;
         let mut entities = Entities::new(&self.protocol, &self.settings, frame);
-        let has_given_ids = entities.capture.next_id() != self.entities.capture.next_id();
         if !world.is_empty()
-            || has_given_ids
+            || self.entities.capture.has_given_ids()
             || self.timeline.has_ticked()
             || self.connections().next().is_some()
         {
@@ -776,6 +774,7 @@ impl Server {
         let mut restored = checkpoint::restore(&self.protocol.0, checkpoint)?;
         let scenes = Scenes::restored(&restored.header);
         entities.adopt(&mut restored, &scenes)?;
+        self.role.restore(&mut entities.capture, &restored)?;
         (*world, self.entities, self.scenes) = (restored.world, entities, scenes);
         self.timeline.resume_at(Tick(checkpoint.tick()));
         (restored.unmatched.iter()).for_each(|unmatched| tracing::warn!(%unmatched, "restored"));

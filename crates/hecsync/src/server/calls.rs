@@ -99,6 +99,19 @@ impl Calls {
         Ok(())
     }
 
+    /// Takes the server's calls to itself on the entities that match.
+    #[cfg(feature = "cluster")]
+    pub fn take_local(&mut self, matches: impl Fn(Entity) -> bool) -> Vec<OutgoingRpc> {
+        let taken = self.local.extract_if(.., |rpc| matches(rpc.call.entity));
+        taken.map(|rpc| rpc.call).collect()
+    }
+
+    /// Queues a call that another server had made to itself.
+    #[cfg(feature = "cluster")]
+    pub fn queue_local(&mut self, call: OutgoingRpc, capture: &Capture) {
+        self.local.push(self.identify(call, None, capture));
+    }
+
     /// Queues a call that was made elsewhere, and is only passed on to clients.
     pub fn forward(
         &mut self,

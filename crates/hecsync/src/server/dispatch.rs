@@ -307,8 +307,7 @@ impl Server {
         from: ConnectionId,
         writes: &[OwnerWrite],
     ) -> Result<(), Error> {
-        // Each write costs the size of its value, however short it is, so none may come twice.
-        if !writes.is_sorted_by(|a, b| (a.id, a.component) < (b.id, b.component)) {
+        if !OwnerWrite::are_in_order(writes) {
             return Err(DecodeError::new("writes are out of order").into());
         }
         for write in writes {

@@ -29,7 +29,7 @@ pub(crate) struct Entities {
     pub called_on_host: FxHashSet<NetId>,
     /// Holds their components, if the game wants them out of its queries.
     stash: Option<Stash>,
-    pub(super) parents: Parents,
+    pub parents: Parents,
     edited: bool,
 }
 
@@ -170,7 +170,7 @@ impl Entities {
     }
 
     /// Gives an entity of a departed owner to the server. Returns it if it must despawn.
-    pub(super) fn disown(&mut self, world: &World, id: NetId) -> Option<Entity> {
+    pub fn disown(&mut self, world: &World, id: NetId) -> Option<Entity> {
         let attributes = self.edit().attributes_mut(id);
         attributes.meta.player = false;
         let outlives = attributes.outlives_owner;
@@ -178,7 +178,7 @@ impl Entities {
         self.capture.entity(world, id).filter(|_| !outlives)
     }
 
-    pub(super) fn set_parent(
+    pub fn set_parent(
         &mut self,
         world: &World,
         child: NetId,
@@ -235,7 +235,7 @@ impl Entities {
     }
 
     /// What a checkpoint keeps of an entity, if it has an id.
-    pub(super) fn identity(&self, world: &World, entity: Entity) -> Option<Identity> {
+    pub fn identity(&self, world: &World, entity: Entity) -> Option<Identity> {
         let id = Replicated::id_of(world, entity)
             .filter(|&id| self.capture.handle(id) == Some(entity))?;
         let prefabs = &self.capture.protocol.0.description.prefabs;

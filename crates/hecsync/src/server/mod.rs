@@ -18,7 +18,7 @@ pub(crate) mod replication;
 pub(crate) mod role;
 mod scenes;
 mod seats;
-mod session;
+pub(crate) mod session;
 pub(crate) mod settings;
 mod stats;
 mod threads;
@@ -37,6 +37,8 @@ pub use players::OldPlayer;
 pub use seats::ResumeToken;
 pub use settings::{Approval, ConnectionRequest, ServerSettings, StartOrder};
 pub use stats::{ConnectionStats, ServerStats};
+#[cfg(feature = "cluster")]
+pub(crate) use viewpoints::is_own_type;
 
 use crate::error::{DisconnectReason, Error};
 use crate::ids::{ConnectionId, FrameNumber, Tick, Timestamp};
@@ -125,7 +127,7 @@ pub struct Server {
     pub(crate) events: Events,
     pub(crate) role: Box<dyn Role>,
     pub(crate) host_input: HostInput,
-    histories: Histories,
+    pub(crate) histories: Histories,
     seats: Seats,
     replication: Replication,
     threads: Threads,
@@ -364,6 +366,22 @@ impl Server {
     /// Whether the world may have changed although no tick ran.
     pub(crate) fn may_have_changed(&self) -> bool {
         self.entities.is_edited() || self.is_paused()
+    }
+
+    /// How long it can go without a `receive` and a `transmit` if nothing arrives, keep-alives and
+    /// time-outs aside.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn idle_time(&self) -> Option<Duration> {
+        let connections = self.connections.all().iter();
+        let has_work = |c: &Connection| match c.session() {
+            Some((_, session)) => {
+                session.observer.recipient.ready && self.entities.is_edited() || session.observer.has_work(self.timeline.tick)
+            }
+            None => c.is_ending(),
+        };
+        let is_busy = self.calls.has_outgoing() || connections.clone().any(has_work);
+        let links = connections.filter_map(|c| c.link.idle_time());
+        links.chain(is_busy.then_some(timeline::MIN_IDLE_INTERVAL)).min()
     }
 
     fn has_idle_work(&self) -> bool {

@@ -10,7 +10,7 @@ use crate::schema::NetId;
 
 /// The parents in the capture's attributes, indexed both ways.
 #[derive(Debug)]
-pub(super) struct Parents {
+pub(crate) struct Parents {
     links: Forest,
     are_seen_with_root: bool,
     despawns_children: bool,
@@ -57,6 +57,20 @@ impl Parents {
     /// Some may be gone.
     pub fn children(&self, parent: NetId) -> impl Iterator<Item = NetId> {
         self.links.children(parent)
+    }
+
+    /// An entity and all that exists below it, each after its parent.
+    #[cfg(feature = "cluster")]
+    pub fn family(&self, (world, capture): (&World, &Capture), root: NetId) -> Vec<NetId> {
+        let mut family = (self.links).descendants(root, |id| capture.entity(world, id).is_none());
+        family.insert(0, root);
+        family
+    }
+
+    /// Forgets an entity's link to its parent, as its id may come back without it.
+    #[cfg(feature = "cluster")]
+    pub fn forget(&mut self, id: NetId) {
+        self.links.unlink(id);
     }
 
     /// What despawns with an entity, each before its parent.

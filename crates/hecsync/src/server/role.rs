@@ -7,6 +7,8 @@ use hecs::Entity;
 use super::connection::Connection;
 use super::connections::Connections;
 use super::replication::Replication;
+use crate::capture::Capture;
+use crate::checkpoint::{Header, RestoredWorld};
 use crate::error::{DisconnectReason, Error};
 use crate::ids::ConnectionId;
 use crate::interest::WorldView;
@@ -20,6 +22,14 @@ pub(crate) trait Role: Any + Send + Sync {
     /// Fails if the role rules out a feature, such as "a scene".
     fn check_feature(&self, _feature: &'static str) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// Adds what the role keeps in a checkpoint.
+    fn save(&self, _: &mut Header) {}
+
+    /// Sees a checkpoint that is about to be the server's world. It may refuse.
+    fn restore(&mut self, _: &mut Capture, _: &RestoredWorld) -> Result<(), Error> {
+        self.check_feature("restoring a checkpoint")
     }
 
     /// Whether this server decides what becomes of a departed owner's entities.

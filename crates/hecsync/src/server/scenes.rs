@@ -37,6 +37,7 @@ impl Scenes {
             next_id,
             main_scene: self.main.clone(),
             additive_scenes: self.additive.iter().map(|name| name.to_string()).collect(),
+            epochs: Vec::new(),
         }
     }
 

@@ -53,7 +53,7 @@ impl Session {
         }
     }
 
-    pub(super) fn player(&self) -> Option<NetId> {
+    pub fn player(&self) -> Option<NetId> {
         self.player
     }
 
@@ -79,7 +79,7 @@ impl Session {
         }
     }
 
-    pub(super) fn set_viewpoints(
+    pub fn set_viewpoints(
         &mut self,
         viewpoints: impl IntoIterator<Item = Viewpoint>,
         capture: &Capture,

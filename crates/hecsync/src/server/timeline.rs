@@ -9,7 +9,7 @@ use crate::observer::FrameKind;
 use crate::wire::TickSchedule;
 
 /// Idle frames run at the tick rate, kept within these intervals.
-const MIN_IDLE_INTERVAL: Duration = Duration::from_millis(10);
+pub(super) const MIN_IDLE_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_IDLE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Between slow ticks, a frame's packing goes on at this interval, so that it follows the rate.
@@ -81,7 +81,7 @@ impl Timeline {
         std::mem::replace(&mut self.schedule, schedule) != schedule
     }
 
-    pub(super) fn check_running(&self) -> Result<(), Error> {
+    pub fn check_running(&self) -> Result<(), Error> {
         self.running.then_some(()).ok_or(Error::NotListening)
     }
 

@@ -10,7 +10,12 @@ use crate::replicated::Replicated;
 use crate::schema::NetId;
 
 /// Put on a viewpoint's entity that has no network id to be known by.
-pub(super) struct IsViewpoint;
+struct IsViewpoint;
+
+/// Whether the engine puts this component on entities, and needs none of them kept.
+pub(crate) fn is_own_type(type_id: std::any::TypeId) -> bool {
+    type_id == std::any::TypeId::of::<IsViewpoint>()
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Identity {

@@ -191,6 +191,17 @@ impl Driver {
         true
     }
 
+    /// Blocks until a drain has something to report, or `other` has a message.
+    #[cfg(feature = "cluster")]
+    pub fn wait_with<T>(&self, other: &crossbeam_channel::Receiver<T>, timeout: Duration) {
+        if self.peeked.is_none() {
+            let mut either = crossbeam_channel::Select::new();
+            either.recv(&self.incoming.filled);
+            either.recv(other);
+            let _ = either.ready_timeout(timeout);
+        }
+    }
+
     /// Passes on what had arrived when the call began, then each peer's latest sign of life.
     /// The network thread's failure is returned once.
     pub fn drain(&mut self, mut handle: impl FnMut(PeerId, Event<'_>)) -> Result<(), UdpError> {

@@ -189,6 +189,15 @@ impl UdpServer {
         self.unread || self.driver.wait(timeout)
     }
 
+    /// Like [`wait`](Self::wait), but also returns once `other` has a message.
+    #[cfg(feature = "cluster")]
+    #[doc(hidden)]
+    pub fn wait_with<T>(&self, other: &crossbeam_channel::Receiver<T>, timeout: Duration) {
+        if !self.unread {
+            self.driver.wait_with(other, timeout);
+        }
+    }
+
     /// Starts to stop the server without blocking. See [`Server::stop`].
     pub fn stop(&mut self, world: &mut World) {
         self.feed();

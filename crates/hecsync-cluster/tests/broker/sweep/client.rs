@@ -8,22 +8,16 @@ use hecsync::hecs::World;
 use hecsync::{
     Client, ClientEvent, ClientSettings, ConnectionId, Delivery, DisconnectReason, NetId,
 };
-use hecsync_sim::{Conditions, Pipe};
+use hecsync_sim::Conditions;
 
+use crate::memory::{CLIENT_TIMEOUT, ClientLink};
 use super::calls::Calls;
 use super::game::{self, Call, Position, RANGE, Run, Version};
-
-/// On both ends of the link. It outlasts the 5 s after which a relay without nodes refuses.
-pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub struct SimClient {
     pub client: Client,
     pub world: World,
-    /// The relay's process, and the connection's id there.
-    pub relay: u64,
-    pub connection: ConnectionId,
-    pub up: Pipe,
-    pub down: Pipe,
+    pub link: ClientLink,
     /// Where it looks from, if it is a spectator.
     pub view: Option<Position>,
     pub calls: Calls,
@@ -43,16 +37,13 @@ impl SimClient {
         if let Some(Position(x, y)) = view {
             settings = settings.view([x.into(), y.into(), 0.0], RANGE);
         }
-        let link = [Conditions::default(), Conditions::rough()][random.usize(..2)];
-        let mut down = Pipe::new(link, random.u64(..));
-        down.start_log();
+        let conditions = [Conditions::default(), Conditions::rough()][random.usize(..2)];
+        let mut link = ClientLink::new(relay, connection, conditions, random.u64(..));
+        link.down.start_log();
         Self {
             client: Client::new(game::protocol(), settings),
             world: World::new(),
-            relay,
-            connection,
-            up: Pipe::new(link, random.u64(..)),
-            down,
+            link,
             view,
             calls: Calls::default(),
             versions: BTreeMap::new(),
@@ -64,7 +55,7 @@ impl SimClient {
     /// whole tick and at the end.
     pub fn step(&mut self, now: Duration, mut check: impl FnMut(&mut Self, &[Run])) {
         let mut has_news = false;
-        while let Some((arrived, bytes)) = self.down.receive(now) {
+        while let Some((arrived, bytes)) = self.link.down.receive(now) {
             self.client.handle_datagram(arrived, &bytes);
             has_news = true;
         }
@@ -80,7 +71,7 @@ impl SimClient {
                 break;
             }
         }
-        (self.client).transmit(now, |datagram| self.up.send(now, datagram.bytes));
+        (self.client).transmit(now, |datagram| self.link.up.send(now, datagram.bytes));
     }
 
     /// Where it looks from, as far as it knows.
@@ -97,7 +88,7 @@ impl SimClient {
                 stream.arrive(call);
             }
             ClientEvent::Disconnected(reason) => self.ending = Some(reason.clone()),
-            ClientEvent::Report(error) => panic!("client {}: {error}", self.connection),
+            ClientEvent::Report(error) => panic!("client {}: {error}", self.link.connection),
             _ => {}
         }
     }

@@ -1,8 +1,6 @@
 //! One seeded history: a cluster plays under faults, heals, and must then come to rest.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -10,11 +8,10 @@ use hecsync::DisconnectReason;
 use hecsync_cluster::__testing::Member;
 use hecsync_cluster::RelayEvent;
 
-use super::broker::Broker;
+use crate::memory::{Broker, Clock, SimRelay, log};
 use super::client::SimClient;
 use super::game::Kind;
 use super::node::SimNode;
-use super::relay::SimRelay;
 use super::states::States;
 
 const STEP: Duration = Duration::from_millis(20);
@@ -53,8 +50,7 @@ pub struct History {
     is_severe: bool,
     next_fault: Duration,
     now: Duration,
-    /// `now` in milliseconds, for the nodes.
-    clock: Arc<AtomicU64>,
+    clock: Clock,
     random: Rng,
 }
 
@@ -75,7 +71,7 @@ impl History {
             is_severe: !seed.is_multiple_of(3),
             next_fault: Duration::from_millis(random.u64(..2000)),
             now: Duration::ZERO,
-            clock: Arc::default(),
+            clock: Clock::default(),
             random,
         }
     }
@@ -97,21 +93,14 @@ impl History {
                 last_unrest = self.now;
             }
         }
-        let logs = self.clients.iter_mut().map(|peer| peer.down.take_log());
+        let logs = self.clients.iter_mut().map(|peer| peer.link.down.take_log());
         logs.flatten().collect()
-    }
-
-    /// Tells the history if `HECSYNC_LOG` is set. That of all seeds would bury a failure.
-    fn log(&self, what: std::fmt::Arguments<'_>) {
-        if std::env::var_os("HECSYNC_LOG").is_some() {
-            println!("{:>6} ms: {what}", self.now.as_millis());
-        }
     }
 
     fn step(&mut self, is_playing: bool) {
         self.now += STEP;
         let now = self.now;
-        self.clock.store(now.as_millis() as u64, Ordering::Relaxed);
+        self.clock.set(now);
         self.start_processes();
         self.connect_client();
         for node in self.nodes.iter_mut().filter(|n| now >= n.stalled_until) {
@@ -127,8 +116,8 @@ impl History {
             let relay = &mut self.relays[index];
             if now >= relay.stalled_until {
                 let Member { process, number } = relay.me;
-                for event in relay.step(now, &mut self.clients) {
-                    self.log(format_args!("relay {number}: {event}"));
+                for event in relay.step(now, self.clients.iter_mut().map(|c| &mut c.link)) {
+                    log(self.now, format_args!("relay {number}: {event}"));
                     if let RelayEvent::NodeLeft(left, _) = event
                         && let Some(node) = self.nodes.iter().find(|n| n.me.number == left)
                     {
@@ -142,12 +131,12 @@ impl History {
             peer.step(now, |peer, rpcs| {
                 self.states.check(peer, shares_ticks);
                 for run in rpcs {
-                    let has_lost_node = self.closed_links.contains(&(peer.relay, run.call.from))
+                    let has_lost_node = self.closed_links.contains(&(peer.link.relay, run.call.from))
                         || self.nodes.iter().all(|n| n.me.process != run.call.from);
                     self.states.check_rpc(peer, run, has_lost_node);
                 }
             });
-            let has_lost_relay = self.relays.iter().all(|r| r.me.process != peer.relay);
+            let has_lost_relay = self.relays.iter().all(|r| r.me.process != peer.link.relay);
             let is_expected = match &peer.ending {
                 None | Some(DisconnectReason::Left) => true,
                 Some(DisconnectReason::TimedOut | DisconnectReason::HandshakeTimedOut) => {
@@ -159,17 +148,16 @@ impl History {
                 Some(DisconnectReason::ServerStopped) => self.is_severe,
                 Some(_) => false,
             };
-            assert!(is_expected, "{} ended: {:?}", peer.connection, peer.ending);
+            assert!(is_expected, "{} ended: {:?}", peer.link.connection, peer.ending);
         }
     }
 
     fn start_processes(&mut self) {
         let is_due = |&mut (_, due): &mut (u16, Duration)| due <= self.now;
         for (number, _) in self.down_nodes.extract_if(.., is_due) {
-            let (process, clock) = (self.random.u64(..), self.clock.clone());
-            let clock = move || Duration::from_millis(clock.load(Ordering::Relaxed));
+            let process = self.random.u64(..);
             let me = Member { process, number };
-            (self.nodes).push(SimNode::start(me, &mut self.broker, TIMEOUT, clock));
+            (self.nodes).push(SimNode::start(me, (&mut self.broker, &self.clock), TIMEOUT));
         }
         for (number, _) in self.down_relays.extract_if(.., is_due) {
             let process = self.random.u64(..);
@@ -280,7 +268,7 @@ impl History {
             }
         };
         let role = if is_node { "node" } else { "relay" };
-        self.log(format_args!("{role} {}: {fault}, {length:?}", me.number));
+        log(self.now, format_args!("{role} {}: {fault}, {length:?}", me.number));
     }
 
     fn restart(&mut self, me: Member, exit: Exit, back_at: Duration) {
@@ -301,7 +289,7 @@ impl History {
 
     /// The first thing that is not as it must be once all has healed.
     fn unrest(&self) -> Option<String> {
-        let mut connections: Vec<_> = self.live_clients().map(|peer| peer.connection).collect();
+        let mut connections: Vec<_> = self.live_clients().map(|peer| peer.link.connection).collect();
         connections.sort();
         let is_down = !self.down_nodes.is_empty() || !self.down_relays.is_empty();
         if is_down || connections.len() < self.wanted_clients {
@@ -316,18 +304,18 @@ impl History {
         }
         self.live_clients().find_map(|peer| {
             let unrest = self.client_unrest(peer)?;
-            Some(format!("client {}: {unrest}", peer.connection))
+            Some(format!("client {}: {unrest}", peer.link.connection))
         })
     }
 
     fn client_unrest(&self, peer: &SimClient) -> Option<String> {
         let nodes = self.nodes.iter();
-        let players = nodes.clone().filter_map(|n| n.player(peer.connection));
+        let players = nodes.clone().filter_map(|n| n.player(peer.link.connection));
         let viewpoints: Vec<_> = players.chain(peer.view).collect();
         let [viewpoint] = viewpoints[..] else {
             return Some(format!("it has {} viewpoints", viewpoints.len()));
         };
-        let visible = nodes.flat_map(|node| node.visible(peer.connection, viewpoint));
+        let visible = nodes.flat_map(|node| node.visible(peer.link.connection, viewpoint));
         let is_alive = |process| self.nodes.iter().any(|node| node.me.process == process);
         (self.states.difference(peer, &visible.collect::<Vec<_>>()))
             .or_else(|| peer.calls.missing(is_alive))

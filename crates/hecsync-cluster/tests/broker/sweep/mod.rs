@@ -1,17 +1,14 @@
 //! What `docs/cluster.md` promises, over many seeds, on virtual time and a broker in memory.
 //! `HECSYNC_SEEDS=A..B` picks others; a failure names its seed.
 
-mod broker;
 mod calls;
 mod client;
 mod game;
 mod history;
 mod node;
-mod relay;
-#[path = "../../../../hecsync/tests/guarantees/seeds.rs"]
-mod seeds;
 mod states;
 
+use crate::memory::seeds;
 use history::History;
 
 #[test]

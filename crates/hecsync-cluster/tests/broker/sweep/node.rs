@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use hecsync::__cluster::{NodeCore, NodeOptions};
 use hecsync::hecs::{Entity, World};
 use hecsync::{ConnectionId, NetId, Replicated, ServerEvent, Visibility};
 use hecsync_cluster::__testing::Member;
 use hecsync_cluster::Node;
 
-use super::broker::Broker;
+use crate::memory::{Broker, Clock, start_node};
 use super::client::SimClient;
 use super::game::{self, Call, Cargo, Kind, LastCall, Position, Run, Secret, TICK};
 use super::states::{State, States};
@@ -33,22 +32,11 @@ pub struct SimNode {
 }
 
 impl SimNode {
-    pub fn start(
-        me: Member,
-        broker: &mut Broker,
-        timeout: Duration,
-        clock: impl Fn() -> Duration + Send + Sync + 'static,
-    ) -> Self {
-        let options = NodeOptions {
-            incarnation: me.process,
-            region_size: None,
-            players: true,
-        };
-        let core = NodeCore::new(game::protocol(), game::settings(me.number), options).unwrap();
-        let bus = broker.connect(me, Some(core.config().to_vec()));
+    pub fn start(me: Member, on: (&mut Broker, &Clock), timeout: Duration) -> Self {
+        let game = (game::protocol(), game::settings(me.number));
         let mut node = Self {
             me,
-            node: Node::on_bus(core, bus, timeout, clock),
+            node: start_node(on, (me.process, timeout), game, None),
             world: World::new(),
             stalled_until: Duration::ZERO,
             next_tick: Duration::ZERO,
@@ -96,7 +84,7 @@ impl SimNode {
         let events = self.node.receive_with(&mut self.world, &mut rpcs).unwrap();
         for Run { sender, call, .. } in rpcs {
             let peer = &mut clients[call.from as usize];
-            assert_eq!(sender, Some(peer.connection), "{call:?} has a false sender");
+            assert_eq!(sender, Some(peer.link.connection), "{call:?} has a false sender");
             let stream = peer.calls.rpcs_up.entry(self.me.process).or_default();
             stream.arrive(call);
         }
@@ -105,12 +93,12 @@ impl SimNode {
                 ServerEvent::Message(sender, message) => {
                     let call: Call = *message.get().unwrap();
                     let peer = &mut clients[call.from as usize];
-                    assert_eq!(sender, peer.connection, "{call:?} has a false sender");
+                    assert_eq!(sender, peer.link.connection, "{call:?} has a false sender");
                     peer.calls.messages_up.arrive(call);
                 }
                 // A restarted relay gives out the same ids again, so the newest client is meant.
                 ServerEvent::Connected(connection) => {
-                    let index = clients.iter().rposition(|c| c.connection == connection);
+                    let index = clients.iter().rposition(|c| c.link.connection == connection);
                     let index = index.unwrap();
                     self.sessions.insert(connection, index);
                     clients[index].calls.begin_session(self.me.process);

@@ -142,7 +142,7 @@ impl States {
         let due = Some(LastCall(run.call.number));
         let may_have_left = |state: &State| {
             !matches!(state.kind, Kind::Shown | Kind::Beacon)
-                && state.owner != Some(peer.connection)
+                && state.owner != Some(peer.link.connection)
                 && !peer.viewpoint().is_some_and(|at| at.sees(state.position))
         };
         let versions = self.timelines[&run.id].versions.iter();

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::epochs::Epochs;
+use crate::cluster::location::Epoch;
+use crate::schema::NetId;
 use crate::bits::{BitWriter, ones};
 use crate::capture::{Block, Capture, Place, ZoneKey};
 use crate::cluster::region::{Grid, Region, relay_of};
 use crate::cluster::schema::{
-    DELTA, END, FULL, GONE, POSITION_LANES, RegionSchema, position_lanes,
+    ADDED_LANES, DELTA, END, FULL, GONE, RegionSchema, added_lanes,
 };
 use crate::ids::FrameNumber;
 use crate::simd::Portable;
@@ -44,6 +47,8 @@ struct Widened {
     shape: Shape,
     history: History,
     occupied: u64,
+    /// By slot, the last entity's. They are looked up only when that changes.
+    epochs: Vec<Option<(NetId, Epoch)>>,
 }
 
 impl Widened {
@@ -53,16 +58,17 @@ impl Widened {
             born: block.born,
             shape: schema.shape(&block.layout),
             history: History::new(
-                storage.lanes + POSITION_LANES,
+                storage.lanes + ADDED_LANES,
                 storage.blobs,
                 [width, block.capacity()],
                 frame,
             ),
             occupied: 0,
+            epochs: Vec::new(),
         }
     }
 
-    fn update(&mut self, block: &Block, frame: FrameNumber, scratch: &mut Vec<u32>) {
+    fn update(&mut self, (block, epochs): (&Block, &Epochs), frame: FrameNumber, scratch: &mut Vec<u32>) {
         let (history, source, width) = (
             &mut self.history,
             block.history.current(),
@@ -78,15 +84,19 @@ impl Widened {
             ones(block.occupied)
                 .for_each(|slot| _ = history.set_blob(field, slot, &source.blobs(field)[slot]));
         }
-        let lanes = 0..source.lane_count() + POSITION_LANES;
+        let lanes = 0..source.lane_count() + ADDED_LANES;
         scratch.resize(lanes.len() * width, 0);
         let (own, added) = scratch.split_at_mut(source.lane_count() * width);
         for (lane, out) in own.chunks_mut(width).enumerate() {
             out.copy_from_slice(&source.lane(lane).join()[..width]);
         }
+        self.epochs.resize(width.max(self.epochs.len()), None);
         for slot in ones(block.occupied) {
+            let (id, known) = (block.id(slot), &mut self.epochs[slot]);
+            known.take_if(|known| known.0 != id);
+            let (_, epoch) = *known.get_or_insert_with(|| (id, epochs.of(id)));
             let range = block.positions.ranges().map(|ranges| ranges[slot]);
-            let values = position_lanes(block.positions.point(slot), range);
+            let values = added_lanes(epoch, block.positions.point(slot), range);
             (added.chunks_mut(width).zip(values)).for_each(|(out, value)| out[slot] = value);
         }
         let (slots, is_whole) = (block.occupied, width == SLOTS);
@@ -108,7 +118,7 @@ struct Published {
     sent: Vec<Sent>,
 }
 
-pub(super) struct Publisher {
+pub(in crate::cluster) struct Publisher {
     pub schema: RegionSchema,
     grid: Grid,
     streams: FxHashMap<Region, Stream>,
@@ -165,6 +175,11 @@ impl Publisher {
         self.keys.retain(|region| self.streams.contains_key(region));
     }
 
+    pub fn watched_by(&self, relay: u16) -> impl Iterator<Item = Region> {
+        let watched = self.streams.iter().filter(move |(_, stream)| stream.relays.contains(&relay));
+        watched.map(|(&region, _)| region)
+    }
+
     pub fn request_key(&mut self, region: Region) {
         if self.streams.contains_key(&region) {
             self.keys.insert(region);
@@ -193,7 +208,7 @@ impl Publisher {
     /// frame and the relays that watch it.
     pub fn publish(
         &mut self,
-        capture: &Capture,
+        (capture, epochs): (&Capture, &Epochs),
         shown: impl Iterator<Item = (u16, Place)>,
         mut send: impl FnMut(Region, bool, &FxHashSet<u16>, Vec<u8>),
     ) {
@@ -211,6 +226,12 @@ impl Publisher {
             );
         }
         due.extend(self.shown.keys());
+        // An entity that left and came back between two frames has kept its slot.
+        for place in epochs.changed.iter().filter_map(|&id| capture.place(id)) {
+            let values = self.blocks[place.block() as usize].values.as_mut();
+            values.and_then(|values| values.epochs.get_mut(place.slot())?.take());
+            due.push(place.block());
+        }
         due.extend(capture.blocks.changed());
         for region in std::mem::take(&mut self.keys) {
             self.streams.entry(region).or_default().since = capture.frame;
@@ -223,7 +244,7 @@ impl Publisher {
         due.dedup();
         for index in due {
             self.divide(capture, index);
-            self.publish_block(capture, index);
+            self.publish_block((capture, epochs), index);
         }
         for (&region, stream) in &mut self.streams {
             let is_key = stream.since == capture.frame;
@@ -286,7 +307,7 @@ impl Publisher {
             .retain(|(region, _)| self.streams.contains_key(region));
     }
 
-    fn publish_block(&mut self, capture: &Capture, index: u32) {
+    fn publish_block(&mut self, (capture, epochs): (&Capture, &Epochs), index: u32) {
         let (block, frame) = (&capture.blocks[index], capture.frame);
         let published = &mut self.blocks[index as usize];
         let is_reborn = (published.values.as_ref()).is_none_or(|values| values.born != block.born);
@@ -310,7 +331,7 @@ impl Publisher {
         }
         let values =
             (published.values).get_or_insert_with(|| Widened::new(&self.schema, block, frame));
-        values.update(block, frame, &mut self.lanes);
+        values.update((block, epochs), frame, &mut self.lanes);
         let Widened { shape, history, .. } = values;
         for &(region, mask) in &self.masks {
             let position = published.sent.iter().position(|sent| sent.region == region);

@@ -1,7 +1,4 @@
 //! A node's role: frames, calls and what the game has set on connections go to relays, not links.
-//!
-//! Nothing here visits a connection unless the game has just changed it, has it look from an
-//! entity, or shows it entities by hand.
 
 use std::any::Any;
 use std::collections::BTreeSet;
@@ -9,18 +6,18 @@ use std::collections::BTreeSet;
 use hecs::Entity;
 use rustc_hash::FxHashMap;
 
+use super::epochs::Epochs;
 use super::publisher::Publisher;
-use super::relays::{NodeOutput, Relays};
+use super::relays::Relays;
+use super::sessions::Sessions;
 use crate::capture::{Capture, Point, ZoneKey};
-use crate::cluster::messages::{
-    Many, RemoteViewpoint, RemoteViewpoints, Rpc, SessionUpdate, ToRelay,
-};
+use crate::checkpoint::{Header, RestoredWorld};
+use crate::cluster::messages::{Many, Rpc, ToRelay};
 use crate::cluster::region::relay_of;
 use crate::error::{DisconnectReason, Error};
 use crate::ids::ConnectionId;
-use crate::interest::{Origin, Viewpoint, WorldView};
+use crate::interest::WorldView;
 use crate::observer::{Envelope, Frame, Outgoing, RpcCall};
-use crate::replicated::Replicated;
 use crate::rpc::Target;
 use crate::schema::NetId;
 use crate::server::connections::Connections;
@@ -28,26 +25,15 @@ use crate::server::replication::Replication;
 use crate::server::role::Role;
 use crate::wire::{Bytes, RpcId};
 
-/// What relays have yet to be told of connections.
-#[derive(Default)]
-struct Unsent {
-    sessions: BTreeSet<ConnectionId>,
-    budgets: FxHashMap<ConnectionId, Option<u32>>,
-    messages: Vec<Envelope>,
-    /// With whether reliable messages go first, and how many of `messages` came before.
-    ends: Vec<(ConnectionId, DisconnectReason, bool, usize)>,
-}
-
-pub(super) struct NodeState {
+pub(in crate::cluster) struct NodeState {
     pub publisher: Publisher,
     pub relays: Relays,
+    pub sessions: Sessions,
+    pub epochs: Epochs,
     /// Whether a connection has ended since the server last removed any.
     pub has_ended: bool,
-    unsent: Unsent,
-    /// The connections that look from an entity, and what their relay was last told.
-    followers: FxHashMap<ConnectionId, RemoteViewpoints>,
-    /// The entities that each connection is shown by hand.
-    shown: FxHashMap<ConnectionId, Vec<NetId>>,
+    /// The first id of this process, if its entities may move, and so may be restored.
+    first_id: Option<NetId>,
     /// Where the entities were that despawned since the last frame.
     despawned: FxHashMap<NetId, (Option<Point>, ZoneKey)>,
     /// For each call of this frame, the relays that held its entity before it.
@@ -57,14 +43,14 @@ pub(super) struct NodeState {
 }
 
 impl NodeState {
-    pub fn new(publisher: Publisher) -> Self {
+    pub fn new(publisher: Publisher, first_id: Option<NetId>) -> Self {
         Self {
             publisher,
             relays: Relays::default(),
             has_ended: false,
-            unsent: Unsent::default(),
-            followers: FxHashMap::default(),
-            shown: FxHashMap::default(),
+            sessions: Sessions::default(),
+            epochs: Epochs::default(),
+            first_id,
             despawned: FxHashMap::default(),
             audiences: Vec::new(),
             stopped_frames: 0,
@@ -83,61 +69,29 @@ impl NodeState {
     pub fn remove_relay(&mut self, relay: u16) {
         self.relays.remove(relay);
         self.publisher.watch(relay, &BTreeSet::new());
-        self.unsent.ends.retain(|end| relay_of(end.0) != relay);
-        (self.unsent.messages).retain(|message| message.to.map(relay_of) != Some(relay));
+        self.sessions.remove_relay(relay);
     }
 
-    /// Notes that a connection's relay knows of its end.
-    pub fn forget_end(&mut self, connection: ConnectionId) {
-        self.unsent.ends.retain(|end| end.0 != connection);
-    }
-
-    /// Tells the relays what the game has done to connections, then its messages for them.
     pub fn send_sessions(&mut self, connections: &mut Connections, view: WorldView<'_>) {
-        for connection in std::mem::take(&mut self.unsent.sessions) {
-            let viewpoints = game_viewpoints(connections, view, connection);
-            let Ok((_, session)) = connections.session_mut(connection) else {
-                continue;
-            };
-            let observer = &mut session.observer;
-            let is_entity = |viewpoint: &Viewpoint| matches!(viewpoint.origin, Origin::Entity(_));
-            self.followers.remove(&connection);
-            if observer.viewpoints.iter().any(is_entity) {
-                self.followers.insert(connection, viewpoints.clone());
-            }
-            let overrides = observer.exceptions.overrides(view.capture);
-            let shown = Vec::from_iter(overrides.iter().filter(|o| o.1).map(|o| o.0));
-            self.shown.remove(&connection);
-            if !shown.is_empty() {
-                self.shown.insert(connection, shown);
-            }
-            let update = SessionUpdate {
-                connection,
-                ready: observer.recipient.ready,
-                budget: self.unsent.budgets.remove(&connection),
-                viewpoints: Many(viewpoints),
-                overrides: Many(overrides),
-            };
-            (self.relays).send([relay_of(connection)], &ToRelay::Session(update));
-        }
-        for (index, message) in std::mem::take(&mut self.unsent.messages)
-            .into_iter()
-            .enumerate()
-        {
-            // An end that waits for a frame has no reliable message after it here.
-            self.send_ends_where(|_, before| message.reliable && before <= index);
-            self.relays.send_message(message);
-        }
+        (self.sessions).send(connections, (view, &self.epochs), &mut self.relays);
     }
 
     pub fn send_ends(&mut self) {
-        self.send_ends_where(|_, _| true);
+        self.sessions.send_ends(&mut self.relays, |_, _| true);
     }
 
-    fn send_ends_where(&mut self, is_due: impl Fn(ConnectionId, usize) -> bool) {
-        for (id, reason, flush, _) in (self.unsent.ends).extract_if(.., |end| is_due(end.0, end.3))
-        {
-            (self.relays).send([relay_of(id)], &ToRelay::End(id, reason, flush));
+    /// Sends the captured row of an entity that departs to the relays that hold it.
+    pub fn send_last_state(&mut self, capture: &Capture, id: NetId) {
+        let relays = self.holders(capture, id, false);
+        if let Some((place, state)) = capture.find(id).filter(|_| !relays.is_empty()) {
+            let (block, slot) = (&capture.blocks[place.block()], place.slot());
+            let mut zone = capture.zones.key(block.zone).clone();
+            if let Some(ranges) = block.positions.ranges() {
+                zone.scope = zone.scope.range(ranges[slot]);
+            }
+            let place = (self.epochs.of(id), Some(block.positions.point(slot)));
+            let row = self.publisher.schema.encode_entity(&state, place, &zone);
+            self.relays.send(relays, &ToRelay::LastState(Bytes(row)));
         }
     }
 
@@ -152,26 +106,18 @@ impl NodeState {
 
     /// Publishes the watched regions.
     fn publish(&mut self, capture: &Capture) {
-        let shown = self.shown.iter().flat_map(|(&connection, ids)| {
-            (ids.iter()).filter_map(move |&id| Some((relay_of(connection), capture.place(id)?)))
-        });
-        (self.publisher).publish(capture, shown, |region, is_key, relays, bytes| {
-            for &relay in relays {
-                (self.relays.by_number.entry(relay))
-                    .and_modify(|r| r.published.push((region, is_key)));
-            }
-            self.relays.outputs.push(NodeOutput::Region {
-                region,
-                frame: capture.frame.0,
-                bytes,
-            });
+        let shown = (self.sessions.shown())
+            .filter_map(|(connection, id)| Some((relay_of(connection), capture.place(id)?)));
+        (self.publisher).publish((capture, &self.epochs), shown, |region, is_key, relays, bytes| {
+            let relays = relays.iter().copied().collect();
+            self.relays.publish((region, capture.frame), is_key, relays, bytes);
         });
     }
 
     /// `relays` held the call's entity before this frame.
     fn send_call(&mut self, capture: &Capture, outgoing: &Outgoing, mut relays: Vec<u16>) {
         match outgoing {
-            Outgoing::End(ended) => self.send_ends_where(|id, _| id == *ended),
+            Outgoing::End(ended) => self.sessions.send_ends(&mut self.relays, |id, _| id == *ended),
             Outgoing::Message(message, _) => self.relays.send_message(message.clone()),
             Outgoing::Rpc(call) => {
                 relays.extend(self.holders(capture, call.entity.id, false));
@@ -181,7 +127,7 @@ impl NodeState {
                 if let Some((point, zone)) =
                     self.despawned.get(&last.id).filter(|_| last.state.fits())
                 {
-                    let row = (self.publisher.schema).encode_entity(&last.state, *point, zone);
+                    let row = (self.publisher.schema).encode_entity(&last.state, (self.epochs.of(last.id), *point), zone);
                     self.relays.send(relays, &ToRelay::FinalState(Bytes(row)));
                 }
             }
@@ -218,29 +164,33 @@ impl Role for NodeState {
         false
     }
 
+    fn save(&self, header: &mut Header) {
+        self.epochs.save(header);
+    }
+
+    fn restore(&mut self, capture: &mut Capture, restored: &RestoredWorld) -> Result<(), Error> {
+        let without = Error::NotInCluster("restoring a checkpoint without hand-over");
+        // The last process has given out more ids since, and this one's begin elsewhere.
+        capture.number_from(self.first_id.ok_or(without)?);
+        self.epochs.restore(&restored.header, &restored.world);
+        Ok(())
+    }
+
     fn session_changed(&mut self, id: ConnectionId) {
-        self.unsent.sessions.insert(id);
+        self.sessions.mark(id);
     }
 
     fn budget_changed(&mut self, id: ConnectionId, budget: Option<u32>) {
-        self.unsent.budgets.insert(id, budget);
-        self.session_changed(id);
+        self.sessions.set_budget(id, budget);
     }
 
     fn connection_ended(&mut self, id: ConnectionId, reason: &DisconnectReason, flush: bool) {
-        self.unsent.budgets.remove(&id);
-        self.followers.remove(&id);
-        self.shown.remove(&id);
         self.has_ended = true;
-        // Clients outlast one node of several.
-        if *reason != DisconnectReason::ServerStopped {
-            let before = self.unsent.messages.len();
-            self.unsent.ends.push((id, reason.clone(), flush, before));
-        }
+        self.sessions.end(id, reason, flush);
     }
 
     fn send(&mut self, _: &mut Connections, message: Envelope) {
-        self.unsent.messages.push(message);
+        self.sessions.messages.push(message);
     }
 
     /// Relays choose the audience, from where the entity was.
@@ -262,11 +212,7 @@ impl Role for NodeState {
         outgoing: &mut Vec<Outgoing>,
         running: bool,
     ) -> bool {
-        for (&connection, sent) in &self.followers {
-            if *sent != game_viewpoints(connections, view, connection) {
-                self.unsent.sessions.insert(connection);
-            }
-        }
+        self.sessions.follow(connections, view, &self.epochs);
         self.send_sessions(connections, view);
         if !running {
             // Relays keep the last tick of a stopped node, not the empty world that it leaves.
@@ -283,7 +229,7 @@ impl Role for NodeState {
             Outgoing::FinalState(last) => self.holders(view.capture, last.id, true),
         };
         self.audiences = outgoing.iter().map(audience).collect();
-        running
+        running && !self.epochs.is_restoring
     }
 
     fn distribute(
@@ -298,6 +244,10 @@ impl Role for NodeState {
             self.send_call(frame.capture, outgoing, relays);
         }
         self.despawned.clear();
+        if frame.has_read {
+            self.epochs.changed.clear();
+            (frame.capture.removed.iter()).for_each(|&id| self.epochs.remove(id));
+        }
         self.relays.end_frame(frame);
         self.send_ends();
         if self.stopped_frames == 1 {
@@ -305,27 +255,4 @@ impl Role for NodeState {
         }
         replication.times.pack_time = frame.elapsed().saturating_sub(start);
     }
-}
-
-/// The viewpoints that the game has given a connection.
-fn game_viewpoints(all: &Connections, view: WorldView<'_>, id: ConnectionId) -> RemoteViewpoints {
-    let owner = |entity| view.capture.attributes_of(view.world, entity)?.meta.owner;
-    let convert = |viewpoint: &Viewpoint| {
-        let from = match viewpoint.origin {
-            Origin::Everywhere => RemoteViewpoint::Everywhere,
-            Origin::Point(point) => RemoteViewpoint::At(point),
-            Origin::Entity(entity) if !view.world.contains(entity) => return None,
-            Origin::Entity(entity) if owner(entity) == Some(id) => {
-                RemoteViewpoint::Owned(Replicated::id_of(view.world, entity)?)
-            }
-            Origin::Entity(entity) => {
-                let (point, zone) = view.locate(entity);
-                RemoteViewpoint::Proxy(point, zone.scope)
-            }
-        };
-        Some((from, viewpoint.range))
-    };
-    let session = all.session(id).ok().filter(|s| s.has_game_viewpoints);
-    let viewpoints = session.into_iter().flat_map(|s| &s.observer.viewpoints);
-    viewpoints.filter_map(convert).collect()
 }

@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hecs::{Entity, EntityBuilder};
-
-use super::mirror::Mirror;
 use super::remote::RemoteWorld;
 use super::router::Route;
-use crate::cluster::messages::{RemoteViewpoint, RemoteViewpoints, SessionUpdate, ToNode};
-use crate::cluster::rules::Located;
+use super::ties::{Settings, Ties};
+use crate::cluster::kept_calls::KeptCall;
+use crate::cluster::location::Location;
+use crate::cluster::messages::{SessionUpdate, ToNode};
 use crate::error::DisconnectReason;
 use crate::ids::ConnectionId;
-use crate::interest::{Origin, Viewpoint};
 use crate::link::{InboundMessage, MAX_UNRELIABLE};
 use crate::observer::Envelope;
 use crate::schema::NetId;
@@ -20,7 +18,7 @@ use crate::server::Server;
 use crate::wire::{Bytes, ToServer, WireFormat};
 
 /// What one client may have under way to one node, or waiting for its own approval.
-const MAX_UNHANDLED_BYTES: usize = 20 << 20;
+pub(super) const MAX_UNHANDLED_BYTES: usize = 20 << 20;
 /// An observer whose backlog has not shrunk for this long holds no node back.
 const STALL: Duration = Duration::from_secs(3);
 
@@ -29,8 +27,6 @@ struct NodeSession {
     is_accepted: bool,
     was_sent_ready: bool,
     is_ready: bool,
-    viewpoints: RemoteViewpoints,
-    overrides: Vec<(NetId, bool)>,
     /// The numbers, among all for this node, of its last message and its last reliable one.
     last_message: u64,
     last_reliable: u64,
@@ -50,15 +46,17 @@ pub(super) struct RelayClient {
     lost: Vec<u16>,
     wants_ready: bool,
     wants_player: bool,
+    /// Whether its player was on a node that was lost, and none has come in its place.
+    has_lost_player: bool,
     /// Its last request for a view, for nodes that come later.
     view: Option<InboundMessage>,
     /// A budget that a node has set, until the link has it.
     budget: Option<Option<u32>>,
     /// Messages from the nodes that accepted it before the last one did, and their size.
     early: (Vec<Envelope>, usize),
-    /// Stand-ins for the entities that it looks from.
-    proxies: Vec<Entity>,
-    has_new_viewpoints: bool,
+    ties: Ties,
+    /// Whether a reliable call of its was lost, so that no later one may run.
+    pub is_cut_off: bool,
     /// Its backlog, and when that was last seen to shrink.
     progress: (usize, Duration),
 }
@@ -75,11 +73,12 @@ impl RelayClient {
             lost: Vec::new(),
             wants_ready: false,
             wants_player: false,
+            has_lost_player: false,
             view: None,
             budget: None,
             early: Default::default(),
-            proxies: Vec::new(),
-            has_new_viewpoints: false,
+            ties: Ties::default(),
+            is_cut_off: false,
             progress: Default::default(),
         }
     }
@@ -89,9 +88,7 @@ impl RelayClient {
         for node in self.sessions.into_keys() {
             remote.send(node, &ToNode::Close(self.id, reason.clone()));
         }
-        for proxy in self.proxies {
-            let _ = remote.mirror.world.despawn(proxy);
-        }
+        self.ties.close(&mut remote.mirror);
     }
 
     pub fn route(
@@ -113,7 +110,9 @@ impl RelayClient {
                 }
             }
             // An entity whose node is gone is gone too, and a call on it is dropped as on a server.
-            Route::Node(node) => self.forward(server, remote, node, message),
+            Route::Entity(id) => self.forward(server, remote, id.node(), message),
+            // Its home node does not know of a player that has left it (M9).
+            Route::Home(true) if self.has_travelling_player(remote) => self.wants_player = true,
             Route::Home(asks_for_player) => {
                 self.wants_player |= asks_for_player;
                 let has_players =
@@ -133,6 +132,37 @@ impl RelayClient {
                 }
             }
         }
+    }
+
+    fn has_travelling_player(&self, remote: &RemoteWorld) -> bool {
+        remote.hand_over().is_some() && remote.mirror.player(self.id).is_some()
+    }
+
+    /// Ends it, as a reliable call of its was lost.
+    pub fn cut_off(&mut self, server: &mut Server, why: String) {
+        self.is_cut_off = true;
+        server.end(self.id, DisconnectReason::Transport(why), true);
+    }
+
+    /// Whether a node fell silent while this client had a session there.
+    pub fn has_lost(&self, node: u16) -> bool {
+        self.lost.contains(&node)
+    }
+
+    /// Whether a node has had all that must come before this client's calls.
+    pub fn may_call(&self, node: u16) -> bool {
+        (self.sessions.get(&node)).is_some_and(|s| s.is_accepted && (s.was_sent_ready || !self.wants_ready))
+    }
+
+    /// Sends a call on an entity to where that is. Returns its number among the node's messages.
+    pub fn send_call(&mut self, remote: &mut RemoteWorld, (id, at): (NetId, Location), call: &KeptCall) -> u64 {
+        let node = at.node.number;
+        remote.send(node, &ToNode::Call(self.id, (id, at.epoch), Bytes(call.bytes.clone())));
+        let number = remote.nodes.get(&node).map_or(0, |node| node.sent);
+        if let Some(session) = self.sessions.get_mut(&node).filter(|_| call.reliable) {
+            session.last_reliable = number;
+        }
+        number
     }
 
     fn forward(
@@ -176,8 +206,8 @@ impl RelayClient {
             return false;
         };
         let is_new = !std::mem::replace(&mut session.is_accepted, true);
-        self.has_new_viewpoints |= session.viewpoints != update.viewpoints.0;
-        (session.viewpoints, session.overrides) = (update.viewpoints.0, update.overrides.0);
+        let (viewpoints, overrides) = (update.viewpoints.0, update.overrides.0);
+        (self.ties).update(node, Settings { viewpoints, overrides }, &remote.directory);
         session.is_ready = update.ready;
         // A node that gives out a player makes the client ready by itself.
         self.wants_ready |= update.ready;
@@ -222,20 +252,16 @@ impl RelayClient {
 
     /// Drops its session on a node that had handled this many messages, and says whether it had
     /// one. `is_lost` if the node may live on without this relay.
-    pub fn node_left(
-        &mut self,
-        server: &mut Server,
-        node: u16,
-        handled: u64,
-        is_lost: bool,
-    ) -> bool {
+    pub fn node_left(&mut self, server: &mut Server, remote: &RemoteWorld, (node, handled): (u16, u64), is_lost: bool) -> bool {
         let Some(session) = self.sessions.remove(&node) else {
             return false;
         };
-        self.has_new_viewpoints |= !session.viewpoints.is_empty() && !self.sessions.is_empty();
+        (self.ties).remove_node(node, self.sessions.is_empty(), &remote.directory);
+        let player = remote.mirror.player(self.id).and_then(|(id, _)| remote.locate(id));
+        self.has_lost_player |= remote.hand_over().is_some() && player.is_some_and(|at| at.nodes().any(|on| on.number == node));
         if session.last_reliable > handled {
             let why = format!("node {node} was lost before it had handled a reliable message");
-            server.end(self.id, DisconnectReason::Transport(why), true);
+            self.cut_off(server, why);
         } else if is_lost && session.is_accepted && !self.is_spectator {
             self.lost.push(node);
         }
@@ -263,19 +289,22 @@ impl RelayClient {
         if is_approved && !self.sessions.is_empty() {
             self.accept(server);
         }
-        self.sync_observer(server, &mut remote.mirror);
+        self.sync_observer(server, remote);
         // A game that waits for this client must find its regions watched from its first tick.
         let session = server.connections.session(self.id);
         let is_covered = session.is_ok_and(|session| remote.covers(&session.observer));
+        let needs_player = self.wants_player && !self.has_travelling_player(remote);
+        let (id, mut asks_again) = (self.id, false);
+        let mut send = |node, message: ToServer| remote.send(node, &ToNode::Message(id, Bytes(message.encode())));
         for (&node, session) in &mut self.sessions {
             let is_due = self.wants_ready && session.is_accepted && is_covered;
             if is_due && !std::mem::replace(&mut session.was_sent_ready, true) {
-                let asks_again = self.wants_player && self.home == Some(node);
-                let add_player = asks_again.then_some(ToServer::AddPlayer { scene: 0 });
-                for message in [ToServer::Ready { scene: 0 }].into_iter().chain(add_player) {
-                    remote.send(node, &ToNode::Message(self.id, Bytes(message.encode())));
-                }
+                send(node, ToServer::Ready { scene: 0 });
+                asks_again |= std::mem::take(&mut self.has_lost_player) || self.home == Some(node);
             }
+        }
+        if let Some(home) = self.home.filter(|&home| needs_player && asks_again && self.may_call(home)) {
+            send(home, ToServer::AddPlayer { scene: 0 });
         }
         // A player cannot wait, as any node may call its entities from now on.
         let sessions = || self.sessions.values();
@@ -301,7 +330,7 @@ impl RelayClient {
     }
 
     /// Gives its observer the player, viewpoints and overrides, as the mirror has them now.
-    pub fn sync_observer(&mut self, server: &mut Server, mirror: &mut Mirror) {
+    pub fn sync_observer(&mut self, server: &mut Server, remote: &mut RemoteWorld) {
         if let Some(budget) = self.budget.take_if(|_| self.is_accepted) {
             // The node has checked it.
             let _ = server.set_budget(self.id, budget);
@@ -309,39 +338,8 @@ impl RelayClient {
         let Ok((_, session)) = server.connections.session_mut(self.id) else {
             return;
         };
-        session.set_player(mirror.player(self.id));
-        let (observer, on_nodes) = (&mut session.observer, self.sessions.values());
-        for &(id, shown) in on_nodes.clone().flat_map(|session| &session.overrides) {
-            observer.exceptions.set(id, Some(shown));
-        }
-        let remote = on_nodes.flat_map(|session| &session.viewpoints);
-        let follows = (remote.clone()).any(|(from, _)| matches!(from, RemoteViewpoint::Owned(_)));
-        if !std::mem::take(&mut self.has_new_viewpoints) && !follows {
-            return;
-        }
-        for proxy in self.proxies.drain(..) {
-            let _ = mirror.world.despawn(proxy);
-        }
-        session.has_game_viewpoints = remote.clone().next().is_some();
-        let viewpoints = remote.filter_map(|&(ref from, range)| {
-            let origin = match from {
-                RemoteViewpoint::Everywhere => Origin::Everywhere,
-                RemoteViewpoint::At(point) => Origin::Point(*point),
-                RemoteViewpoint::Owned(id) => Origin::Entity(mirror.entity(*id)?),
-                RemoteViewpoint::Proxy(point, scope) => {
-                    let mut builder = EntityBuilder::new();
-                    point.map(|point| builder.add(Located(point)));
-                    let proxy = mirror.world.spawn(builder.add(scope.clone()).build());
-                    self.proxies.push(proxy);
-                    Origin::Entity(proxy)
-                }
-            };
-            Some(Viewpoint { origin, range })
-        });
-        let viewpoints: Vec<_> = viewpoints.collect();
-        if observer.viewpoints != viewpoints {
-            observer.set_viewpoints(viewpoints);
-        }
+        session.set_player(remote.mirror.player(self.id));
+        self.ties.apply(session, &mut remote.mirror, &remote.directory);
     }
 
     /// Its reliable backlog, if it takes whole ticks and still makes progress.

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::client::{RelayClient, deliver};
+use super::client_calls::CallRouter;
+use crate::cluster::kept_calls::KeptCalls;
 use super::remote::RemoteWorld;
 use super::router::{RelayRouter, Route};
 use crate::cluster::messages::SessionUpdate;
@@ -25,6 +27,8 @@ pub(super) struct RelayClients {
     pub by_id: BTreeMap<ConnectionId, RelayClient>,
     /// Those that are not yet approved and ready on every node.
     joining: BTreeSet<ConnectionId>,
+    /// Their calls, where entities move between nodes.
+    pub calls: KeptCalls,
     /// Where the range of ids that are being given out ends.
     end_id: u32,
 }
@@ -33,7 +37,11 @@ impl RelayClients {
     /// Follows the events of the relay's own server, and passes on what clients sent.
     pub fn route(&mut self, server: &mut Server, remote: &mut RemoteWorld, events: &[ServerEvent]) {
         for (id, route, message) in std::mem::take(&mut RelayRouter::of(server).routed) {
-            if let Some(client) = self.by_id.get_mut(&id) {
+            if let Route::Entity(entity) = route
+                && remote.hand_over().is_some()
+            {
+                self.call_router(server, remote).call(id, entity, message);
+            } else if let Some(client) = self.by_id.get_mut(&id) {
                 (self.joining).extend(matches!(route, Route::Ready).then_some(id));
                 client.route(server, remote, route, message);
             }
@@ -58,6 +66,11 @@ impl RelayClients {
             server.end_where(has_waited, &DisconnectReason::Refused(why.into()), false);
         }
         self.renumber(server, remote.relay);
+    }
+
+    pub fn call_router<'a>(&'a mut self, server: &'a mut Server, remote: &'a mut RemoteWorld) -> CallRouter<'a> {
+        let (clients, calls) = (&mut self.by_id, &mut self.calls);
+        CallRouter { server, remote, clients, calls }
     }
 
     /// Keeps new connection ids within the relay's own, and clear of those in use.
@@ -122,9 +135,10 @@ impl RelayClients {
         }
     }
 
-    pub fn node_left(&mut self, server: &mut Server, node: u16, handled: u64, is_lost: bool) {
+    pub fn node_left(&mut self, server: &mut Server, remote: &RemoteWorld, node: (u16, u64), is_lost: bool) {
+        self.calls.lose_node(node.0);
         for (&id, client) in &mut self.by_id {
-            let had_session = client.node_left(server, node, handled, is_lost);
+            let had_session = client.node_left(server, remote, node, is_lost);
             self.joining.extend(had_session.then_some(id));
         }
     }

@@ -32,6 +32,10 @@ enum StreamState {
 #[derive(Default)]
 struct Stream {
     state: StreamState,
+    /// Whether it is one of the first that were watched.
+    is_initial: bool,
+    /// The frame of its first key frame.
+    since: FrameNumber,
     blocks: FxHashMap<u32, Rows>,
 }
 
@@ -62,21 +66,27 @@ impl Feed {
                 self.mirrored.entry((region, block)).or_insert(Some(rows));
             }
         }
+        let is_initial = self.streams.is_empty();
         for &region in regions {
-            self.streams.entry(region).or_default();
+            self.streams.entry(region).or_default().is_initial |= is_initial;
         }
     }
 
-    /// Whether the mirror has the region.
-    pub fn covers(&self, region: Region) -> bool {
+    /// Whether the mirror has the region, given the last frame that it has had.
+    pub fn covers(&self, region: Region, mirrored: FrameNumber) -> bool {
         let is_synced = |region| {
-            (self.streams.get(&region)).is_some_and(|stream| stream.state == StreamState::Synced)
+            (self.streams.get(&region)).is_some_and(|stream| stream.state == StreamState::Synced && stream.since <= mirrored)
         };
         is_synced(region) || is_synced(Region::Everything)
     }
 
     pub fn has_gap(&self) -> bool {
         (self.streams.values()).any(|stream| stream.state == StreamState::Gap)
+    }
+
+    /// Whether the first regions have all had their key frames.
+    pub fn has_started(&self) -> bool {
+        !(self.streams.values()).any(|stream| stream.is_initial && stream.state == StreamState::New)
     }
 
     pub fn is_complete(&self) -> bool {
@@ -116,7 +126,9 @@ impl Feed {
                         };
                         self.mirrored.entry((region, block)).or_insert(before);
                     }
-                    stream.state = StreamState::Synced;
+                    if std::mem::replace(&mut stream.state, StreamState::Synced) == StreamState::New {
+                        stream.since = end.frame;
+                    }
                 }
                 Err(_) => {
                     if stream.state == StreamState::Synced {

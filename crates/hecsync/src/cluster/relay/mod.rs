@@ -1,11 +1,17 @@
 //! A relay: the nodes' frames become ticks of an ordinary server.
 
+mod alignment;
 mod client;
+mod client_calls;
 mod clients;
 mod feed;
+mod frames;
+mod inbox;
 mod mirror;
+mod node_calls;
 mod remote;
 mod router;
+mod ties;
 mod watchlist;
 
 use std::fmt;
@@ -17,20 +23,21 @@ use hecs::World;
 pub use remote::RelayOutput;
 
 use super::config::{WorldConfig, config_difference};
-use super::messages::{FRAME_TAG, FrameEnd, Many, Rpc, ToNode, ToRelay};
+use super::location::NodeId;
+use super::messages::{FRAME_TAG, FrameEnd, Join, Many, ToNode, ToRelay};
 use super::region::Region;
 use super::schema::RegionSchema;
 use crate::bits::BitReader;
 use crate::error::DisconnectReason;
 use crate::ids::FrameNumber;
 use crate::observer::FrameKind;
-use crate::rpc::{OutgoingRpc, check_size};
 use crate::server::settings::is_tick_rate;
 use crate::server::{Approval, Server, ServerEvent};
-use crate::wire::{Bytes, TickSchedule, ToClient, WireFormat};
-use client::end_players;
+use crate::wire::{Bytes, WireFormat};
+use alignment::Alignment;
 use clients::RelayClients;
-use remote::{RemoteNode, RemoteWorld};
+use frames::{Frames, serves_whole_ticks};
+use remote::{RemoteNode, RemoteWorld, Standing};
 use router::RelayRouter;
 use watchlist::Watchlist;
 
@@ -40,6 +47,9 @@ const SURVEY_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_PENDING_BYTES: usize = 256 << 20;
 /// How long observers get to receive the last tick of the last node.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(10);
+/// Nodes that share their ticks stop at about the same time, and their last tick stays whole for
+/// this long after the first has.
+const LAST_TICK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// All of a relay but its server, which each call is given, and the broker.
 pub struct RelayCore {
@@ -47,22 +57,25 @@ pub struct RelayCore {
     clients: RelayClients,
     schema: RegionSchema,
     watchlist: Watchlist,
-    surveyed: Duration,
     /// The largest backlog among the observers that hold nodes back.
     backlog_bytes: u64,
-    /// The node whose ticks the relay last followed.
-    lead: Option<u16>,
-    /// The last node has stopped, at this time, and its entities stay until they are delivered.
-    closing: Option<(u16, Duration)>,
+    surveyed: Duration,
+    /// Whether anything has happened since then.
+    needs_survey: bool,
+    alignment: Alignment,
+    /// The nodes that have stopped and whose entities are still there, and since when.
+    stopped: Vec<(NodeId, Duration)>,
+    /// When the last node stopped. Its entities stay until they are delivered.
+    closing: Option<Duration>,
 }
 
 impl RelayCore {
     /// Makes a relay of a server that has had no connection.
-    pub fn new(server: &mut Server, number: u16) -> Self {
+    pub fn new(server: &mut Server, number: u16, timeout: Duration) -> Self {
         server.role = Box::new(RelayRouter::default());
         server.settings.approver = Some(Arc::new(|_| Approval::Later));
         let (mut remote, mut clients) = (RemoteWorld::default(), RelayClients::default());
-        remote.relay = number;
+        (remote.relay, remote.timeout) = (number, timeout);
         clients.renumber(server, number);
         Self {
             remote,
@@ -71,7 +84,9 @@ impl RelayCore {
             watchlist: Watchlist::default(),
             surveyed: Duration::ZERO,
             backlog_bytes: 0,
-            lead: None,
+            needs_survey: false,
+            alignment: Alignment::default(),
+            stopped: Vec::new(),
             closing: None,
         }
     }
@@ -94,6 +109,7 @@ impl RelayCore {
     /// Follows the events of the relay's own server, and passes on what clients sent. Call it
     /// after each `receive`, before the nodes' messages.
     pub fn route_client_events(&mut self, server: &mut Server, events: &[ServerEvent]) {
+        self.needs_survey |= !events.is_empty();
         self.clients.route(server, &mut self.remote, events);
     }
 
@@ -109,6 +125,11 @@ impl RelayCore {
         BitReader::new(bytes).get(4) == FRAME_TAG
     }
 
+    /// Whether it takes more of a node's messages before some of its frames have had their turn.
+    pub fn has_room(&self, node: u16) -> bool {
+        (self.remote.nodes.get(&node)).is_none_or(|node| node.inbox.has_room())
+    }
+
     /// Takes a node's next message. `is_return` if this very process was lost before, and
     /// `is_behind` if the end of a later frame is already waiting.
     pub fn handle_message(
@@ -120,8 +141,8 @@ impl RelayCore {
         bytes: &[u8],
     ) {
         let (message, node) = match (ToRelay::decode(bytes), self.remote.nodes.get_mut(&number)) {
-            (Ok(ToRelay::Join(config, schedule, players)), None) => {
-                return match self.join(server, number, &config.0, schedule, players) {
+            (Ok(ToRelay::Join(join)), None) => {
+                return match self.join(server, number, join) {
                     Ok(()) => self.clients.node_joined(server, number, is_return()),
                     Err(why) => self.refuse(server, number, why),
                 };
@@ -130,39 +151,57 @@ impl RelayCore {
             (Ok(message), Some(node)) => (message, node),
             (Err(error), _) => return self.refuse(server, number, error.to_string()),
         };
-        let names_entities = matches!(&message, ToRelay::Message(m) if !m.names.is_empty());
-        let is_waiting = !node.pending.is_empty() || node.feed.has_gap() || names_entities;
         match message {
-            ToRelay::Join(..) => {}
-            ToRelay::Handled(count) => node.handled = count,
-            ToRelay::Session(update) => {
-                self.clients
-                    .update_session(server, &mut self.remote, number, update)
+            ToRelay::Join(_) => {}
+            ToRelay::Handled(count) => {
+                node.handled = count;
+                self.clients.calls.handled(number, count);
+            }
+            ToRelay::Region(region, frame, bytes) => node.feed.stash(region, frame, bytes.0),
+            ToRelay::Moves(Many(moves), Many(after)) => {
+                (moves.iter()).for_each(|one| self.remote.directory.note(one.id, one.said_by(node.id)));
+                (self.clients.calls).departed(server.timeline.now, node.id, &moves);
+                node.inbox.note_moves(moves, after);
             }
             ToRelay::Frame(end) => self.end_frame(server, number, &end, is_behind),
-            ToRelay::Stopped => node.is_stopping = true,
-            ToRelay::Message(_) | ToRelay::End(..) if !is_waiting => {
-                self.run_call(server, number, message)
+            other => {
+                self.needs_survey |= matches!(other, ToRelay::Session(_));
+                node.inbox.push(other, bytes.len(), node.feed.has_gap());
             }
-            _ => {
-                node.pending.push(message);
-                node.pending_bytes += bytes.len() + size_of::<ToRelay>();
-                if node.pending_bytes > MAX_PENDING_BYTES {
-                    let why = "too many of its calls wait for a whole frame";
-                    self.refuse(server, number, why.into());
-                }
-            }
+        }
+        if (self.remote.nodes.get(&number)).is_some_and(|n| n.inbox.bytes > MAX_PENDING_BYTES) {
+            let why = "too many of its calls wait for a whole frame";
+            return self.refuse(server, number, why.into());
+        }
+        self.frames(server).follow(number);
+    }
+
+    fn frames<'a>(&'a mut self, server: &'a mut Server) -> Frames<'a> {
+        Frames {
+            server,
+            remote: &mut self.remote,
+            clients: &mut self.clients,
+            schema: &mut self.schema,
         }
     }
 
-    fn join(
-        &mut self,
-        server: &mut Server,
-        number: u16,
-        config: &[u8],
-        schedule: TickSchedule,
-        has_players: bool,
-    ) -> Result<(), String> {
+    /// Where nodes share their ticks, serves the next frames if they are due. Returns whether any were.
+    pub fn serve_next(&mut self, server: &mut Server) -> bool {
+        let (now, RemoteWorld { config, nodes, .. }) = (server.timeline.now, &mut self.remote);
+        let settings = config.as_ref().and_then(|config| config.0.hand_over.as_ref());
+        let Some(turn) = settings.and_then(|settings| self.alignment.next(now, nodes, settings)) else {
+            return false;
+        };
+        if matches!(turn, alignment::Turn::Tick(..)) {
+            self.remove_entities_of_stopped(server, Duration::ZERO);
+        }
+        let has_ticked = self.alignment.tick.is_some();
+        self.frames(server).serve(turn, has_ticked);
+        true
+    }
+
+    fn join(&mut self, server: &mut Server, number: u16, join: Join) -> Result<(), String> {
+        let (config, schedule, now) = (&join.config.0[..], join.schedule, server.timeline.now);
         if !is_tick_rate(schedule.tick_rate) {
             return Err("its tick rate is out of range".into());
         }
@@ -183,11 +222,20 @@ impl RelayCore {
                 self.remote.config = Some((parsed, config.to_vec()));
             }
         }
+        RelayRouter::of(server).has_hand_over = self.remote.hand_over().is_some();
         if self.remote.nodes.is_empty() {
             server.set_schedule(schedule);
+            self.alignment = Alignment::default();
+            self.remote.gathers_until = self.remote.hand_over().map(|_| now + self.remote.timeout);
         }
-        let node = self.remote.nodes.entry(number).or_default();
-        (node.has_players, node.schedule) = (has_players, schedule);
+        let node = RemoteNode {
+            id: NodeId { number, process: join.process },
+            has_players: join.has_players,
+            schedule,
+            is_awaited: !self.remote.nodes.values().any(|node| node.is_ticking(now)),
+            ..RemoteNode::default()
+        };
+        self.remote.nodes.insert(number, node);
         self.remote.outputs.push(RelayOutput::Joined(number));
         self.send_watchlist(number);
         Ok(())
@@ -202,8 +250,9 @@ impl RelayCore {
     /// Removes a node whose link has closed, and its entities.
     pub fn lose_node(&mut self, server: &mut Server, number: u16) {
         if let Some(node) = self.remote.nodes.remove(&number) {
-            self.clients.node_left(server, number, node.handled, true);
-            self.remote.mirror.remove_node(server, number);
+            self.remote.ended.insert(node.id, Standing::Lost);
+            (self.clients).node_left(server, &self.remote, (number, node.handled), true);
+            self.remote.mirror.remove_node(server, node.id, true);
         }
         (self.remote.outputs)
             .retain(|output| !matches!(output, RelayOutput::Message(to, _) if *to == number));
@@ -216,129 +265,43 @@ impl RelayCore {
     }
 
     fn end_frame(&mut self, server: &mut Server, number: u16, end: &FrameEnd, is_behind: bool) {
+        let is_aligned = self.remote.hand_over().is_some();
         let Some(node) = self.remote.nodes.get_mut(&number) else {
             return;
         };
-        node.frames += 1;
+        self.needs_survey = true;
         let had_gap = node.feed.has_gap();
         let lost = node.feed.end_frame(&mut self.schema, end);
+        let has_gap = node.feed.has_gap();
+        (self.remote.outputs).extend((has_gap && !had_gap).then_some(RelayOutput::Gap(number)));
         // An overloaded relay skips ticks where it may, and so does not fall ever further behind.
-        let skips = is_behind
-            && node.pending.is_empty()
-            && !(server.connections.sessions())
-                .any(|(_, s)| s.observer.recipient.takes_whole_ticks());
-        if node.feed.has_gap() {
-            (self.remote.outputs).extend((!had_gap).then_some(RelayOutput::Gap(number)));
-        } else if !skips {
-            if end.kind == FrameKind::Tick {
-                node.last_tick = Some(server.timeline.now);
-            }
-            let (changes, pending) = (node.feed.take_changes(), std::mem::take(&mut node.pending));
-            node.pending_bytes = 0;
-            self.remote.mirror.apply(server, number, &changes);
-            self.run_calls(server, number, end.frame, pending);
-            self.remote.mirror.sweep();
-            self.clients.advance_joins(server, &mut self.remote);
-            for client in self.clients.by_id.values_mut() {
-                client.sync_observer(server, &mut self.remote.mirror);
-            }
-            self.follow_tick(server, number, end);
+        let skips = is_behind && !is_aligned && !node.inbox.has_open_calls() && !serves_whole_ticks(server);
+        if has_gap || skips {
+            node.inbox.merge_frame(end);
+        } else {
+            let changes = node.feed.take_changes();
+            (node.inbox).end_frame(server.timeline.now, end, changes, node.feed.has_started());
         }
         for region in lost {
             self.remote.send(number, &ToNode::Resync(region));
         }
     }
 
-    fn run_calls(
-        &mut self,
-        server: &mut Server,
-        node: u16,
-        frame: FrameNumber,
-        calls: Vec<ToRelay>,
-    ) {
-        // Final states come first, as calls may be on an entity that lived between two frames.
-        let apply_final_state = |call: &ToRelay| {
-            let ToRelay::FinalState(row) = call else {
-                return None;
-            };
-            let rows = self.schema.decode(&mut BitReader::new(&row.0), frame, None);
-            self.remote.mirror.apply_final(server, node, &rows.ok()?)
-        };
-        let despawned: Vec<_> = calls.iter().map(apply_final_state).collect();
-        for (call, despawned) in calls.into_iter().zip(despawned) {
-            match despawned {
-                Some(id) => self.remote.mirror.despawn(server, id),
-                None => self.run_call(server, node, call),
-            }
-        }
-    }
-
-    fn run_call(&mut self, server: &mut Server, number: u16, call: ToRelay) {
-        match call {
-            ToRelay::Rpc(rpc) => self.queue_rpc(server, rpc),
-            ToRelay::End(id, reason, flush) => {
-                (self.clients.by_id.entry(id)).and_modify(|c| c.end(server, number, reason, flush));
-            }
-            ToRelay::Message(message) => {
-                match (!message.from_game).then(|| WireFormat::decode(&message.bytes.0)) {
-                    Some(Ok(ToClient::Schedule(schedule))) if is_tick_rate(schedule.tick_rate) => {
-                        (self.remote.nodes.entry(number)).and_modify(|n| n.schedule = schedule);
-                        if self.lead == Some(number) {
-                            server.set_schedule(schedule);
-                        }
-                    }
-                    _ => self.clients.deliver(server, number, message),
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn queue_rpc(&mut self, server: &mut Server, rpc: Rpc) {
-        let Some(entity) = self.remote.mirror.entity(rpc.id) else {
-            return;
-        };
-        (rpc.hidden_from.0.into_iter()).for_each(|from| server.calls.note_hidden(rpc.id, from));
-        let call = OutgoingRpc {
-            rpc: rpc.rpc.0,
-            entity,
-            target: Some(rpc.target),
-            arguments: rpc.arguments.0,
-        };
-        let queued = (server.protocol.0.rpc(call.rpc))
-            .and_then(|(info, _)| check_size(call.arguments.len(), info.reliable))
-            .and_then(|()| {
-                server
-                    .calls
-                    .forward(call, rpc.sender, &server.entities.capture)
-            });
-        if let Err(error) = queued {
-            end_players(server, format!("the relay lost an RPC: {error}"));
-        }
-    }
-
-    /// Ticks with the lowest node that ticks. The others' frames go out with its next.
-    fn follow_tick(&mut self, server: &mut Server, number: u16, end: &FrameEnd) {
-        let (nodes, now) = (&self.remote.nodes, server.timeline.now);
-        let ticking = nodes.iter().find(|(_, node)| node.is_ticking(now));
-        let is_lead = (ticking.or(nodes.first_key_value())).is_some_and(|(&n, _)| n == number);
-        let has_ticked_alone = end.kind == FrameKind::Tick && ticking.is_none();
-        if let Some(node) = nodes.get(&number).filter(|_| is_lead || has_ticked_alone) {
-            self.lead = Some(number);
-            server.set_schedule(node.schedule);
-            server.timeline.tick = end.tick;
-            server.run_frame(&self.remote.mirror.world, end.kind);
-        }
-    }
-
     /// Call it after the nodes' messages.
     pub fn advance(&mut self, server: &mut Server) {
+        self.remote.expire(server.timeline.now);
         self.remove_stopped(server);
+        if self.closing.is_none() {
+            self.remove_entities_of_stopped(server, LAST_TICK_TIMEOUT);
+        }
+        // A node that others waited for may be gone, and a wait for an entity may be over.
+        node_calls::run_due(server, &mut self.remote, &mut self.clients);
         self.clients.advance_joins(server, &mut self.remote);
+        self.clients.call_router(server, &mut self.remote).send_waiting();
         let (now, tick) = (server.timeline.now, server.timeline.tick);
         let is_due = now.saturating_sub(self.surveyed) >= SURVEY_INTERVAL;
         if is_due || self.watchlist.is_empty() {
-            self.surveyed = now;
+            (self.surveyed, self.needs_survey) = (now, false);
             self.survey(server);
         }
         for number in self.nodes().collect::<Vec<_>>() {
@@ -349,13 +312,22 @@ impl RelayCore {
                 self.remote.send(number, &ToNode::Progress(frames, backlog));
             }
         }
-        if let Some((_, since)) = self.closing {
+        if let Some(since) = self.closing {
             let is_served = (server.connections.sessions())
                 .all(|(_, s)| !s.observer.recipient.ready || s.observer.holds(tick));
             if is_served || now.saturating_sub(since) >= CLOSING_TIMEOUT {
                 self.finish_closing(server);
             }
         }
+    }
+
+    /// How long it has nothing to do unless something arrives, up to `limit`.
+    pub fn idle_time(&self, server: &Server, limit: Duration) -> Duration {
+        let now = server.timeline.now;
+        let survey = self.needs_survey.then_some(self.surveyed + SURVEY_INTERVAL);
+        let deadlines = survey.into_iter().chain(self.alignment.deadline);
+        let waits = deadlines.map(|deadline| deadline.saturating_sub(now));
+        waits.chain(server.idle_time()).fold(limit, Duration::min)
     }
 
     /// Finds the regions that the observers need, and their largest backlog.
@@ -380,31 +352,43 @@ impl RelayCore {
     }
 
     fn remove_stopped(&mut self, server: &mut Server) {
-        let is_over = |(_, node): &(&u16, &RemoteNode)| node.is_stopping && !node.feed.has_gap();
+        let is_over = |(_, node): &(&u16, &RemoteNode)| node.is_stopping && !node.feed.has_gap() && node.inbox.is_drained();
         while let Some((&number, node)) = self.remote.nodes.iter().find(is_over) {
-            let handled = node.handled;
+            let (id, handled, now) = (node.id, node.handled, server.timeline.now);
             self.remote.send(number, &ToNode::Done);
             self.remote.outputs.push(RelayOutput::Stopped(number));
             self.remote.nodes.remove(&number);
+            self.remote.ended.insert(id, Standing::Stopped);
             // Its last calls go out before its entities do.
             server.run_frame(&self.remote.mirror.world, FrameKind::Flush);
-            if self.remote.nodes.is_empty() {
-                self.clients.node_left(server, number, u64::MAX, false);
-                self.closing = Some((number, server.timeline.now));
-            } else {
-                self.clients.node_left(server, number, handled, false);
-                self.remote.mirror.remove_node(server, number);
+            let is_last = self.remote.nodes.is_empty();
+            let handled = if is_last { u64::MAX } else { handled };
+            (self.clients).node_left(server, &self.remote, (number, handled), false);
+            self.stopped.push((id, now));
+            if is_last {
+                self.closing = Some(now);
+            } else if self.remote.hand_over().is_none() {
+                self.remove_entities_of_stopped(server, Duration::ZERO);
             }
+        }
+    }
+
+    /// Removes the entities of the nodes that stopped at least this long ago.
+    fn remove_entities_of_stopped(&mut self, server: &mut Server, age: Duration) {
+        let now = server.timeline.now;
+        for (node, _) in self.stopped.extract_if(.., |(_, since)| now.saturating_sub(*since) >= age) {
+            self.remote.mirror.remove_node(server, node, self.closing.is_some());
         }
     }
 
     /// Ends the connections of a world whose last node has stopped.
     fn finish_closing(&mut self, server: &mut Server) {
-        if let Some((node, _)) = self.closing.take() {
+        if self.closing.is_some() {
             for connection in server.connections().collect::<Vec<_>>() {
                 server.end(connection, DisconnectReason::ServerStopped, true);
             }
-            self.remote.mirror.remove_node(server, node);
+            self.remove_entities_of_stopped(server, Duration::ZERO);
+            self.closing = None;
         }
     }
 }

@@ -4,10 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::feed::Feed;
-use super::mirror::Mirror;
+use super::inbox::Inbox;
+use super::mirror::{Mirror, Released};
 use super::watchlist::regions_for;
 use crate::cluster::config::WorldConfig;
-use crate::cluster::messages::{ToNode, ToRelay};
+use crate::cluster::handover::HandOverSettings;
+use crate::cluster::location::{Directory, Epoch, Location, NodeId, Recent};
+use crate::cluster::messages::ToNode;
+use crate::ids::{FrameNumber, Tick};
+use crate::schema::NetId;
+use crate::server::Server;
 use crate::cluster::region::Region;
 use crate::observer::Observer;
 use crate::wire::{TickSchedule, WireFormat};
@@ -35,28 +41,45 @@ pub enum RelayOutput {
 /// A node, as a relay sees it.
 #[derive(Default)]
 pub(super) struct RemoteNode {
+    pub id: NodeId,
     pub feed: Feed,
+    pub inbox: Inbox,
     pub has_players: bool,
     /// The messages sent to it, and those that its game has handled.
     pub sent: u64,
     pub handled: u64,
     pub schedule: TickSchedule,
     pub last_tick: Option<Duration>,
-    /// What must keep its place behind the frame that is under way, and its size.
-    pub pending: Vec<ToRelay>,
-    pub pending_bytes: usize,
+    /// The last tick and frame of it that the mirror has, and how many frames that makes.
+    pub tick: Option<Tick>,
+    pub frame: FrameNumber,
     pub frames: u64,
+    /// Whether the relay's ticks wait for it.
+    pub is_awaited: bool,
     /// The frames and the backlog that it was last told of.
     pub reported: (u64, u64),
     pub is_stopping: bool,
 }
 
 impl RemoteNode {
-    pub fn is_ticking(&self, now: Duration) -> bool {
-        let timeout = Duration::from_secs_f64(3.0 / self.schedule.tick_rate).max(MIN_TICK_TIMEOUT);
-        !self.schedule.paused
-            && (self.last_tick).is_some_and(|then| now.saturating_sub(then) < timeout)
+    pub fn tick_timeout(&self) -> Duration {
+        Duration::from_secs_f64(3.0 / self.schedule.tick_rate).max(MIN_TICK_TIMEOUT)
     }
+
+    pub fn is_ticking(&self, now: Duration) -> bool {
+        !self.schedule.paused
+            && (self.last_tick).is_some_and(|then| now.saturating_sub(then) < self.tick_timeout())
+    }
+}
+
+/// What a relay knows of one run of a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Linked,
+    /// It may be about to join.
+    Unknown,
+    Stopped,
+    Lost,
 }
 
 #[derive(Default)]
@@ -68,9 +91,77 @@ pub(super) struct RemoteWorld {
     pub nodes: BTreeMap<u16, RemoteNode>,
     pub mirror: Mirror,
     pub outputs: Vec<RelayOutput>,
+    /// How long a node may be silent.
+    pub timeout: Duration,
+    /// The node whose schedule the relay has.
+    pub lead: Option<u16>,
+    /// The moves that nodes have told of, also in frames that the mirror has yet to get.
+    pub directory: Directory,
+    /// The nodes that have left of late.
+    pub ended: Recent<NodeId, Standing>,
+    /// Until when clients wait for the nodes of the map that have yet to join.
+    pub gathers_until: Option<Duration>,
 }
 
 impl RemoteWorld {
+    pub fn hand_over(&self) -> Option<&HandOverSettings> {
+        self.config.as_ref()?.0.hand_over.as_ref()
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&RemoteNode> {
+        self.nodes.get(&id.number).filter(|node| node.id == id)
+    }
+
+    pub fn standing(&self, node: NodeId) -> Standing {
+        match self.node(node) {
+            Some(_) => Standing::Linked,
+            None => self.ended.get(node).unwrap_or(Standing::Unknown),
+        }
+    }
+
+    /// Where an entity is, if the relay has it or has heard of it of late.
+    pub fn locate(&self, id: NetId) -> Option<Location> {
+        let told = self.directory.get(id);
+        (self.mirror.location(id).map(|shown| shown.or_later(told))).or(told)
+    }
+
+    /// Where an entity is if it has never moved.
+    pub fn birthplace(&self, id: NetId) -> Option<Location> {
+        Some(Location::at(self.nodes.get(&id.node())?.id, Epoch::default()))
+    }
+
+    /// Whether an entity may still be heard of, after it has been `awaited` for so long.
+    pub fn may_turn_up(&self, location: Location, awaited: Duration) -> bool {
+        location.nodes().all(|node| match self.standing(node) {
+            Standing::Linked => true,
+            Standing::Unknown | Standing::Stopped => awaited < self.timeout,
+            Standing::Lost => false,
+        })
+    }
+
+    /// Removes the entities that are in no region any more. One stays until the calls of its last
+    /// frame have run, and while it is between two nodes (M7).
+    pub fn sweep(&mut self, server: &mut Server) {
+        let stays = |released: &Released| {
+            let Released { last, location, since, .. } = *released;
+            self.node(last.node).is_some_and(|node| node.inbox.done < last.frame)
+                || location.to.is_some() && self.may_turn_up(location, server.timeline.now.saturating_sub(since))
+        };
+        let gone = self.mirror.released().filter(|released| !stays(released));
+        let gone = Vec::from_iter(gone.map(|released| released.id));
+        self.mirror.sweep(server, gone);
+    }
+
+    /// Forgets what is too old to matter.
+    pub fn expire(&mut self, now: Duration) {
+        self.directory.expire(now, self.timeout);
+        self.mirror.recent.expire(now, self.timeout);
+        self.ended.expire(now, self.timeout);
+        let map = self.gathers_until.and(self.hand_over()).and_then(|settings| settings.map.as_ref());
+        let has_all = map.is_none_or(|map| map.areas().all(|(node, _)| self.nodes.contains_key(&node)));
+        self.gathers_until.take_if(|until| has_all || now >= *until);
+    }
+
     pub fn send(&mut self, node: u16, message: &ToNode) {
         self.nodes.entry(node).and_modify(|node| node.sent += 1);
         (self.outputs).push(RelayOutput::Message(node, message.encode()));
@@ -90,11 +181,9 @@ impl RemoteWorld {
 
     /// Whether the mirror has, from every node, all the regions that the observer needs.
     pub fn covers(&self, observer: &Observer) -> bool {
-        let feeds = || self.nodes.values().map(|node| &node.feed);
-        let mut covered = self.config.is_some() && !feeds().any(Feed::has_gap);
-        self.regions_for(observer, |region| {
-            covered &= feeds().all(|feed| feed.covers(region))
-        });
+        let nodes = || self.nodes.values();
+        let mut covered = self.config.is_some() && self.gathers_until.is_none() && !nodes().any(|node| node.feed.has_gap());
+        self.regions_for(observer, |region| covered &= nodes().all(|node| node.feed.covers(region, node.frame)));
         covered
     }
 }

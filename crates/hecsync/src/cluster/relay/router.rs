@@ -10,7 +10,8 @@ use crate::link::InboundMessage;
 use crate::server::Server;
 use crate::server::connection::Connection;
 use crate::server::role::Role;
-use crate::wire::ToServer;
+use crate::schema::NetId;
+use crate::wire::{OwnerWrite, ToServer, WireFormat};
 
 /// Where a client's message goes.
 pub(super) enum Route {
@@ -21,13 +22,16 @@ pub(super) enum Route {
     AllNodes,
     /// To the node that has its player, and with whether it asks for one.
     Home(bool),
-    Node(u16),
+    /// To the node that has this entity.
+    Entity(NetId),
 }
 
 #[derive(Default)]
 pub(super) struct RelayRouter {
     /// Whether a node is running, so that hellos can be answered.
     pub open: bool,
+    /// Whether entities move between nodes, so that those of one message may be on several.
+    pub has_hand_over: bool,
     /// The clients whose messages wait until every node has their session.
     pub held: FxHashSet<ConnectionId>,
     pub routed: Vec<(ConnectionId, Route, InboundMessage)>,
@@ -64,9 +68,17 @@ impl Role for RelayRouter {
             ToServer::Inputs(_) => Route::AllNodes,
             ToServer::AddPlayer { .. } => Route::Home(true),
             ToServer::User { .. } | ToServer::Request { .. } => Route::Home(false),
-            ToServer::Rpc(call) => Route::Node(call.id.node()),
+            ToServer::Rpc(call) => Route::Entity(call.id),
+            // The node refuses writes that are out of order, which it can tell only if they stay together.
+            ToServer::Writes(writes) if self.has_hand_over && OwnerWrite::are_in_order(writes) => {
+                for same in writes.chunk_by(|a, b| a.id == b.id) {
+                    let (bytes, reliable) = (ToServer::Writes(same.to_vec()).encode(), raw.reliable);
+                    (self.routed).push((from, Route::Entity(same[0].id), InboundMessage { bytes, reliable }));
+                }
+                return true;
+            }
             ToServer::Writes(writes) => match writes.first() {
-                Some(write) => Route::Node(write.id.node()),
+                Some(write) => Route::Entity(write.id),
                 None => return true,
             },
         };

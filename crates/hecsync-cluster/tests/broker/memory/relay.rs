@@ -9,7 +9,7 @@ use hecsync_cluster::__testing::{Frontend, Member, Upstream};
 use hecsync_cluster::RelayEvent;
 
 use super::broker::Broker;
-use super::client::{CLIENT_TIMEOUT, SimClient};
+use super::link::{CLIENT_TIMEOUT, ClientLink};
 
 pub struct SimRelay {
     pub me: Member,
@@ -19,13 +19,13 @@ pub struct SimRelay {
     pub stalled_until: Duration,
 }
 
-struct Links<'a> {
+struct Links<'a, 'c> {
     server: &'a mut Server,
-    clients: Vec<&'a mut SimClient>,
+    clients: Vec<&'c mut ClientLink>,
     now: Duration,
 }
 
-impl Deref for Links<'_> {
+impl Deref for Links<'_, '_> {
     type Target = Server;
 
     fn deref(&self) -> &Server {
@@ -33,13 +33,13 @@ impl Deref for Links<'_> {
     }
 }
 
-impl DerefMut for Links<'_> {
+impl DerefMut for Links<'_, '_> {
     fn deref_mut(&mut self) -> &mut Server {
         self.server
     }
 }
 
-impl Frontend for Links<'_> {
+impl Frontend for Links<'_, '_> {
     fn now(&self) -> Duration {
         self.now
     }
@@ -58,7 +58,7 @@ impl SimRelay {
     pub fn start(me: Member, broker: &mut Broker, timeout: Duration) -> Self {
         let settings = ServerSettings::default().timeout(CLIENT_TIMEOUT);
         let mut server = Server::new(Protocol::builder().build().unwrap(), settings);
-        let core = RelayCore::new(&mut server, me.number);
+        let core = RelayCore::new(&mut server, me.number, timeout);
         Self {
             me,
             server,
@@ -68,8 +68,8 @@ impl SimRelay {
     }
 
     /// Does what one round of `Relay::poll` does.
-    pub fn step(&mut self, now: Duration, clients: &mut [SimClient]) -> Vec<RelayEvent> {
-        let own = clients.iter_mut().filter(|c| c.relay == self.me.process);
+    pub fn step<'a>(&mut self, now: Duration, links: impl Iterator<Item = &'a mut ClientLink>) -> Vec<RelayEvent> {
+        let own = links.filter(|c| c.relay == self.me.process);
         let (server, mut clients) = (&mut self.server, own.collect::<Vec<_>>());
         for peer in &mut clients {
             while let Some((arrived, bytes)) = peer.up.receive(now) {

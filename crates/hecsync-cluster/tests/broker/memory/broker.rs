@@ -34,6 +34,8 @@ struct Connection {
     delay: Duration,
     cut_until: Duration,
     next_presence: Duration,
+    /// Packets that it is given a second time, and when.
+    repeats: Vec<(Duration, Incoming)>,
 }
 
 impl Connection {
@@ -69,11 +71,19 @@ impl Connection {
         }
     }
 
-    fn receive(&mut self, now: Duration) {
-        let mut packets = Vec::new();
+    /// `repeat_after` says whether a segment between two nodes comes again, and how much later.
+    fn receive(&mut self, now: Duration, mut repeat_after: impl FnMut() -> Option<Duration>) {
+        let repeats = self.repeats.extract_if(.., |(due, _)| *due <= now);
+        let mut packets = Vec::from_iter(repeats.map(|(_, incoming)| incoming));
         while let Some((subject, piece)) = self.down.pop(now) {
             let assembler = self.assemblers.get_mut(&subject);
             if let Some((from, packet)) = assembler.and_then(|assembler| assembler.push(&piece)) {
+                if matches!(&packet, Packet::PeerSegment(segment) if !segment.bytes.is_empty())
+                    && let Some(delay) = repeat_after()
+                {
+                    let packet = packet.clone();
+                    (self.repeats).push((now + delay, Incoming { subject, from, packet }));
+                }
                 packets.push(Incoming {
                     subject,
                     from,
@@ -89,7 +99,11 @@ impl Connection {
 pub struct Broker {
     /// By process.
     connections: BTreeMap<u64, Connection>,
-    max_payload: usize,
+    pub max_payload: usize,
+    /// Until when nothing gets from one process to another, as between two brokers of a cluster.
+    partitions: BTreeMap<(u64, u64), Duration>,
+    /// The share of the segments between nodes that come a second time, up to 3 s later.
+    pub repeats: f64,
     random: Rng,
 }
 
@@ -98,6 +112,8 @@ impl Broker {
         Self {
             connections: BTreeMap::new(),
             max_payload: [100, 1000, 1 << 20][random.usize(..3)],
+            partitions: BTreeMap::new(),
+            repeats: 0.0,
             random,
         }
     }
@@ -113,6 +129,7 @@ impl Broker {
             delay: Duration::ZERO,
             cut_until: Duration::ZERO,
             next_presence: Duration::ZERO,
+            repeats: Vec::new(),
         };
         self.connections.insert(me.process, connection);
         bus
@@ -125,11 +142,17 @@ impl Broker {
 
     pub fn cut(&mut self, process: u64, until: Duration) {
         let connection = self.connections.get_mut(&process).unwrap();
+        connection.repeats.clear();
         connection.cut_until = connection.cut_until.max(until);
         connection.assemblers.clear();
         connection.subscribed.clear();
         connection.up.0.clear();
         connection.down.0.clear();
+    }
+
+    /// Loses what one process publishes for another, and leaves all else alone.
+    pub fn partition(&mut self, from: u64, to: u64, until: Duration) {
+        self.partitions.insert((from, to), until);
     }
 
     /// Cuts every connection. They come back one by one, within 100 ms of `until`.
@@ -146,7 +169,9 @@ impl Broker {
     }
 
     pub fn step(&mut self, now: Duration) {
+        let mut repeats = self.random.fork();
         let mut arrival = |delay: Duration| now + delay.mul_f64(0.5 + self.random.f64() / 2.0);
+        self.partitions.retain(|_, until| now < *until);
         let mut published = Vec::new();
         for (&process, connection) in &mut self.connections {
             connection.send(now, arrival(connection.delay), self.max_payload);
@@ -160,12 +185,13 @@ impl Broker {
         (self.connections).retain(|_, c| !c.endpoint.outgoing.is_closed() || !c.up.0.is_empty());
         for (&process, connection) in &mut self.connections {
             for (from, subject, piece) in &published {
-                if *from != process && connection.subscribed.contains(subject) {
+                let is_reached = *from != process && !self.partitions.contains_key(&(*from, process));
+                if is_reached && connection.subscribed.contains(subject) {
                     let arrives = arrival(connection.delay);
                     (connection.down.0).push_back((arrives, (*subject, piece.clone())));
                 }
             }
-            connection.receive(now);
+            connection.receive(now, || (repeats.f64() < self.repeats).then(|| Duration::from_millis(repeats.u64(..3000))));
         }
     }
 }
