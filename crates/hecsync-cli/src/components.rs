@@ -6,9 +6,20 @@ use hecsync::{Client, Protocol, Replicate, Replicated, Schema, Value, hecs::Worl
 
 const DIRECTIONS: f64 = 1024.0;
 
-/// An entity's unquantised position. It is not replicated.
-#[derive(Clone, Copy)]
+/// An entity's unquantised position. Observers are not sent it.
+#[derive(Replicate, Clone, Copy)]
 pub struct Metres(pub [f64; 3]);
+
+/// A boid's metres a second. Observers are not sent it.
+#[derive(Replicate, Clone, Copy)]
+pub struct Velocity(pub [f64; 2]);
+
+/// What a workload's entity needs to go on on another node. Observers are not sent it.
+#[derive(Replicate, Clone, Copy)]
+pub struct Slot {
+    pub index: u32,
+    pub heading: f32,
+}
 
 impl Metres {
     /// What every entity of a source starts with. The source fills in the position.
@@ -123,6 +134,9 @@ pub fn protocol() -> Protocol {
         .component::<Health>()
         .component::<Kind>()
         .component::<SourceInfo>()
+        .server_only::<Metres>()
+        .server_only::<Velocity>()
+        .server_only::<Slot>()
         .build()
         .expect("these components are distinct")
 }

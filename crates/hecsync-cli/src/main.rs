@@ -25,6 +25,7 @@ mod record;
 mod recorded;
 mod source;
 mod source_server;
+mod strip;
 mod transport;
 mod values;
 

@@ -19,6 +19,8 @@ use crate::{
 
 /// The longest that a loop sleeps before it looks at the network again.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// A node wakes for all that arrives, and at this interval to look for Ctrl-C.
+const NODE_WAKE_INTERVAL: Duration = Duration::from_millis(50);
 /// The rate that is announced for a source that runs as fast as it can.
 const FASTEST_RATE: f64 = 1_000.0;
 /// An observer is dropped at this backlog, and waited for from an eighth of it.
@@ -60,6 +62,7 @@ pub struct SourceServer<S = UdpServer> {
     due: Option<Instant>,
     backlogs: BTreeMap<ConnectionId, ObserverBacklog>,
     has_ended: bool,
+    is_cut_short: bool,
 }
 
 impl<S: ServerTransport> SourceServer<S> {
@@ -75,6 +78,7 @@ impl<S: ServerTransport> SourceServer<S> {
             due: None,
             backlogs: BTreeMap::new(),
             has_ended: false,
+            is_cut_short: false,
         }
     }
 
@@ -139,15 +143,19 @@ impl<S: ServerTransport> SourceServer<S> {
         self.has_ended
     }
 
-    /// How long it is until the next tick may be played, up to [`POLL_INTERVAL`].
+    /// How long it is until the next tick may be played, or until it must look again.
     pub fn wait(&mut self) -> Duration {
-        let left = self.due.map_or(Duration::ZERO, |due| {
-            due.saturating_duration_since(Instant::now())
-        });
+        let own = self
+            .due
+            .map(|due| due.saturating_duration_since(Instant::now()));
+        let (left, limit) = match self.server.time_until_tick() {
+            Some(left) => (left, NODE_WAKE_INTERVAL),
+            None => (own.unwrap_or_default(), POLL_INTERVAL),
+        };
         if self.has_ended || (left.is_zero() && self.is_held_back()) {
             POLL_INTERVAL
         } else {
-            left.min(POLL_INTERVAL)
+            left.min(limit)
         }
     }
 
@@ -178,10 +186,11 @@ impl<S: ServerTransport> SourceServer<S> {
 
     /// Brings the world to the source's next tick, and returns that tick's number.
     pub fn advance(&mut self) -> anyhow::Result<u64> {
-        let tick = self.source.advance(&mut self.world);
+        let tick = (self.source).advance(&mut self.world, self.server.next_part().as_ref());
+        let is_last = self.source.has_ended() && !(self.is_cut_short && self.server.is_outlived());
         let info = SourceInfo {
             step: self.source.step(),
-            last_tick: self.source.has_ended().then_some(tick),
+            last_tick: is_last.then_some(tick),
         };
         if SourceInfo::of(&self.world) != Some(info) {
             self.server.set_global(&mut self.world, info)?;
@@ -213,6 +222,7 @@ impl<S: ServerTransport> SourceServer<S> {
     /// Makes the next tick the last, and due now.
     pub fn end_soon(&mut self) {
         self.source.end_after(1);
+        self.is_cut_short = true;
         self.due = self.due.map(|_| Instant::now());
         self.backlogs.clear();
     }

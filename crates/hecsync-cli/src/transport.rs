@@ -5,6 +5,8 @@ use std::{net::SocketAddr, ops::DerefMut, time::Duration};
 use hecsync::{ConnectionId, Metrics, Server, ServerEvent, UdpServer, hecs::World};
 use hecsync_cluster::Node;
 
+use crate::source::Part;
+
 /// A source waits for a relay that is this many ticks behind.
 const MAX_RELAY_LAG_TICKS: u64 = 64;
 
@@ -24,6 +26,21 @@ pub trait ServerTransport: DerefMut<Target = Server> {
 
     /// Whether a relay, or one of its observers, is far behind. `None` outside a cluster.
     fn is_relay_behind(&self, _max_backlog_bytes: usize) -> Option<bool> {
+        None
+    }
+
+    /// How long it is until the next tick, if other nodes have a say in that.
+    fn time_until_tick(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Whether the world goes on if this process stops.
+    fn is_outlived(&self) -> bool {
+        false
+    }
+
+    /// Its share of the next tick, if the source is split.
+    fn next_part(&mut self) -> Option<Part<'_>> {
         None
     }
 }

@@ -2,8 +2,8 @@
 //! hold. [`Bus`] is the game's end, and [`Endpoint`] the client's.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -150,12 +150,14 @@ impl Bus {
     }
 
     pub fn hears_nodes(&mut self, hears: bool) {
-        self.membership.send_modify(|state| state.hears_nodes = hears);
+        self.membership
+            .send_modify(|state| state.hears_nodes = hears);
     }
 
     /// The bytes that it has sent to the broker, and those that it has received.
     pub fn traffic(&self) -> [u64; 2] {
-        [&self.gauges.sent_bytes, &self.gauges.received_bytes].map(|bytes| bytes.load(Ordering::Relaxed))
+        [&self.gauges.sent_bytes, &self.gauges.received_bytes]
+            .map(|bytes| bytes.load(Ordering::Relaxed))
     }
 
     /// Subscribes to these regions alone, ahead of whatever is flushed from now on.
@@ -292,7 +294,11 @@ impl Endpoint {
     /// What counts the bytes of each message from the broker.
     pub(crate) fn counter(&self) -> impl Fn(usize) + use<> {
         let gauges = self.gauges.clone();
-        move |bytes| _ = gauges.received_bytes.fetch_add(bytes as u64, Ordering::Relaxed)
+        move |bytes| {
+            _ = gauges
+                .received_bytes
+                .fetch_add(bytes as u64, Ordering::Relaxed)
+        }
     }
 
     /// Frees a published batch's room in the queue.
@@ -306,7 +312,14 @@ impl Endpoint {
 
     /// Queues packets for the game's thread. They must be in the order of their subjects.
     pub fn deliver(&self, mut packets: Vec<Incoming>) {
-        if matches!(*self.membership.borrow(), Membership { is_present: true, hears_nodes: false, .. }) {
+        if matches!(
+            *self.membership.borrow(),
+            Membership {
+                is_present: true,
+                hears_nodes: false,
+                ..
+            }
+        ) {
             // A node without hand-over need not be woken for the other members' announcements.
             packets.retain(|incoming| incoming.subject != Subject::Members);
         }

@@ -51,6 +51,11 @@ impl LocalBroker {
         self.addr
     }
 
+    /// The id of its process, for a signal or a measurement.
+    pub fn process_id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Its URL, for [`ClusterSettings::new`](crate::ClusterSettings::new).
     pub fn url(&self) -> String {
         format!("nats://{}", self.addr)

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::task::{Context, Poll};
 
 use async_nats::connection::State;
-use async_nats::{Client, ClientError, ConnectErrorKind, Event, ServerAddr, ServerError, Subscriber};
+use async_nats::{
+    Client, ClientError, ConnectErrorKind, Event, ServerAddr, ServerError, Subscriber,
+};
 use futures_util::StreamExt;
 
 use crate::bus::{Batch, Bus, Endpoint, LAST_FLUSH, PRESENCE_INTERVAL};
@@ -16,14 +18,24 @@ pub(crate) fn refusal(event: Event) -> Option<String> {
     match event {
         Event::ServerError(ServerError::Other(words)) => {
             // After these the client connects again, and loses no more than a cut would.
-            let passing = ["slow consumer", "stale connection", "authentication expired"];
+            let passing = [
+                "slow consumer",
+                "stale connection",
+                "authentication expired",
+            ];
             let lower = words.to_lowercase();
             tracing::warn!(words, "the broker reports an error");
             (!passing.iter().any(|cause| lower.contains(cause))).then_some(words)
         }
         Event::ClientError(ClientError::Other(words)) => {
-            let refusals = [ConnectErrorKind::AuthorizationViolation, ConnectErrorKind::Authentication];
-            refusals.iter().any(|kind| kind.to_string() == words).then_some(words)
+            let refusals = [
+                ConnectErrorKind::AuthorizationViolation,
+                ConnectErrorKind::Authentication,
+            ];
+            refusals
+                .iter()
+                .any(|kind| kind.to_string() == words)
+                .then_some(words)
         }
         _ => None,
     }
@@ -112,7 +124,8 @@ impl Worker {
         let count = self.endpoint.counter();
         self.update_subscriptions().await?;
         loop {
-            let arrivals = std::future::poll_fn(|context| drain(&mut self.subscriptions, &count, context));
+            let arrivals =
+                std::future::poll_fn(|context| drain(&mut self.subscriptions, &count, context));
             tokio::select! {
                 batch = self.endpoint.outgoing.recv() => {
                     let Batch { packets, bytes } = batch?;

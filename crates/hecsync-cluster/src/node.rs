@@ -113,7 +113,9 @@ impl Node {
             players: cluster.players,
             hand_over: cluster.hand_over.clone(),
             timeout: cluster.timeout,
-            unix_seconds: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
+            unix_seconds: SystemTime::UNIX_EPOCH
+                .elapsed()
+                .map_or(0, |time| time.as_secs()),
         };
         let core = NodeCore::new(protocol, settings, options)?;
         let me = Member {
@@ -189,7 +191,10 @@ impl Node {
             return Err(ClusterError::Mismatch { world, cause });
         }
         self.read_bus()?;
-        let inputs = (std::mem::take(&mut self.relays.inputs), std::mem::take(&mut self.peers.inputs));
+        let inputs = (
+            std::mem::take(&mut self.relays.inputs),
+            std::mem::take(&mut self.peers.inputs),
+        );
         let events = self.core.receive_with(self.now(), world, game, inputs);
         self.flush();
         Ok(events)
@@ -228,13 +233,22 @@ impl Node {
     ///
     /// If it cannot go whole, or that node is not there. Nothing has changed then. What is found
     /// only at the tick is a [`NodeEvent::Stayed`].
-    pub fn hand_over(&mut self, world: &World, entity: Entity, to: u16) -> Result<(), HandOverError> {
+    pub fn hand_over(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        to: u16,
+    ) -> Result<(), HandOverError> {
         self.core.hand_over(world, entity, to)
     }
 
     /// Spawns the entities of a parcel [in doubt](NodeEvent::InDoubt) under new ids, and returns
     /// them, the root first. Those whose owner has left despawn as usual.
-    pub fn spawn_parcel(&mut self, world: &mut World, parcel: Parcel) -> Result<Vec<Entity>, HandOverError> {
+    pub fn spawn_parcel(
+        &mut self,
+        world: &mut World,
+        parcel: Parcel,
+    ) -> Result<Vec<Entity>, HandOverError> {
         self.core.spawn_parcel(world, parcel)
     }
 
@@ -343,10 +357,20 @@ impl Node {
             for Incoming { from, packet, .. } in self.bus.next_batch()?.unwrap_or_default() {
                 let bus = &mut self.bus;
                 match packet {
-                    Packet::Segment(segment) => self.relays.handle_segment(now, bus, (from, &segment), is_running),
-                    Packet::PeerSegment(segment) => self.peers.handle_segment(now, bus, from, &segment),
-                    Packet::Reset { link } if !self.peers.handle_reset(bus, from) => self.relays.handle_reset(bus, from, link),
-                    Packet::Presence { asks: false, config } => self.see(from, config.as_deref()),
+                    Packet::Segment(segment) => {
+                        self.relays
+                            .handle_segment(now, bus, (from, &segment), is_running)
+                    }
+                    Packet::PeerSegment(segment) => {
+                        self.peers.handle_segment(now, bus, from, &segment)
+                    }
+                    Packet::Reset { link } if !self.peers.handle_reset(bus, from) => {
+                        self.relays.handle_reset(bus, from, link)
+                    }
+                    Packet::Presence {
+                        asks: false,
+                        config,
+                    } => self.see(from, config.as_deref()),
                     _ => {}
                 }
             }
@@ -367,11 +391,18 @@ impl Node {
         let (now, mut published) = (self.now(), Vec::new());
         for output in self.core.take_outputs() {
             match output {
-                NodeOutput::Region { region, frame, bytes, relays } => {
+                NodeOutput::Region {
+                    region,
+                    frame,
+                    bytes,
+                    relays,
+                } => {
                     published.push((relays, bytes.len()));
                     (self.bus).send(Subject::Region(region), Packet::Region { frame, bytes });
                 }
-                NodeOutput::Message(relays, bytes) => self.relays.for_each(relays, |pipe| pipe.send(&bytes)),
+                NodeOutput::Message(relays, bytes) => {
+                    self.relays.for_each(relays, |pipe| pipe.send(&bytes))
+                }
                 NodeOutput::Peer(to, bytes) => self.peers.send(now, to, &bytes),
             }
         }

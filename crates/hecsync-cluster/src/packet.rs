@@ -111,7 +111,11 @@ impl Packet {
             } => (2 + u8::from(*asks), &[], config),
             Self::Region { frame, bytes } => (4, &[*frame], bytes),
             Self::Segment(segment) | Self::PeerSegment(segment) => (
-                if matches!(self, Self::Segment(_)) { 5 } else { 7 },
+                if matches!(self, Self::Segment(_)) {
+                    5
+                } else {
+                    7
+                },
                 &[segment.link, segment.received, segment.offset],
                 &segment.bytes,
             ),

@@ -58,14 +58,28 @@ impl PeerLinks {
             _ => {
                 self.close(bus, number);
                 let (seen, pipe) = (now, None);
-                self.peers.insert(number, Peer { process, seen, pipe });
-                self.inputs.push(PeerInput::Found(NodeId { number, process }));
+                self.peers.insert(
+                    number,
+                    Peer {
+                        process,
+                        seen,
+                        pipe,
+                    },
+                );
+                self.inputs
+                    .push(PeerInput::Found(NodeId { number, process }));
             }
         }
     }
 
     /// A segment from a node that has yet to announce itself is dropped, and comes again.
-    pub fn handle_segment(&mut self, now: Duration, bus: &mut Bus, from: Member, segment: &Segment) {
+    pub fn handle_segment(
+        &mut self,
+        now: Duration,
+        bus: &mut Bus,
+        from: Member,
+        segment: &Segment,
+    ) {
         let peer = self.peers.get_mut(&from.number);
         if let Some(peer) = peer.filter(|peer| peer.process == from.process) {
             peer.seen = now;
@@ -81,7 +95,8 @@ impl PeerLinks {
 
     /// Returns whether the reset was from a node.
     pub fn handle_reset(&mut self, bus: &mut Bus, from: Member) -> bool {
-        let is_peer = (self.peers.get(&from.number)).is_some_and(|peer| peer.process == from.process);
+        let is_peer =
+            (self.peers.get(&from.number)).is_some_and(|peer| peer.process == from.process);
         if is_peer {
             self.close(bus, from.number);
         }
@@ -100,11 +115,15 @@ impl PeerLinks {
         for (&number, peer) in &mut self.peers {
             if let Some(pipe) = &mut peer.pipe {
                 let subject = Subject::Process(peer.process);
-                pipe.transmit(now, |segment| bus.send(subject, Packet::PeerSegment(segment)));
+                pipe.transmit(now, |segment| {
+                    bus.send(subject, Packet::PeerSegment(segment))
+                });
                 overfull.extend(pipe.is_overfull().then_some(number));
             }
         }
-        overfull.into_iter().for_each(|number| self.close(bus, number));
+        overfull
+            .into_iter()
+            .for_each(|number| self.close(bus, number));
     }
 
     /// Whether each node that answers has all that it was sent.

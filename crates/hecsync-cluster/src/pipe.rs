@@ -137,7 +137,8 @@ impl Pipe {
                 offset: self.sent,
                 bytes,
             });
-            (self.sent, self.unanswered_bytes) = (self.sent + len as u64, self.unanswered_bytes + len);
+            (self.sent, self.unanswered_bytes) =
+                (self.sent + len as u64, self.unanswered_bytes + len);
             (self.reported, self.last_sent, is_due) = (self.received, Some(now), false);
         }
     }

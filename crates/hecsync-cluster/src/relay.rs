@@ -70,7 +70,12 @@ impl Relay {
         let (process, timeout, wanted) = (random()?, cluster.timeout, cluster.relay_number);
         let mut bus = nats::connect(cluster, Member { process, number: 0 }, None)?;
         let number = claim_number(&mut bus, wanted)?;
-        let upstream = Upstream::new(RelayCore::new(&mut server, number, timeout), bus, timeout, process);
+        let upstream = Upstream::new(
+            RelayCore::new(&mut server, number, timeout),
+            bus,
+            timeout,
+            process,
+        );
         Ok(Self { server, upstream })
     }
 

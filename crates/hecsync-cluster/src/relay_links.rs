@@ -18,7 +18,13 @@ pub(crate) struct RelayLinks {
 
 impl RelayLinks {
     /// A new link opens only if the node `is_running`.
-    pub fn handle_segment(&mut self, now: Duration, bus: &mut Bus, (from, segment): (Member, &Segment), is_running: bool) {
+    pub fn handle_segment(
+        &mut self,
+        now: Duration,
+        bus: &mut Bus,
+        (from, segment): (Member, &Segment),
+        is_running: bool,
+    ) {
         let (relay, link) = (from.number, segment.link);
         match self.pipes.get(&relay) {
             Some(pipe) if pipe.link == link => {}
@@ -38,13 +44,18 @@ impl RelayLinks {
     }
 
     pub fn handle_reset(&mut self, bus: &mut Bus, from: Member, link: u64) {
-        if self.pipes.get(&from.number).is_some_and(|pipe| pipe.link == link) {
+        if self
+            .pipes
+            .get(&from.number)
+            .is_some_and(|pipe| pipe.link == link)
+        {
             self.close(bus, from.number, "closed its link to this node", false);
         }
     }
 
     pub fn close_failed(&mut self, now: Duration, bus: &mut Bus, timeout: Duration) {
-        let failed = (self.pipes.iter()).filter_map(|(&relay, pipe)| Some((relay, pipe.failure(now, timeout)?)));
+        let failed = (self.pipes.iter())
+            .filter_map(|(&relay, pipe)| Some((relay, pipe.failure(now, timeout)?)));
         for (relay, why) in failed.collect::<Vec<_>>() {
             self.close(bus, relay, why, true);
         }
@@ -60,7 +71,8 @@ impl RelayLinks {
     fn close(&mut self, bus: &mut Bus, relay: u16, why: &str, may_listen: bool) {
         if let Some(Pipe { link, peer, .. }) = self.pipes.remove(&relay) {
             bus.reset(peer, link);
-            self.inputs.push(NodeInput::Left(relay, why.into(), may_listen));
+            self.inputs
+                .push(NodeInput::Left(relay, why.into(), may_listen));
         }
     }
 

@@ -95,7 +95,10 @@ impl ClusterSettings {
         // Three pings find the broker frozen, and one attempt may go to it again.
         let paced = timeout.clamp(MIN_TIMEOUT, Duration::from_secs(600));
         let attempt = (paced * 2 / 5).max(MIN_TIMEOUT);
-        self.options = self.options.ping_interval(paced / 10).connection_timeout(attempt);
+        self.options = self
+            .options
+            .ping_interval(paced / 10)
+            .connection_timeout(attempt);
         self.timeout = timeout;
         self
     }

@@ -96,7 +96,8 @@ impl Upstream {
 
     /// How long it has nothing to do unless something arrives.
     pub fn idle_time(&self, server: &Server) -> Duration {
-        let has_unread = |(&node, link): (_, &Link)| !link.waiting.is_empty() && self.core.has_room(node);
+        let has_unread =
+            |(&node, link): (_, &Link)| !link.waiting.is_empty() && self.core.has_room(node);
         match self.has_frames_due || self.links.iter().any(has_unread) {
             true => Duration::ZERO,
             false => self.core.idle_time(server, HEARTBEAT),

@@ -185,7 +185,7 @@ fn measure_trace(args: &Args, path: &Path, printer: &mut Printer) -> anyhow::Res
         // The observers join an empty world, so that every spawn is counted.
         let report = bench.run(|world: &mut World| {
             if std::mem::replace(&mut has_joined, true) {
-                source.advance(world);
+                source.advance(world, None);
             }
         })?;
         let delivery = values::delivery_name(delivery);

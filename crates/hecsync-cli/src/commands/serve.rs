@@ -25,6 +25,7 @@ use crate::{
     record::RecordingFile,
     source::{Source, SourceArgs},
     source_server::{self, POLL_INTERVAL, SourceServer},
+    strip::{self, Strip},
     transport::ServerTransport,
     values,
 };
@@ -45,7 +46,8 @@ const RELAY_TIMEOUT: Duration = Duration::from_secs(10);
   hecsync serve --trace walkers.csv --rate 16 --wait-for 1
   hecsync serve --record flock.hrec --metrics 127.0.0.1:9100
   hecsync serve --workload hot --listen 0.0.0.0:7777 --key server.key --token sesame
-  hecsync serve --nats nats://127.0.0.1:4222 --world arena --node 1")]
+  hecsync serve --nats nats://127.0.0.1:4222 --world arena --node 1
+  hecsync serve --nats nats://127.0.0.1:4222 --node 0 --of 2")]
 pub struct Args {
     /// The address to listen on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7777", value_parser = values::address)]
@@ -85,6 +87,9 @@ pub struct Args {
         help_heading = "Cluster"
     )]
     node: u16,
+    /// Split the source into N strips along x, of which this node simulates number K
+    #[arg(long, value_name = "N", requires = "nats", conflicts_with = "trace", value_parser = clap::value_parser!(u8).range(1..), help_heading = "Cluster")]
+    of: Option<u8>,
     #[command(flatten)]
     broker: BrokerArgs,
 }
@@ -110,6 +115,12 @@ impl Outputs {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    if let Some(nodes) = args.of.filter(|&nodes| args.node >= nodes.into()) {
+        let (node, last) = (args.node, nodes - 1);
+        return Err(bad_input(anyhow::anyhow!(
+            "--node {node} is not one of --of {nodes}, which are 0 to {last}"
+        )));
+    }
     let (source, outputs) = (args.source.open()?, Outputs::open(args)?);
     if let Some(url) = &args.nats {
         return publish(args, url, source, outputs);
@@ -147,27 +158,55 @@ fn publish(args: &Args, url: &str, source: Source, outputs: Outputs) -> anyhow::
         .stopwatch(|| START.elapsed())
         .node(args.node)
         .max_connections(1 << 20);
-    let node = Node::connect(args.broker.settings(url)?, components::protocol(), settings)
-        .map_err(broker::failure)?;
+    let mut cluster = args.broker.settings(url)?;
+    let mut map = None;
+    if let Some((extent, nodes)) = source.extent().zip(args.of) {
+        let (strips, hand_over) = strip::split(extent, nodes);
+        (map, cluster) = (Some(strips), cluster.hand_over(hand_over));
+    }
+    let node = Node::connect(cluster, components::protocol(), settings).map_err(broker::failure)?;
     interrupt::catch()?;
     writeln!(io::stdout(), "publishing to {}", args.broker.world)?;
 
-    let mut source_server = SourceServer::new(node, source, Some(args.rate));
-    let ticks = play(args, &mut source_server, outputs)?;
+    let (ticks, mut node, mut world) = match map {
+        Some(map) => {
+            let mut played =
+                SourceServer::new(Strip::new(node, args.node, map), source, Some(args.rate));
+            (
+                play(args, &mut played, outputs)?,
+                played.server.node,
+                played.world,
+            )
+        }
+        None => {
+            let mut played = SourceServer::new(node, source, Some(args.rate));
+            (
+                play(args, &mut played, outputs)?,
+                played.server,
+                played.world,
+            )
+        }
+    };
     let timeout = if interrupt::is_requested() {
         INTERRUPT_GRACE
     } else {
         RELAY_TIMEOUT
     };
-    let is_delivered = source_server
-        .server
-        .shutdown(&mut source_server.world, timeout)?;
+    let is_delivered = node.shutdown(&mut world, timeout)?;
+    let stats = node.cluster_stats();
     log!("published {ticks} ticks");
+    if args.of.is_some() {
+        log!(
+            "handed over {} entities, and took over {}",
+            stats.departures,
+            stats.arrivals
+        );
+    }
     if !is_delivered && !interrupt::is_requested() {
-        anyhow::bail!("a relay did not take the last tick in {timeout:?}");
+        anyhow::bail!("a relay or a node did not take the last tick in {timeout:?}");
     }
     anyhow::ensure!(
-        source_server.server.cluster_stats().is_connected || interrupt::is_requested(),
+        stats.is_connected || interrupt::is_requested(),
         "the NATS broker was unreachable when the source ended"
     );
     Ok(())

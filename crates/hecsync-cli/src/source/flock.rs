@@ -4,8 +4,8 @@ use std::f64::consts::TAU;
 
 use hecsync::hecs::World;
 
-use super::simulation::Simulation;
-use crate::components::{Heading, Metres, SourceId};
+use super::simulation::{Extent, Part, Simulation};
+use crate::components::{Heading, Metres, SourceId, Velocity};
 
 const BOIDS: i64 = 10_000;
 const SIDE_METRES: f64 = 600.0;
@@ -22,9 +22,6 @@ const COHESION: f64 = 0.4;
 const ALIGNMENT: f64 = 1.2;
 const SEPARATION: f64 = 0.6;
 const EDGE: f64 = 0.8;
-
-/// Metres a second. It stays on the server.
-struct Velocity([f64; 2]);
 
 /// Sums over some boids. Steering by sums keeps a tick linear however tight the flock gets.
 #[derive(Clone, Copy, Default)]
@@ -51,18 +48,27 @@ pub struct Flock {
 }
 
 impl Simulation for Flock {
-    fn advance(&mut self, world: &mut World) -> u64 {
+    fn advance(&mut self, world: &mut World, part: Option<&Part<'_>>) -> u64 {
         if self.ticks == 0 {
-            spawn(world);
+            spawn(world, |place| {
+                part.is_none_or(|part| !part.is_replacement && part.has(place))
+            });
         } else {
-            self.fly(world);
+            self.fly(world, part);
         }
         self.ticks += 1;
-        self.ticks - 1
+        part.map_or(self.ticks - 1, |part| part.tick)
+    }
+
+    fn extent(&self) -> Option<Extent> {
+        Some(Extent {
+            side_metres: SIDE_METRES,
+            interaction_metres: Some(2.0 * CELL_METRES),
+        })
     }
 }
 
-fn spawn(world: &mut World) {
+fn spawn(world: &mut World, is_own: impl Fn(Metres) -> bool) {
     let mut rng = fastrand::Rng::with_seed(1);
     for id in 0..BOIDS {
         let place = Metres([
@@ -72,8 +78,10 @@ fn spawn(world: &mut World) {
         ]);
         let heading = rng.f64() * TAU;
         let velocity = Velocity([heading.cos() * SPEEDS.0, heading.sin() * SPEEDS.0]);
-        let boid = world.spawn(place.bundle(SourceId(id)));
-        let _ = world.insert(boid, (Heading::new(heading), velocity));
+        if is_own(place) {
+            let boid = world.spawn(place.bundle(SourceId(id)));
+            let _ = world.insert(boid, (Heading::new(heading), velocity));
+        }
     }
 }
 
@@ -82,17 +90,30 @@ fn cell_of(place: &Metres) -> [usize; 2] {
 }
 
 impl Flock {
-    fn fly(&mut self, world: &mut World) {
+    fn count(&mut self, (place, velocity): (&Metres, &Velocity)) {
+        let [column, row] = cell_of(place);
+        self.cells[row * COLUMNS + column].add(&Group {
+            count: 1.0,
+            position: [place.0[0], place.0[1]],
+            velocity: velocity.0,
+        });
+    }
+
+    fn fly(&mut self, world: &mut World, part: Option<&Part<'_>>) {
         self.cells.clear();
         self.cells.resize(COLUMNS * COLUMNS, Group::default());
-        for (place, velocity) in world.query_mut::<(&Metres, &Velocity)>() {
-            let [column, row] = cell_of(place);
-            self.cells[row * COLUMNS + column].add(&Group {
-                count: 1.0,
-                position: [place.0[0], place.0[1]],
-                velocity: velocity.0,
-            });
+        if let Some(part) = part {
+            for &(boid, missed_ticks) in &part.arrivals {
+                if let Ok((place, velocity)) = world.query_one_mut::<(&mut Metres, &Velocity)>(boid)
+                {
+                    // It flies straight on for a second at most, which keeps it near the field.
+                    let seconds = (missed_ticks as f64 * TICK_SECONDS).min(1.0);
+                    (0..2).for_each(|axis| place.0[axis] += velocity.0[axis] * seconds);
+                }
+            }
+            (part.ghosts.query::<(&Metres, &Velocity)>().iter()).for_each(|boid| self.count(boid));
         }
+        (world.query_mut::<(&Metres, &Velocity)>().into_iter()).for_each(|boid| self.count(boid));
 
         let around = |index: usize| index.saturating_sub(1)..(index + 2).min(COLUMNS);
         for (place, Velocity(velocity), heading) in

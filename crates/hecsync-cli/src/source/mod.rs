@@ -18,6 +18,7 @@ use crate::{
     values,
 };
 use simulation::Simulation;
+pub use simulation::{Extent, Part};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Source (a flock of 10,000 boids by default)")]
@@ -112,12 +113,15 @@ pub struct Source {
     simulation: Box<dyn Simulation>,
     step: f64,
     ticks_left: u64,
+    /// Where it is split, the ticks that the world has had.
+    world_ticks: u64,
 }
 
 impl Source {
     fn new(simulation: Box<dyn Simulation>, step: f64) -> Self {
         Self {
             ticks_left: simulation.length(),
+            world_ticks: 0,
             simulation,
             step,
         }
@@ -128,13 +132,21 @@ impl Source {
     }
 
     /// Brings the world to the next tick, and returns the source's own number for it.
-    pub fn advance(&mut self, world: &mut World) -> u64 {
-        let tick = self.simulation.advance(world);
+    pub fn advance(&mut self, world: &mut World, part: Option<&Part<'_>>) -> u64 {
+        let tick = self.simulation.advance(world, part);
         for (metres, position) in world.query_mut::<(&Metres, &mut Position)>() {
             *position = Position::nearest(*metres, self.step);
         }
-        self.ticks_left = self.ticks_left.saturating_sub(1);
+        // All nodes end with the same tick, whichever of them have left some out.
+        let played = part.map_or(1, |_| {
+            tick + 1 - std::mem::replace(&mut self.world_ticks, tick + 1)
+        });
+        self.ticks_left = self.ticks_left.saturating_sub(played);
         tick
+    }
+
+    pub fn extent(&self) -> Option<Extent> {
+        self.simulation.extent()
     }
 
     /// Whether the tick just played was the last.

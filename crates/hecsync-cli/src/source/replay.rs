@@ -2,7 +2,7 @@
 
 use hecsync::hecs::{Entity, EntityBuilder, World};
 
-use super::simulation::Simulation;
+use super::simulation::{Part, Simulation};
 use crate::{
     components::{Metres, SourceId, SourceName},
     trace::Trace,
@@ -36,7 +36,7 @@ impl Replay {
 }
 
 impl Simulation for Replay {
-    fn advance(&mut self, world: &mut World) -> u64 {
+    fn advance(&mut self, world: &mut World, _: Option<&Part<'_>>) -> u64 {
         let ahead = &self.trace.rows()[self.next_row..];
         let next_filled = ahead.first().map_or(0, |row| row.tick);
         let tick = match self.tick {

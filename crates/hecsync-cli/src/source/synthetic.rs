@@ -1,16 +1,20 @@
 //! A benchmark workload as a source.
+//!
+//! Where it is split, each node makes all the seeded draws, and steers only its own entities. So
+//! the world is the same on any number of nodes.
 
 use hecsync::hecs::{Entity, World};
 use hecsync_sim::workload::{Motion, Workload};
 
-use super::simulation::Simulation;
-use crate::components::{Heading, Health, Kind, Metres, SourceId};
+use super::simulation::{Extent, Part, Simulation};
+use crate::components::{Heading, Health, Kind, Metres, Slot, SourceId};
 
 pub struct Synthetic {
     motion: Motion,
+    side_metres: f32,
     view_metres: Option<f32>,
-    /// The entity in each of the motion's slots.
-    entities: Vec<Entity>,
+    /// For each of the motion's slots, its entity's id, and its handle when it was last here.
+    entities: Vec<(SourceId, Entity)>,
     next_id: i64,
     ticks: u64,
 }
@@ -19,6 +23,7 @@ impl Synthetic {
     pub fn new(workload: &Workload) -> Self {
         Self {
             motion: Motion::new(workload),
+            side_metres: workload.side_metres,
             view_metres: workload.view_metres,
             entities: Vec::new(),
             next_id: 0,
@@ -26,52 +31,120 @@ impl Synthetic {
         }
     }
 
-    fn spawn(&mut self, world: &mut World, slot: usize) -> Entity {
-        let body = self.motion.bodies()[slot];
+    /// Gives a slot a new entity, which spawns here if it is this node's.
+    fn spawn(
+        &mut self,
+        world: &mut World,
+        slot: usize,
+        part: Option<&Part<'_>>,
+    ) -> (SourceId, Entity) {
+        let (body, id) = (self.motion.bodies()[slot], SourceId(self.next_id));
         let place = Metres(body.position.map(f64::from));
-        let entity = world.spawn(place.bundle(SourceId(self.next_id)));
         self.next_id += 1;
+        if part
+            .is_some_and(|part| !part.has(place) || part.is_replacement && self.ticks < part.tick)
+        {
+            return (id, Entity::DANGLING);
+        }
+        let (entity, heading) = (world.spawn(place.bundle(id)), body.heading);
         let rest = (
-            Heading::new(body.heading.into()),
+            Heading::new(heading.into()),
             Health(body.health),
             Kind(body.kind),
         );
         let _ = world.insert(entity, rest);
-        entity
+        if part.is_some() {
+            let index = slot as u32;
+            let _ = world.insert_one(entity, Slot { index, heading });
+        }
+        (id, entity)
     }
 
-    fn step(&mut self, world: &mut World) {
-        self.motion.step();
+    fn step(&mut self, world: &mut World, part: Option<&Part<'_>>) {
+        (self.motion).step_where(|slot| part.is_none() || world.contains(self.entities[slot].1));
         for slot in self.motion.replaced().to_vec() {
-            let _ = world.despawn(self.entities[slot]);
-            self.entities[slot] = self.spawn(world, slot);
+            let _ = world.despawn(self.entities[slot].1);
+            self.entities[slot] = self.spawn(world, slot, part);
         }
-        let mut view = world.view_mut::<(&mut Metres, &mut Heading, &mut Health, &mut Kind)>();
+    }
+
+    /// Takes over an entity that has come, unless its slot has been given to another meanwhile.
+    fn take_over(&mut self, world: &mut World, (entity, missed_ticks): (Entity, u64)) {
+        let Ok((&id, &Slot { index, heading }, place)) =
+            world.query_one_mut::<(&SourceId, &Slot, &Metres)>(entity)
+        else {
+            return;
+        };
+        match self
+            .entities
+            .get_mut(index as usize)
+            .filter(|own| own.0 == id)
+        {
+            Some(own) => {
+                own.1 = entity;
+                let position = place.0.map(|axis| axis as f32);
+                (self.motion).take_over(index as usize, position, heading, missed_ticks);
+            }
+            None => _ = world.despawn(entity),
+        }
+    }
+
+    fn write_movers(&self, world: &mut World) {
+        let mut view = world.view_mut::<(
+            &mut Metres,
+            &mut Heading,
+            &mut Health,
+            &mut Kind,
+            Option<&mut Slot>,
+        )>();
         for &slot in self.motion.movers() {
             let body = &self.motion.bodies()[slot];
-            if let Some((place, heading, health, kind)) = view.get_mut(self.entities[slot]) {
+            if let Some((place, heading, health, kind, exact)) = view.get_mut(self.entities[slot].1)
+            {
                 place.0 = body.position.map(f64::from);
                 *heading = Heading::new(body.heading.into());
                 (health.0, kind.0) = (body.health, body.kind);
+                exact
+                    .into_iter()
+                    .for_each(|exact| exact.heading = body.heading);
             }
         }
     }
 }
 
 impl Simulation for Synthetic {
-    fn advance(&mut self, world: &mut World) -> u64 {
-        if self.ticks == 0 {
-            let slots = 0..self.motion.bodies().len();
-            self.entities = slots.map(|slot| self.spawn(world, slot)).collect();
-        } else {
-            self.step(world);
+    fn advance(&mut self, world: &mut World, part: Option<&Part<'_>>) -> u64 {
+        let tick = part.map_or(self.ticks, |part| part.tick);
+        // A node that is behind the others goes through the ticks that it has left out.
+        while self.ticks <= tick {
+            if self.ticks == 0 {
+                let slots = 0..self.motion.bodies().len();
+                self.entities = slots.map(|slot| self.spawn(world, slot, part)).collect();
+            } else {
+                let arrivals = part
+                    .iter()
+                    .filter(|_| self.ticks == tick)
+                    .flat_map(|part| &part.arrivals);
+                Vec::from_iter(arrivals)
+                    .into_iter()
+                    .for_each(|&arrival| self.take_over(world, arrival));
+                self.step(world, part);
+            }
+            self.ticks += 1;
         }
-        self.ticks += 1;
-        self.ticks - 1
+        self.write_movers(world);
+        tick
+    }
+
+    fn extent(&self) -> Option<Extent> {
+        Some(Extent {
+            side_metres: self.side_metres.into(),
+            interaction_metres: None,
+        })
     }
 
     fn viewer(&self, observer: usize) -> Option<(Entity, f64)> {
         let slot = *self.motion.viewers().iter().cycle().nth(observer)?;
-        Some((*self.entities.get(slot)?, self.view_metres?.into()))
+        Some((self.entities.get(slot)?.1, self.view_metres?.into()))
     }
 }

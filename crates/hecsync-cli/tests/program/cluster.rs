@@ -6,7 +6,7 @@ use hecsync_cluster::LocalBroker;
 
 use crate::support::{Process, Ticks, assert_ticks_match, parse_clean, shared_data, walkers};
 
-fn relay(broker: &LocalBroker, listen: &str) -> (Process, SocketAddr) {
+pub fn relay(broker: &LocalBroker, listen: &str) -> (Process, SocketAddr) {
     let flags = format!(
         "relay --nats {} --world test --listen {listen}",
         broker.url()

@@ -1,5 +1,6 @@
 //! The `hecsync` program, as its users meet it.
 
+mod broker_security;
 mod cluster;
 mod exit_codes;
 mod export;
@@ -13,6 +14,7 @@ mod real_traces;
 mod recordings;
 mod run;
 mod serve_watch;
+mod strips;
 mod support;
 mod trace_errors;
 mod trace_forms;

@@ -2,11 +2,13 @@
 //! memory. The others need a real `nats-server`: run them with `--ignored`.
 
 mod border;
+mod broker_faults;
 mod client_calls;
 mod faults;
 mod game;
 mod hand_over;
 mod memory;
+mod proxy;
 mod refusals;
 mod rig;
 mod sweep;

@@ -3,8 +3,11 @@
 use std::net::TcpListener;
 use std::time::Duration;
 
-use hecsync::{ComponentSettings, Error, Interest, Replicate};
-use hecsync_cluster::{ClusterError, ClusterSettings, LocalBroker, Node, Relay};
+use hecsync::{ComponentSettings, Error, Interest, Replicate, ServerSettings};
+use hecsync_cluster::{
+    ClusterError, ClusterSettings, HandOverError, HandOverSettings, LocalBroker, Node, NodeMap,
+    Relay,
+};
 
 use crate::game;
 use crate::rig::{Rig, spectator};
@@ -94,4 +97,53 @@ fn a_client_of_a_world_without_nodes_is_told_so() {
     rig.until("it is refused", |rig| rig.peers[0].ended().is_some());
     let reason = rig.peers[0].ended().unwrap().to_string();
     assert!(reason.contains("no simulation node"), "{reason}");
+}
+
+#[test]
+fn hand_over_settings_that_cannot_work_are_named() {
+    let area = |high| NodeMap::new().area(0, [0.0; 2], [1.0, high]);
+    let with = |settings| ClusterSettings::new("nats://127.0.0.1:1").hand_over(settings);
+    let plain = HandOverSettings::new;
+    assert_names(node(with(plain().ghosts(5.0))), "ghosts need a map");
+    assert_names(node(with(plain().margin(f64::NAN))), "a margin");
+    assert_names(
+        node(with(plain().map(area(0.0)))),
+        "wider and higher than zero",
+    );
+    assert_names(
+        node(with(plain().map(NodeMap::grid([0.0; 2], [1.0; 2], [0, 1])))),
+        "a map has areas",
+    );
+    let nowhere = Node::connect(
+        with(plain().map(area(1.0))),
+        game::protocol(),
+        ServerSettings::default(),
+    );
+    assert_names(nowhere, "interest by distance or grid");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn nodes_must_agree_on_hand_over_and_on_their_server_only_components() {
+    #[derive(Replicate)]
+    struct Mind(u8);
+
+    let mut rig = Rig::new(1, 0, Duration::from_secs(20));
+    let (entity, _) = rig.spawn(0, game::Position(0, 0));
+    let process = &mut rig.nodes[0];
+    assert_eq!(
+        process.node.hand_over(&process.world, entity, 1),
+        Err(HandOverError::Off)
+    );
+    let shared = |rig: &Rig| rig.cluster().hand_over(HandOverSettings::new());
+    assert_names(
+        Node::connect(shared(&rig), game::protocol(), game::settings(1)),
+        "hand-over settings differ",
+    );
+    rig.add_node_with(shared(&rig).world("shared"), game::settings(0));
+    let other = game::builder().server_only::<Mind>().build().unwrap();
+    assert_names(
+        Node::connect(shared(&rig).world("shared"), other, game::settings(1)),
+        "server-only components",
+    );
 }

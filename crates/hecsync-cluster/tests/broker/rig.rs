@@ -76,16 +76,20 @@ pub fn player() -> ClientSettings {
 }
 
 impl Rig {
-    /// Nodes 0 and up, and relays that know them all.
-    pub fn new(nodes: u16, relays: usize, timeout: Duration) -> Self {
-        let broker = LocalBroker::start().unwrap();
-        let mut rig = Self {
+    /// One with no node and no relay yet.
+    pub fn around(broker: LocalBroker, timeout: Duration) -> Self {
+        Self {
             nodes: Vec::new(),
             relays: Vec::new(),
             peers: Vec::new(),
             timeout,
             broker,
-        };
+        }
+    }
+
+    /// Nodes 0 and up, and relays that know them all.
+    pub fn new(nodes: u16, relays: usize, timeout: Duration) -> Self {
+        let mut rig = Self::around(LocalBroker::start().unwrap(), timeout);
         (0..relays).for_each(|_| rig.add_relay());
         (0..nodes).for_each(|node| rig.add_node(game::settings(node)));
         rig.until("relays know the nodes", |rig| {
@@ -101,7 +105,11 @@ impl Rig {
     }
 
     pub fn add_node(&mut self, settings: ServerSettings) {
-        let node = Node::connect(self.cluster(), game::protocol(), settings).unwrap();
+        self.add_node_with(self.cluster(), settings);
+    }
+
+    pub fn add_node_with(&mut self, cluster: ClusterSettings, settings: ServerSettings) {
+        let node = Node::connect(cluster, game::protocol(), settings).unwrap();
         self.nodes.push(NodeProcess {
             node,
             world: World::new(),
@@ -112,7 +120,11 @@ impl Rig {
     }
 
     pub fn add_relay(&mut self) {
-        let relay = Relay::bind(self.cluster(), "127.0.0.1:0").unwrap();
+        self.add_relay_with(self.cluster());
+    }
+
+    pub fn add_relay_with(&mut self, cluster: ClusterSettings) {
+        let relay = Relay::bind(cluster, "127.0.0.1:0").unwrap();
         self.relays.push(RelayProcess {
             relay,
             events: Vec::new(),

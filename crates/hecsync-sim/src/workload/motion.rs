@@ -76,11 +76,17 @@ impl Motion {
 
     /// Advances by one tick.
     pub fn step(&mut self) {
+        self.step_where(|_| true);
+    }
+
+    /// Like [`step`](Self::step), for one of several nodes: it makes the same draws as the others,
+    /// but steers only the slots that are its own.
+    pub fn step_where(&mut self, is_own: impl Fn(usize) -> bool) {
         let side = self.workload.side_metres;
         for &slot in &self.movers {
             if self.workload.is_noise {
                 self.bodies[slot] = random_body(&mut self.rng, side);
-            } else {
+            } else if is_own(slot) {
                 steer(&mut self.bodies[slot], self.speeds[slot], side);
             }
         }
@@ -96,6 +102,15 @@ impl Motion {
             let body = &mut self.bodies[draw(&mut self.rng, &mut self.vulnerable, drawn)];
             // Any of the 99 other values.
             body.health = (body.health + self.rng.u16(..99)) % 100 + 1;
+        }
+    }
+
+    /// Takes over a slot that another node steered until `ticks_ago`.
+    pub fn take_over(&mut self, slot: usize, position: [f32; 3], heading: f32, ticks_ago: u64) {
+        if !self.workload.is_noise && self.movers.binary_search(&slot).is_ok() {
+            let body = &mut self.bodies[slot];
+            (body.position, body.heading) = (position, heading);
+            (0..ticks_ago).for_each(|_| steer(body, self.speeds[slot], self.workload.side_metres));
         }
     }
 

@@ -108,8 +108,10 @@ impl Variables {
     #[cfg(feature = "cluster")]
     pub fn take_over(&mut self, id: NetId, variable: Variable) {
         let key = (id, variable.component as usize);
-        self.hooked.extend(variable.hooked.map(|state| (key, state)));
-        self.written.extend(variable.written.map(|written| (key, written)));
+        self.hooked
+            .extend(variable.hooked.map(|state| (key, state)));
+        self.written
+            .extend(variable.written.map(|written| (key, written)));
         self.first.extend(variable.first.map(|state| (key, state)));
     }
 
@@ -180,10 +182,17 @@ impl Variables {
         });
         if written.agreed.as_ref() != Some(&value) {
             // The last number may be from another node's frames, which can be ahead of these.
-            let next = written.assigned.lanes.last().map(|last| last.wrapping_add(1));
+            let next = written
+                .assigned
+                .lanes
+                .last()
+                .map(|last| last.wrapping_add(1));
             let number = next.filter(|next| next.wrapping_sub(frame.0 as u32) as i32 > 0);
             written.assigned = value.clone();
-            written.assigned.lanes.push(number.unwrap_or(frame.0 as u32));
+            written
+                .assigned
+                .lanes
+                .push(number.unwrap_or(frame.0 as u32));
             (written.agreed, written.last_write) = (Some(value), None);
         }
         &written.assigned

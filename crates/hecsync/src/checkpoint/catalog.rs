@@ -130,7 +130,8 @@ impl<'a> StoredCatalog<'a> {
         let dropped = stored.iter().filter(|(.., target)| target.is_none());
         unmatched.extend(dropped.map(|(name, ..)| Unmatched::Dropped(name.clone())));
         Ok(Self {
- targets: stored.into_iter().map(|(.., target)| target).collect() })
+            targets: stored.into_iter().map(|(.., target)| target).collect(),
+        })
     }
 
     pub fn len(&self) -> usize {

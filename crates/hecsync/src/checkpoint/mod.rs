@@ -9,8 +9,11 @@ mod file;
 mod world;
 
 pub use container::Checkpoint;
-#[cfg(feature = "cluster")]
-pub(crate) use {catalog::{Catalog, StoredCatalog}, entity::Composition};
 pub(crate) use entity::{Attributes, Identity};
 pub use error::CheckpointError;
 pub(crate) use world::{Header, RestoredWorld, restore, save};
+#[cfg(feature = "cluster")]
+pub(crate) use {
+    catalog::{Catalog, StoredCatalog},
+    entity::Composition,
+};

@@ -180,7 +180,9 @@ pub(crate) fn restore(
     if input.remaining() >= 8 {
         let count = Some(get_count(input)?).filter(|&count| count > 0);
         let epochs = 0..count.ok_or(DecodeError::new("it goes on after its entities"))?;
-        header.epochs = epochs.map(|_| (NetId(input.number()), input.number())).collect();
+        header.epochs = epochs
+            .map(|_| (NetId(input.number()), input.number()))
+            .collect();
     }
     if input.failed() || input.remaining() >= 8 || !handles.is_empty() {
         return Err(DecodeError::new("its entities do not end where it does").into());

@@ -4,11 +4,11 @@ use xxhash_rust::xxh64::xxh64;
 
 use super::handover::HandOverSettings;
 use super::node::NodeOptions;
-use crate::checkpoint::Catalog;
 use super::region::Grid;
 use super::rules::Rules;
 use super::untyped;
 use crate::bits::{BitReader, BitWriter};
+use crate::checkpoint::Catalog;
 use crate::error::Error;
 use crate::protocol::Protocol;
 use crate::server::entities::Entities;
@@ -59,8 +59,9 @@ impl WorldConfig {
         }
         if let Some(hand_over) = &options.hand_over {
             hand_over.check(rules.reach.is_some())?;
-            Catalog::write(registry, &mut exact_types)
-                .map_err(|_| Error::NotInCluster("handing over a component that a checkpoint cannot hold"))?;
+            Catalog::write(registry, &mut exact_types).map_err(|_| {
+                Error::NotInCluster("handing over a component that a checkpoint cannot hold")
+            })?;
             // Histories are numbered by their order.
             (registry.ops.iter()).for_each(|ops| exact_types.flag(ops.rewound.is_some()));
         }
@@ -97,7 +98,8 @@ impl WorldConfig {
             return Err(format!("it has wire version {version}, not {WIRE_VERSION}"));
         }
         let is_sound = |config: &Self| {
-            config.region_size > 0.0 && config.rules.reach.is_none_or(|reach| reach > 0.0)
+            config.region_size > 0.0
+                && config.rules.reach.is_none_or(|reach| reach > 0.0)
                 && (config.hand_over.as_ref()).is_none_or(|settings| settings.check(true).is_ok())
         };
         Self::decode(rest)

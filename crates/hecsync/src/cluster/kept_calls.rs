@@ -68,9 +68,18 @@ impl KeptCalls {
         self.queue(now, key, location).push_back(call);
     }
 
-    fn queue(&mut self, since: Duration, key: CallKey, location: Location) -> &mut VecDeque<KeptCall> {
+    fn queue(
+        &mut self,
+        since: Duration,
+        key: CallKey,
+        location: Location,
+    ) -> &mut VecDeque<KeptCall> {
         let calls = VecDeque::new();
-        let waiting = self.waiting.entry(key).or_insert(Waiting { calls, location, since });
+        let waiting = self.waiting.entry(key).or_insert(Waiting {
+            calls,
+            location,
+            since,
+        });
         waiting.location = location.or_later(Some(waiting.location));
         &mut waiting.calls
     }
@@ -81,7 +90,12 @@ impl KeptCalls {
     }
 
     /// Where the waiting calls are to go, given the latest `news`, and how long they have waited.
-    pub fn locate(&mut self, now: Duration, key: CallKey, news: Option<Location>) -> Option<(Location, Duration)> {
+    pub fn locate(
+        &mut self,
+        now: Duration,
+        key: CallKey,
+        news: Option<Location>,
+    ) -> Option<(Location, Duration)> {
         let waiting = self.waiting.get_mut(&key)?;
         waiting.location = waiting.location.or_later(news);
         Some((waiting.location, now.saturating_sub(waiting.since)))
@@ -99,7 +113,11 @@ impl KeptCalls {
 
     /// Takes the waiting calls for good.
     pub fn take(&mut self, key: CallKey) -> VecDeque<KeptCall> {
-        let calls = self.waiting.remove(&key).map(|waiting| waiting.calls).unwrap_or_default();
+        let calls = self
+            .waiting
+            .remove(&key)
+            .map(|waiting| waiting.calls)
+            .unwrap_or_default();
         calls.iter().for_each(|call| self.release(key, call));
         calls
     }
@@ -107,10 +125,20 @@ impl KeptCalls {
     /// Sends the waiting calls. `send` returns each one's number.
     pub fn send(&mut self, key: CallKey, to: Location, mut send: impl FnMut(&KeptCall) -> u64) {
         let (epoch, sent) = (to.epoch, self.sent.entry(to.node.number).or_default());
-        for call in self.waiting.remove(&key).into_iter().flat_map(|waiting| waiting.calls) {
+        for call in self
+            .waiting
+            .remove(&key)
+            .into_iter()
+            .flat_map(|waiting| waiting.calls)
+        {
             self.unhandled.entry(key).or_insert((epoch, 0)).1 += 1;
             let number = send(&call);
-            sent.push_back(Sent { number, key, epoch, call });
+            sent.push_back(Sent {
+                number,
+                key,
+                epoch,
+                call,
+            });
         }
     }
 
@@ -126,12 +154,19 @@ impl KeptCalls {
 
     /// Takes back the calls on the entities that have departed from a node.
     pub fn departed(&mut self, now: Duration, node: NodeId, moves: &[Move]) {
-        let Some(sent) = self.sent.get_mut(&node.number).filter(|sent| !sent.is_empty()) else {
+        let Some(sent) = self
+            .sent
+            .get_mut(&node.number)
+            .filter(|sent| !sent.is_empty())
+        else {
             return;
         };
         let departures = moves.iter().filter(|notice| notice.to.is_some());
         let left = FxHashMap::from_iter(departures.map(|notice| (notice.id, notice.said_by(node))));
-        let has_left = |sent: &Sent| left.get(&sent.key.0).is_some_and(|now| now.is_past(sent.epoch));
+        let has_left = |sent: &Sent| {
+            left.get(&sent.key.0)
+                .is_some_and(|now| now.is_past(sent.epoch))
+        };
         let (back, staying): (VecDeque<_>, _) = sent.drain(..).partition(has_left);
         *sent = staying;
         for Sent { key, call, .. } in back.into_iter().rev() {

@@ -126,11 +126,6 @@ impl<K: Copy + Eq + Hash, V: Copy> Recent<K, V> {
         self.newer.insert(key, value);
     }
 
-    pub fn remove(&mut self, key: K) {
-        self.older.remove(&key);
-        self.newer.remove(&key);
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (K, V)> {
         (self.older.iter().chain(&self.newer)).map(|(&key, &value)| (key, value))
     }

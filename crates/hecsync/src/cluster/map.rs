@@ -77,7 +77,11 @@ impl NodeMap {
         };
         let cells = (0..rows).flat_map(|y| (0..columns).map(move |x| (x, y)));
         cells.zip(0..).fold(Self::new(), |map, ((x, y), node)| {
-            map.area(node, [edge(0, x), edge(1, y)], [edge(0, x + 1), edge(1, y + 1)])
+            map.area(
+                node,
+                [edge(0, x), edge(1, y)],
+                [edge(0, x + 1), edge(1, y + 1)],
+            )
         })
     }
 

@@ -22,7 +22,9 @@ mod schema;
 mod untyped;
 
 pub use config::config_difference;
-pub use handover::{ExchangeStats, Ghosts, HandOverError, HandOverSettings, NodeEvent, Parcel, PeerInput};
+pub use handover::{
+    ExchangeStats, Ghosts, HandOverError, HandOverSettings, NodeEvent, Parcel, PeerInput,
+};
 pub use location::NodeId;
 pub use map::NodeMap;
 pub use node::{NodeCore, NodeInput, NodeOptions, NodeOutput};

@@ -77,7 +77,9 @@ impl Rows {
 
     pub fn epoch(&self, slot: usize) -> Epoch {
         let first = self.epoch_lanes().start;
-        Epoch(from_words(&[first, first + 1].map(|lane| self.chunk.value(lane, slot))))
+        Epoch(from_words(
+            &[first, first + 1].map(|lane| self.chunk.value(lane, slot)),
+        ))
     }
 }
 
@@ -104,7 +106,12 @@ impl RegionSchema {
         let assignments =
             (registry.wire.iter()).map(|c| plain([&c.lanes[..], &[(32, false)]].concat(), c.blobs));
         let position = plain(
-            [vec![(32, true); 2], [(32, false), (32, true)].repeat(3), vec![(32, true); 2]].concat(),
+            [
+                vec![(32, true); 2],
+                [(32, false), (32, true)].repeat(3),
+                vec![(32, true); 2],
+            ]
+            .concat(),
             0,
         );
         let times = registry
@@ -145,7 +152,8 @@ impl RegionSchema {
     ) -> Vec<u8> {
         let mut values = state.values().clone();
         (values.lanes).extend(added_lanes(
-epoch,            point.unwrap_or_default(),
+            epoch,
+            point.unwrap_or_default(),
             zone.scope.own_range(),
         ));
         let mut out = BitWriter::default();

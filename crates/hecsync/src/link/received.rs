@@ -109,7 +109,10 @@ impl Received {
     /// How soon an acknowledgement is to be repeated, if one is.
     #[cfg(feature = "cluster")]
     pub(super) fn repeats_in(&self) -> Option<Duration> {
-        self.lowest.iter().any(Option::is_some).then_some(REPEAT_INTERVAL)
+        self.lowest
+            .iter()
+            .any(Option::is_some)
+            .then_some(REPEAT_INTERVAL)
     }
 
     pub(super) fn ack_sent(&mut self, now: Duration) {

@@ -11,11 +11,11 @@ use super::description::{Description, MAX_ITEMS, RpcInfo};
 use super::message::{Message, MessageKind, MessageReader};
 use super::{ComponentInfo, ComponentOps, ComponentSettings, Prefab, Protocol, Registry};
 use crate::error::ProtocolError;
+use crate::prediction::Stepped;
 use crate::prediction::{
     Effect, InputOps, InputSettings, PredictionOps, RollbackOps, SpawnKey, Step,
 };
 use crate::request::Request;
-use crate::prediction::Stepped;
 use crate::rewind::Rewindable;
 use crate::rpc::{RpcHandler, RpcTable, Rpcs};
 use crate::schema::{Field, Replicate, Schema};

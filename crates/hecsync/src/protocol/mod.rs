@@ -14,9 +14,9 @@ mod shadow;
 mod source;
 
 pub use builder::ProtocolBuilder;
+pub(crate) use column::round;
 #[cfg(feature = "cluster")]
 pub(crate) use column::{TypedColumn, state_of};
-pub(crate) use column::round;
 pub use component::ComponentSettings;
 pub(crate) use component::{ComponentChange, ComponentOps, HookKind};
 pub use description::{ComponentInfo, RpcInfo};

@@ -58,8 +58,14 @@ impl<T> PastTick<T> {
     }
 
     fn push(&mut self, entry: Entry<T>) {
-        let keys = [Some(entry.entity.id() as usize), entry.place.map(Place::index)];
-        for (index, key) in [&mut self.by_entity, &mut self.by_place].into_iter().zip(keys) {
+        let keys = [
+            Some(entry.entity.id() as usize),
+            entry.place.map(Place::index),
+        ];
+        for (index, key) in [&mut self.by_entity, &mut self.by_place]
+            .into_iter()
+            .zip(keys)
+        {
             let Some(key) = key else { continue };
             index.resize(index.len().max(key + 1), NONE);
             index[key] = self.entries.len() as u32;
@@ -84,7 +90,10 @@ pub(crate) struct Rounding<T> {
 }
 
 impl<T> Rounding<T> {
-    pub fn new<M>() -> Self where T: Field<M> {
+    pub fn new<M>() -> Self
+    where
+        T: Field<M>,
+    {
         Self {
             round: round::<T, M>,
             #[cfg(feature = "cluster")]
@@ -184,10 +193,19 @@ impl<T: Component + Clone> History for TypedHistory<T> {
 
     #[cfg(feature = "cluster")]
     fn import(&mut self, id: NetId, entity: Entity, past: &PastValue) {
-        if let Some(stored) = self.ticks.iter_mut().find(|stored| stored.tick == past.tick)
+        if let Some(stored) = self
+            .ticks
+            .iter_mut()
+            .find(|stored| stored.tick == past.tick)
             && let Some(value) = (self.rounding.value)(&past.state)
         {
-            stored.push(Entry { id, entity, place: None, parent: past.parent, value });
+            stored.push(Entry {
+                id,
+                entity,
+                place: None,
+                parent: past.parent,
+                value,
+            });
         }
     }
 }
@@ -234,7 +252,9 @@ impl Histories {
     #[cfg(feature = "cluster")]
     pub fn export(&self, entity: Entity) -> Vec<PastValue> {
         let mut values = Vec::new();
-        (0..).zip(&self.0).for_each(|(index, history)| history.export(index, entity, &mut values));
+        (0..)
+            .zip(&self.0)
+            .for_each(|(index, history)| history.export(index, entity, &mut values));
         values
     }
 

@@ -110,9 +110,11 @@ impl<'a, T: Interpolate + Component> Rewind<'a, T> {
     /// One entity's value.
     pub fn get(&self, entity: Entity) -> Option<T> {
         let (from, to) = self.history.around(self.floor())?;
-        let entry = from
-            .of_entity(entity)
-            .filter(|entry| entry.place.is_none_or(|place| self.sight.saw(from.tick, place)))?;
+        let entry = from.of_entity(entity).filter(|entry| {
+            entry
+                .place
+                .is_none_or(|place| self.sight.saw(from.tick, place))
+        })?;
         self.blend((from, entry), to)
     }
 

@@ -375,13 +375,16 @@ impl Server {
         let connections = self.connections.all().iter();
         let has_work = |c: &Connection| match c.session() {
             Some((_, session)) => {
-                session.observer.recipient.ready && self.entities.is_edited() || session.observer.has_work(self.timeline.tick)
+                session.observer.recipient.ready && self.entities.is_edited()
+                    || session.observer.has_work(self.timeline.tick)
             }
             None => c.is_ending(),
         };
         let is_busy = self.calls.has_outgoing() || connections.clone().any(has_work);
         let links = connections.filter_map(|c| c.link.idle_time());
-        links.chain(is_busy.then_some(timeline::MIN_IDLE_INTERVAL)).min()
+        links
+            .chain(is_busy.then_some(timeline::MIN_IDLE_INTERVAL))
+            .min()
     }
 
     fn has_idle_work(&self) -> bool {

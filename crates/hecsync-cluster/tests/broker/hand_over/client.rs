@@ -77,7 +77,10 @@ impl SimClient {
             let view = self.view();
             for (&id, &(_, stamp)) in &view {
                 let before = self.stamps.insert(id, stamp);
-                assert!(before <= Some(stamp), "M7: {id} went back from {before:?} to {stamp:?}");
+                assert!(
+                    before <= Some(stamp),
+                    "M7: {id} went back from {before:?} to {stamp:?}"
+                );
             }
             events.iter().for_each(|event| self.handle(event));
             match *last {
@@ -96,7 +99,9 @@ impl SimClient {
         let sighting = match event {
             ClientEvent::Spawned(entity) => self.client.id(*entity).map(Sighting::Spawned),
             ClientEvent::Despawned(_, remains) => Some(Sighting::Despawned(remains.id())),
-            ClientEvent::OwnerChanged(entity, owner) => (self.client.id(*entity)).map(|id| Sighting::NewOwner(id, *owner)),
+            ClientEvent::OwnerChanged(entity, owner) => {
+                (self.client.id(*entity)).map(|id| Sighting::NewOwner(id, *owner))
+            }
             ClientEvent::Disconnected(reason) => return self.ending = Some(reason.clone()),
             ClientEvent::Report(error) => panic!("client {}: {error}", self.link.connection),
             _ => None,

@@ -26,7 +26,9 @@ pub fn seconds(seconds: f64) -> Duration {
 
 /// A player that sees everywhere, and has no entity.
 pub fn all_seeing() -> ClientSettings {
-    ClientSettings::default().auto_player(false).payload(ALL_SEEING)
+    ClientSettings::default()
+        .auto_player(false)
+        .payload(ALL_SEEING)
 }
 
 pub fn every_tick() -> ClientSettings {
@@ -80,10 +82,16 @@ impl SimNode {
     }
 
     fn receive(&mut self, now: Duration) {
-        for event in self.node.receive_with(&mut self.world, &mut self.runs).unwrap() {
+        for event in self
+            .node
+            .receive_with(&mut self.world, &mut self.runs)
+            .unwrap()
+        {
             match event {
                 ServerEvent::Connected(client) if self.node.payload(client) == Some(ALL_SEEING) => {
-                    self.node.set_viewpoints(client, [Viewpoint::everywhere()]).unwrap();
+                    self.node
+                        .set_viewpoints(client, [Viewpoint::everywhere()])
+                        .unwrap();
                 }
                 ServerEvent::Message(..) => self.messages += 1,
                 ServerEvent::Report(_, error) => self.reports.push(error),
@@ -99,7 +107,14 @@ impl SimNode {
                 NodeEvent::Arrived { entity, .. } => self.node.id(&self.world, entity).ok(),
                 _ => None,
             };
-            log(now, format_args!("node {} at {}: {event:?} {id:?}", self.me.number, self.node.current_tick()));
+            log(
+                now,
+                format_args!(
+                    "node {} at {}: {event:?} {id:?}",
+                    self.me.number,
+                    self.node.current_tick()
+                ),
+            );
             self.events.push(event);
         }
     }
@@ -107,7 +122,10 @@ impl SimNode {
     fn simulate(&mut self) {
         self.node.step(&mut self.world);
         let tick = self.node.current_tick() + 1;
-        for (at, stamp, velocity) in self.world.query_mut::<(&mut Position, &mut Stamp, Option<&Velocity>)>() {
+        for (at, stamp, velocity) in self
+            .world
+            .query_mut::<(&mut Position, &mut Stamp, Option<&Velocity>)>()
+        {
             let Velocity(x, y) = velocity.copied().unwrap_or(Velocity(0.0, 0.0));
             (*at, *stamp) = (Position(at.0 + x, at.1 + y), Stamp(tick));
         }
@@ -205,7 +223,11 @@ impl Cluster {
 
     pub fn start_relay(&mut self, number: u16) {
         let process = self.random.u64(..);
-        (self.relays).push(SimRelay::start(Member { process, number }, &mut self.broker, TIMEOUT));
+        (self.relays).push(SimRelay::start(
+            Member { process, number },
+            &mut self.broker,
+            TIMEOUT,
+        ));
     }
 
     /// The node dies without a word.
@@ -228,17 +250,30 @@ impl Cluster {
         self.separate(numbers.map(|number| self.nodes[&number].me.process), time);
     }
 
-    pub fn connect(&mut self, relay: usize, settings: ClientSettings, conditions: Conditions) -> usize {
+    pub fn connect(
+        &mut self,
+        relay: usize,
+        settings: ClientSettings,
+        conditions: Conditions,
+    ) -> usize {
         let relay = &mut self.relays[relay];
-        let link = ClientLink::new(relay.me.process, relay.server.accept(self.now), conditions, self.random.u64(..));
-        self.clients.push(SimClient::new(self.protocol.clone(), settings, link));
+        let link = ClientLink::new(
+            relay.me.process,
+            relay.server.accept(self.now),
+            conditions,
+            self.random.u64(..),
+        );
+        self.clients
+            .push(SimClient::new(self.protocol.clone(), settings, link));
         self.clients.len() - 1
     }
 
     /// Connects a client to the last relay, and runs until it has settled in.
     pub fn join(&mut self, settings: ClientSettings) -> usize {
         let index = self.connect(self.relays.len() - 1, settings, Conditions::default());
-        self.until("the client joins", |cluster| cluster.clients[index].client.has_joined());
+        self.until("the client joins", |cluster| {
+            cluster.clients[index].client.has_joined()
+        });
         self.run(seconds(0.6));
         self.clients[index].sightings.clear();
         self.clients[index].ticks.clear();
@@ -295,7 +330,11 @@ impl Cluster {
         self.now += STEP;
         let now = self.now;
         self.clock.set(now);
-        for node in self.nodes.values_mut().filter(|node| now >= node.stalled_until) {
+        for node in self
+            .nodes
+            .values_mut()
+            .filter(|node| now >= node.stalled_until)
+        {
             node.receive(now);
             game.observe(node);
             if node.node.time_until_tick().is_zero() {
@@ -309,14 +348,21 @@ impl Cluster {
         }
         self.check_owners();
         self.broker.step(now);
-        for relay in self.relays.iter_mut().filter(|relay| now >= relay.stalled_until) {
+        for relay in self
+            .relays
+            .iter_mut()
+            .filter(|relay| now >= relay.stalled_until)
+        {
             for event in relay.step(now, self.clients.iter_mut().map(|peer| &mut peer.link)) {
                 log(now, format_args!("relay {}: {event}", relay.me.number));
                 self.relay_events.push((relay.me.process, event));
             }
         }
         // One that has left still says so.
-        self.clients.iter_mut().filter(|peer| !peer.client.is_drained() || peer.ending.is_none()).for_each(|peer| peer.step(now));
+        self.clients
+            .iter_mut()
+            .filter(|peer| !peer.client.is_drained() || peer.ending.is_none())
+            .for_each(|peer| peer.step(now));
     }
 
     fn check_owners(&self) {
@@ -324,6 +370,9 @@ impl Cluster {
         let mut ids = Vec::from_iter(nodes.flat_map(SimNode::ids));
         ids.sort_unstable();
         let twice = ids.windows(2).find(|pair| pair[0] == pair[1]);
-        assert!(twice.is_none() || self.allows_two_owners, "M1: two nodes have {twice:?}");
+        assert!(
+            twice.is_none() || self.allows_two_owners,
+            "M1: two nodes have {twice:?}"
+        );
     }
 }

@@ -40,18 +40,36 @@ fn m11_a_kill_at_each_step_of_a_hand_over_loses_only_what_the_dead_had_or_is_rep
             let what = format!("{victim:?} after {steps} steps");
             let was_held = dead.iter().any(|dead| dead.entity(id).is_some());
             let is_reported = !take_in_doubt(cluster.node(0)).is_empty();
-            assert_eq!(cluster.holder(id).is_none(), was_held || is_reported, "{what}");
-            let nodes = [0, 1].map(|number| dead.as_ref().filter(|dead| dead.me.number == number).unwrap_or(&cluster.nodes[&number]));
+            assert_eq!(
+                cluster.holder(id).is_none(),
+                was_held || is_reported,
+                "{what}"
+            );
+            let nodes = [0, 1].map(|number| {
+                dead.as_ref()
+                    .filter(|dead| dead.me.number == number)
+                    .unwrap_or(&cluster.nodes[&number])
+            });
             let runs = nodes.into_iter().flat_map(|node| &node.runs);
             let ran = Vec::from_iter(runs.map(|run| match run {
                 Run::Pay { call, .. } => call.number,
                 _ => panic!("{run:?}"),
             }));
-            assert!(ran.iter().copied().eq(0..ran.len() as u32), "{what}: {ran:?}");
+            assert!(
+                ran.iter().copied().eq(0..ran.len() as u32),
+                "{what}: {ran:?}"
+            );
             // A client whose call is lost is told.
-            assert!(ran.len() == steps as usize || cluster.clients[0].ending.is_some(), "{what}");
+            assert!(
+                ran.len() == steps as usize || cluster.clients[0].ending.is_some(),
+                "{what}"
+            );
             let late = cluster.join(all_seeing());
-            assert_eq!(cluster.clients[late].holds(id), cluster.holder(id).is_some(), "{what}");
+            assert_eq!(
+                cluster.clients[late].holds(id),
+                cluster.holder(id).is_some(),
+                "{what}"
+            );
         }
     }
 }
@@ -74,7 +92,10 @@ fn m11_a_parcel_in_doubt_goes_to_the_game_which_spawns_it_under_new_ids() {
     let parcel = take_in_doubt(first).pop().unwrap();
     assert!(parcel.ids().eq([id, child]));
     let entities = first.node.spawn_parcel(&mut first.world, parcel).unwrap();
-    assert_eq!(first.node.parent(&first.world, entities[1]), Some(entities[0]));
+    assert_eq!(
+        first.node.parent(&first.world, entities[1]),
+        Some(entities[0])
+    );
     let new = first.node.id(&first.world, entities[0]).unwrap();
     assert!(new != id && first.get(new) == Some(Purse(5)));
     cluster.run(seconds(0.5));
@@ -89,7 +110,9 @@ fn m11_a_client_whose_call_the_sender_dies_with_is_disconnected() {
     let copy = peer.copy(id);
     Position::pay(&mut peer.client, copy, Call { from: 0, number: 0 }, 0).unwrap();
     cluster.run(seconds(3.0));
-    assert!(matches!(&cluster.clients[0].ending, Some(DisconnectReason::Transport(why)) if why.contains("node 0")));
+    assert!(
+        matches!(&cluster.clients[0].ending, Some(DisconnectReason::Transport(why)) if why.contains("node 0"))
+    );
 }
 
 #[test]
@@ -102,14 +125,22 @@ fn m2_a_crash_takes_what_the_node_has_and_not_what_was_born_there() {
     cluster.clients[0].sightings.clear();
     cluster.kill(0);
     cluster.run(seconds(3.0));
-    assert_eq!(cluster.clients[0].sightings, [Sighting::Despawned(immigrant)]);
+    assert_eq!(
+        cluster.clients[0].sightings,
+        [Sighting::Despawned(immigrant)]
+    );
 }
 
 #[test]
 fn a_client_gets_a_new_player_when_the_node_that_had_its_own_is_replaced() {
     let mut cluster = Cluster::new(2, HandOverSettings::new());
     let index = cluster.join(ClientSettings::default());
-    let player = |cluster: &Cluster| cluster.clients[index].client.player().and_then(|entity| cluster.clients[index].client.id(entity));
+    let player = |cluster: &Cluster| {
+        cluster.clients[index]
+            .client
+            .player()
+            .and_then(|entity| cluster.clients[index].client.id(entity))
+    };
     let id = player(&cluster).unwrap();
     let home = cluster.holder(id).unwrap();
     cluster.send(id, 1 - home);
@@ -119,7 +150,14 @@ fn a_client_gets_a_new_player_when_the_node_that_had_its_own_is_replaced() {
         cluster.start_node(victim);
         cluster.run(seconds(3.0));
         assert_eq!(player(&cluster).map(|now| now == id), Some(keeps));
-        assert_eq!(cluster.nodes.values().map(|node| node.ids().len()).sum::<usize>(), 1);
+        assert_eq!(
+            cluster
+                .nodes
+                .values()
+                .map(|node| node.ids().len())
+                .sum::<usize>(),
+            1
+        );
     }
 }
 
@@ -135,7 +173,9 @@ fn calls_on_the_ghosts_of_a_dead_node_are_reported() {
     cluster.start_node(0);
     cluster.run(seconds(2.0));
     let mut events = cluster.node(1).events.iter();
-    assert!(events.any(|event| matches!(event, NodeEvent::CallsLost { id: lost, count: 3, .. } if *lost == id)));
+    assert!(events.any(
+        |event| matches!(event, NodeEvent::CallsLost { id: lost, count: 3, .. } if *lost == id)
+    ));
 }
 
 #[test]
@@ -152,6 +192,9 @@ fn m1_a_node_that_stops_hands_back_what_comes_and_passes_on_what_it_had_sent() {
     let now = second.node.now();
     second.node.stop(now, &mut second.world);
     cluster.run(seconds(3.0));
-    assert_eq!((cluster.node(0).get(refused), cluster.node(2).get(saved)), (Some(Purse(3)), Some(Purse(4))));
+    assert_eq!(
+        (cluster.node(0).get(refused), cluster.node(2).get(saved)),
+        (Some(Purse(3)), Some(Purse(4)))
+    );
     assert!(cluster.clients[0].sightings.is_empty());
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use hecsync::prediction::Step;
 use hecsync::{
-    ComponentSettings, ConnectionId, Interest, Interpolate, NetId, Prefab, Protocol, ProtocolBuilder, Replicate,
-    Replicated, RpcContext, ServerSettings, SyncList, rpcs,
+    ComponentSettings, ConnectionId, Interest, Interpolate, NetId, Prefab, Protocol,
+    ProtocolBuilder, Replicate, Replicated, RpcContext, ServerSettings, SyncList, rpcs,
 };
 use hecsync_cluster::{HandOverSettings, NodeMap};
 
@@ -17,7 +17,10 @@ pub const MARGIN: f64 = 2.0;
 pub const GHOST_RANGE: f64 = 20.0;
 
 #[derive(Replicate, Clone, Copy, Debug, PartialEq)]
-pub struct Position(#[replicate(step = 0.25)] pub f64, #[replicate(step = 0.25)] pub f64);
+pub struct Position(
+    #[replicate(step = 0.25)] pub f64,
+    #[replicate(step = 0.25)] pub f64,
+);
 
 impl Interpolate for Position {
     fn interpolate(&self, to: &Self, t: f64) -> Self {
@@ -67,14 +70,26 @@ pub struct Call {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Run {
-    Pay { id: NetId, call: Call, sender: Option<ConnectionId> },
+    Pay {
+        id: NetId,
+        call: Call,
+        sender: Option<ConnectionId>,
+    },
     /// With what its entity held then.
-    Notice { id: NetId, number: u32, held: Option<Notices> },
+    Notice {
+        id: NetId,
+        number: u32,
+        held: Option<Notices>,
+    },
     Mood(NetId, [u32; 2]),
 }
 
 fn id_of(ctx: &RpcContext<Vec<Run>>) -> NetId {
-    ctx.world.get::<&Replicated>(ctx.entity).unwrap().id().unwrap()
+    ctx.world
+        .get::<&Replicated>(ctx.entity)
+        .unwrap()
+        .id()
+        .unwrap()
 }
 
 #[rpcs]
@@ -104,10 +119,11 @@ pub fn walk(step: &mut Step<Controls>) {
 
 /// `position` has the settings that a test needs beyond the usual.
 pub fn builder(position: ComponentSettings<Position>) -> ProtocolBuilder {
-    let mood = ComponentSettings::<Mood>::new().on_change(|ctx: &mut RpcContext<Vec<Run>>, old, new| {
-        let id = id_of(ctx);
-        ctx.game.push(Run::Mood(id, [old.0, new.0]));
-    });
+    let mood =
+        ComponentSettings::<Mood>::new().on_change(|ctx: &mut RpcContext<Vec<Run>>, old, new| {
+            let id = id_of(ctx);
+            ctx.game.push(Run::Mood(id, [old.0, new.0]));
+        });
     let player = || (Position(50.0, 0.0), Stamp(0), Diary::default());
     Protocol::builder()
         .component_with(position)
@@ -139,5 +155,8 @@ pub fn settings(node: u16) -> ServerSettings {
 /// Strips along x, from zero on.
 pub fn strips(nodes: u8) -> HandOverSettings {
     let map = NodeMap::grid([0.0; 2], [STRIP * f64::from(nodes), 1.0], [nodes, 1]);
-    HandOverSettings::new().map(map).margin(MARGIN).ghosts(GHOST_RANGE)
+    HandOverSettings::new()
+        .map(map)
+        .margin(MARGIN)
+        .ghosts(GHOST_RANGE)
 }

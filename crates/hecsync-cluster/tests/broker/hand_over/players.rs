@@ -18,8 +18,14 @@ fn entities(cluster: &Cluster) -> usize {
 #[test]
 fn m9_the_home_node_makes_no_second_player() {
     let mut cluster = Cluster::new(2, HandOverSettings::new());
-    let index = cluster.connect(0, ClientSettings::default().auto_player(false), Default::default());
-    cluster.until("it joins", |cluster| cluster.clients[index].client.has_joined());
+    let index = cluster.connect(
+        0,
+        ClientSettings::default().auto_player(false),
+        Default::default(),
+    );
+    cluster.until("it joins", |cluster| {
+        cluster.clients[index].client.has_joined()
+    });
     // It asks all the time, and the player leaves with its very first tick.
     let mut home = None;
     for _ in 0..50 {
@@ -32,9 +38,15 @@ fn m9_the_home_node_makes_no_second_player() {
         });
         assert!(entities(&cluster) <= 1);
     }
-    let (id, connection) = (player_of(&cluster, index), cluster.clients[index].link.connection);
+    let (id, connection) = (
+        player_of(&cluster, index),
+        cluster.clients[index].link.connection,
+    );
     let away = cluster.node(1 - home.unwrap());
-    assert_eq!(away.node.player(&away.world, connection), Some(away.entity(id).unwrap()));
+    assert_eq!(
+        away.node.player(&away.world, connection),
+        Some(away.entity(id).unwrap())
+    );
 
     // Once that one has died, it makes another.
     let entity = away.entity(id).unwrap();
@@ -52,9 +64,15 @@ fn m9_messages_go_to_the_home_node_wherever_the_player_is() {
     let id = player_of(&cluster, index);
     let home = cluster.holder(id).unwrap();
     cluster.send(id, 1 - home);
-    cluster.clients[index].client.send(&Call { from: 0, number: 0 }).unwrap();
+    cluster.clients[index]
+        .client
+        .send(&Call { from: 0, number: 0 })
+        .unwrap();
     cluster.run(seconds(0.5));
-    assert_eq!([home, 1 - home].map(|number| cluster.node(number).messages), [1, 0]);
+    assert_eq!(
+        [home, 1 - home].map(|number| cluster.node(number).messages),
+        [1, 0]
+    );
 }
 
 #[test]
@@ -66,8 +84,14 @@ fn m9_what_an_owner_leaves_in_transit_despawns_on_arrival_unless_it_outlives_its
         let [doomed, lasting] = [false, true].map(|outlives| {
             let id = first.spawn(Position(0.0, 0.0), (Diary::default(),));
             let entity = first.entity(id).unwrap();
-            first.node.set_owner(&first.world, entity, Some(owner)).unwrap();
-            first.node.set_outlives_owner(&first.world, entity, outlives).unwrap();
+            first
+                .node
+                .set_owner(&first.world, entity, Some(owner))
+                .unwrap();
+            first
+                .node
+                .set_outlives_owner(&first.world, entity, outlives)
+                .unwrap();
             first.hand_over(id, 1);
             id
         });
@@ -77,7 +101,12 @@ fn m9_what_an_owner_leaves_in_transit_despawns_on_arrival_unless_it_outlives_its
         cluster.run(seconds(cut + 1.0));
         let second = cluster.node(1);
         assert_eq!((second.ids(), second.entity(doomed)), (vec![lasting], None));
-        assert_eq!(second.node.owner(&second.world, second.entity(lasting).unwrap()), None);
+        assert_eq!(
+            second
+                .node
+                .owner(&second.world, second.entity(lasting).unwrap()),
+            None
+        );
     }
 }
 
@@ -90,7 +119,10 @@ fn m9_a_player_waits_for_a_node_that_has_yet_to_meet_its_client() {
     cluster.run(seconds(0.5));
     cluster.send(id, 1);
     cluster.run(seconds(1.0));
-    assert_eq!((player_of(&cluster, index), cluster.holder(id)), (id, Some(1)));
+    assert_eq!(
+        (player_of(&cluster, index), cluster.holder(id)),
+        (id, Some(1))
+    );
     assert!(cluster.clients[index].sightings.is_empty());
 }
 
@@ -102,10 +134,17 @@ fn m8_an_owners_prediction_goes_on_across_borders_without_a_correction() {
     let index = cluster.join(ClientSettings::default());
     cluster.clients[index].predicts = true;
     cluster.run(seconds(3.0));
-    let (id, before) = (player_of(&cluster, index), cluster.clients[index].client.prediction_stats());
+    let (id, before) = (
+        player_of(&cluster, index),
+        cluster.clients[index].client.prediction_stats(),
+    );
     let mut visited = Vec::new();
     for east in [1, -1] {
-        cluster.clients[index].client.input_mut::<Controls>().unwrap().east = east;
+        cluster.clients[index]
+            .client
+            .input_mut::<Controls>()
+            .unwrap()
+            .east = east;
         for _ in 0..100 {
             cluster.run(game::TICK);
             visited.extend(cluster.holder(id));
@@ -114,6 +153,9 @@ fn m8_an_owners_prediction_goes_on_across_borders_without_a_correction() {
     visited.dedup();
     assert_eq!(visited, [0, 1, 2, 3, 2, 1, 0]);
     let peer = &cluster.clients[index];
-    assert_eq!(peer.client.prediction_stats().corrections, before.corrections);
+    assert_eq!(
+        peer.client.prediction_stats().corrections,
+        before.corrections
+    );
     assert!(peer.sightings.is_empty());
 }

@@ -17,7 +17,10 @@ fn restore(cluster: &mut Cluster, number: u16, checkpoint: &Checkpoint) {
     let node = cluster.start_node(number);
     node.node.restore(&mut node.world, checkpoint).unwrap();
     node.is_restoring = true;
-    cluster.clients.iter_mut().for_each(|peer| peer.forget_stamps());
+    cluster
+        .clients
+        .iter_mut()
+        .for_each(|peer| peer.forget_stamps());
 }
 
 fn superseded(node: &SimNode) -> Vec<NetId> {
@@ -36,7 +39,14 @@ fn m13_a_restored_node_drops_what_lives_on_elsewhere_and_gives_out_new_ids() {
     cluster.send(immigrant, 0);
     let saved = checkpoint(&mut cluster, 0);
     let born_later = cluster.node(0).spawn(Position(0.0, 0.0), ());
-    for (id, to) in [(moved, 1), (moved, 2), (born_later, 1), (returned, 1), (returned, 0), (latecomer, 0)] {
+    for (id, to) in [
+        (moved, 1),
+        (moved, 2),
+        (born_later, 1),
+        (returned, 1),
+        (returned, 0),
+        (latecomer, 0),
+    ] {
         cluster.send(id, to);
     }
     // By now only the entities themselves say where they are.
@@ -44,7 +54,8 @@ fn m13_a_restored_node_drops_what_lives_on_elsewhere_and_gives_out_new_ids() {
     cluster.kill(0);
     restore(&mut cluster, 0, &saved);
     cluster.run(seconds(3.0));
-    let holders = [kept, returned, immigrant, moved, born_later, latecomer].map(|id| cluster.holder(id));
+    let holders =
+        [kept, returned, immigrant, moved, born_later, latecomer].map(|id| cluster.holder(id));
     assert_eq!(holders, [Some(0), Some(0), Some(0), Some(2), Some(1), None]);
     assert_eq!(superseded(cluster.node(0)), [moved]);
     let new = Vec::from_iter((0..10).map(|_| cluster.node(0).spawn(Position(0.0, 0.0), ())));
@@ -62,7 +73,10 @@ fn m13_a_restored_node_drops_what_lives_on_elsewhere_and_gives_out_new_ids() {
     cluster.kill(0);
     restore(&mut cluster, 0, &saved);
     cluster.run(seconds(3.0));
-    assert_eq!((cluster.node(1).get(kept), cluster.holder(born_later)), (Some(Purse(2)), Some(0)));
+    assert_eq!(
+        (cluster.node(1).get(kept), cluster.holder(born_later)),
+        (Some(Purse(2)), Some(0))
+    );
     assert_eq!(superseded(cluster.node(0)), [kept]);
 }
 
@@ -75,9 +89,13 @@ fn m13_of_two_checkpoints_with_one_entity_the_later_keeps_it() {
         cluster.send(id, 1);
         let saved = [first, checkpoint(&mut cluster, 1)];
         (0..2).for_each(|number| _ = cluster.kill(number));
-        (order.into_iter()).for_each(|number| restore(&mut cluster, number, &saved[usize::from(number)]));
+        (order.into_iter())
+            .for_each(|number| restore(&mut cluster, number, &saved[usize::from(number)]));
         cluster.run(seconds(2.0));
-        assert_eq!((cluster.holder(id), superseded(cluster.node(0))), (Some(1), vec![id]));
+        assert_eq!(
+            (cluster.holder(id), superseded(cluster.node(0))),
+            (Some(1), vec![id])
+        );
         let index = cluster.join(all_seeing());
         assert!(cluster.clients[index].holds(id));
     }
@@ -94,9 +112,16 @@ fn m13_a_node_that_was_cut_off_during_a_restore_drops_its_copy_afterwards() {
     cluster.separate_nodes([0, 1], seconds(4.0));
     cluster.allows_two_owners = true;
     cluster.run(seconds(3.5));
-    assert!([0, 1].iter().all(|number| cluster.nodes[number].entity(id).is_some()));
+    assert!(
+        [0, 1]
+            .iter()
+            .all(|number| cluster.nodes[number].entity(id).is_some())
+    );
     cluster.run(seconds(2.0));
-    assert_eq!((cluster.node(1).entity(id), superseded(cluster.node(1))), (None, vec![id]));
+    assert_eq!(
+        (cluster.node(1).entity(id), superseded(cluster.node(1))),
+        (None, vec![id])
+    );
     assert!(cluster.holder(id) == Some(0) && cluster.clients[0].holds(id));
 }
 
@@ -109,9 +134,17 @@ struct Witness {
 
 impl Game for Witness {
     fn observe(&mut self, node: &mut SimNode) {
-        match (node.node.current_tick(), node.node.time_until_tick().is_zero()) {
-            (30, true) => _ = (self.checkpoints).insert(node.me.number, node.node.checkpoint(&node.world).unwrap()),
-            (60, true) => self.places.extend(node.ids().into_iter().map(|id| (id, node.get(id).unwrap()))),
+        match (
+            node.node.current_tick(),
+            node.node.time_until_tick().is_zero(),
+        ) {
+            (30, true) => {
+                _ = (self.checkpoints)
+                    .insert(node.me.number, node.node.checkpoint(&node.world).unwrap())
+            }
+            (60, true) => self
+                .places
+                .extend(node.ids().into_iter().map(|id| (id, node.get(id).unwrap()))),
             _ => {}
         }
     }

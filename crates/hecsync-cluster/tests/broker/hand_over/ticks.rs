@@ -19,7 +19,12 @@ fn m8_a_node_that_starts_late_takes_up_the_worlds_tick() {
     let index = cluster.join(every_tick());
     cluster.run(seconds(1.0));
     assert!(ticks(&cluster)[0] > 70);
-    assert!(cluster.clients[index].ticks.iter().all(|(tick, view)| view[&id].1 == Stamp(*tick)));
+    assert!(
+        cluster.clients[index]
+            .ticks
+            .iter()
+            .all(|(tick, view)| view[&id].1 == Stamp(*tick))
+    );
     assert!(!cluster.node(1).node.replaces_another());
 }
 
@@ -44,10 +49,15 @@ fn m8_nodes_wait_for_a_neighbour_for_a_time_and_then_it_skips_to_them() {
         // It has run one tick on the neighbour's last, and then waited for half a second.
         assert_eq!(ticks(&cluster), [tick + if skips { 10 } else { 1 }, tick]);
         cluster.run(seconds(1.0));
-        let [first, second] = ticks(&cluster)[..] else { panic!() };
+        let [first, second] = ticks(&cluster)[..] else {
+            panic!()
+        };
         assert!(first.abs_diff(second) <= 1);
         let mut events = cluster.node(1).events.iter();
-        assert_eq!(events.any(|event| matches!(event, NodeEvent::TicksSkipped(10))), skips);
+        assert_eq!(
+            events.any(|event| matches!(event, NodeEvent::TicksSkipped(10))),
+            skips
+        );
     }
 }
 
@@ -57,7 +67,9 @@ fn m8_an_early_parcel_is_held_until_its_tick() {
     cluster.finish_tick();
     // The second node cannot run its next tick, as it lacks the third's last.
     let [second, third] = [1, 2].map(|number| cluster.node(number).me.process);
-    cluster.broker.partition(third, second, cluster.now + seconds(1.0));
+    cluster
+        .broker
+        .partition(third, second, cluster.now + seconds(1.0));
     cluster.finish_tick();
     cluster.node(0).hand_over(id, 1);
     cluster.finish_tick();
@@ -66,7 +78,13 @@ fn m8_an_early_parcel_is_held_until_its_tick() {
     assert_eq!((cluster.holder(id), ticks(&cluster)[1]), (None, tick - 1));
     cluster.until("it arrives", |cluster| cluster.holder(id).is_some());
     let mut events = cluster.node(1).events.iter();
-    assert!(events.any(|event| matches!(event, NodeEvent::Arrived { missed_ticks: 0, .. })));
+    assert!(events.any(|event| matches!(
+        event,
+        NodeEvent::Arrived {
+            missed_ticks: 0,
+            ..
+        }
+    )));
 }
 
 #[test]

@@ -82,7 +82,14 @@ impl Connection {
                     && let Some(delay) = repeat_after()
                 {
                     let packet = packet.clone();
-                    (self.repeats).push((now + delay, Incoming { subject, from, packet }));
+                    (self.repeats).push((
+                        now + delay,
+                        Incoming {
+                            subject,
+                            from,
+                            packet,
+                        },
+                    ));
                 }
                 packets.push(Incoming {
                     subject,
@@ -185,13 +192,16 @@ impl Broker {
         (self.connections).retain(|_, c| !c.endpoint.outgoing.is_closed() || !c.up.0.is_empty());
         for (&process, connection) in &mut self.connections {
             for (from, subject, piece) in &published {
-                let is_reached = *from != process && !self.partitions.contains_key(&(*from, process));
+                let is_reached =
+                    *from != process && !self.partitions.contains_key(&(*from, process));
                 if is_reached && connection.subscribed.contains(subject) {
                     let arrives = arrival(connection.delay);
                     (connection.down.0).push_back((arrives, (*subject, piece.clone())));
                 }
             }
-            connection.receive(now, || (repeats.f64() < self.repeats).then(|| Duration::from_millis(repeats.u64(..3000))));
+            connection.receive(now, || {
+                (repeats.f64() < self.repeats).then(|| Duration::from_millis(repeats.u64(..3000)))
+            });
         }
     }
 }

@@ -68,7 +68,11 @@ impl SimRelay {
     }
 
     /// Does what one round of `Relay::poll` does.
-    pub fn step<'a>(&mut self, now: Duration, links: impl Iterator<Item = &'a mut ClientLink>) -> Vec<RelayEvent> {
+    pub fn step<'a>(
+        &mut self,
+        now: Duration,
+        links: impl Iterator<Item = &'a mut ClientLink>,
+    ) -> Vec<RelayEvent> {
         let own = links.filter(|c| c.relay == self.me.process);
         let (server, mut clients) = (&mut self.server, own.collect::<Vec<_>>());
         for peer in &mut clients {

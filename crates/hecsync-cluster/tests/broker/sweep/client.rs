@@ -10,9 +10,9 @@ use hecsync::{
 };
 use hecsync_sim::Conditions;
 
-use crate::memory::{CLIENT_TIMEOUT, ClientLink};
 use super::calls::Calls;
 use super::game::{self, Call, Position, RANGE, Run, Version};
+use crate::memory::{CLIENT_TIMEOUT, ClientLink};
 
 pub struct SimClient {
     pub client: Client,

@@ -8,11 +8,11 @@ use hecsync::DisconnectReason;
 use hecsync_cluster::__testing::Member;
 use hecsync_cluster::RelayEvent;
 
-use crate::memory::{Broker, Clock, SimRelay, log};
 use super::client::SimClient;
 use super::game::Kind;
 use super::node::SimNode;
 use super::states::States;
+use crate::memory::{Broker, Clock, SimRelay, log};
 
 const STEP: Duration = Duration::from_millis(20);
 const PLAY: Duration = Duration::from_secs(10);
@@ -93,7 +93,10 @@ impl History {
                 last_unrest = self.now;
             }
         }
-        let logs = self.clients.iter_mut().map(|peer| peer.link.down.take_log());
+        let logs = self
+            .clients
+            .iter_mut()
+            .map(|peer| peer.link.down.take_log());
         logs.flatten().collect()
     }
 
@@ -131,7 +134,9 @@ impl History {
             peer.step(now, |peer, rpcs| {
                 self.states.check(peer, shares_ticks);
                 for run in rpcs {
-                    let has_lost_node = self.closed_links.contains(&(peer.link.relay, run.call.from))
+                    let has_lost_node = self
+                        .closed_links
+                        .contains(&(peer.link.relay, run.call.from))
                         || self.nodes.iter().all(|n| n.me.process != run.call.from);
                     self.states.check_rpc(peer, run, has_lost_node);
                 }
@@ -148,7 +153,11 @@ impl History {
                 Some(DisconnectReason::ServerStopped) => self.is_severe,
                 Some(_) => false,
             };
-            assert!(is_expected, "{} ended: {:?}", peer.link.connection, peer.ending);
+            assert!(
+                is_expected,
+                "{} ended: {:?}",
+                peer.link.connection, peer.ending
+            );
         }
     }
 
@@ -268,7 +277,10 @@ impl History {
             }
         };
         let role = if is_node { "node" } else { "relay" };
-        log(self.now, format_args!("{role} {}: {fault}, {length:?}", me.number));
+        log(
+            self.now,
+            format_args!("{role} {}: {fault}, {length:?}", me.number),
+        );
     }
 
     fn restart(&mut self, me: Member, exit: Exit, back_at: Duration) {
@@ -289,7 +301,10 @@ impl History {
 
     /// The first thing that is not as it must be once all has healed.
     fn unrest(&self) -> Option<String> {
-        let mut connections: Vec<_> = self.live_clients().map(|peer| peer.link.connection).collect();
+        let mut connections: Vec<_> = self
+            .live_clients()
+            .map(|peer| peer.link.connection)
+            .collect();
         connections.sort();
         let is_down = !self.down_nodes.is_empty() || !self.down_relays.is_empty();
         if is_down || connections.len() < self.wanted_clients {

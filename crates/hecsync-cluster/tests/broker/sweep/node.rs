@@ -9,10 +9,10 @@ use hecsync::{ConnectionId, NetId, Replicated, ServerEvent, Visibility};
 use hecsync_cluster::__testing::Member;
 use hecsync_cluster::Node;
 
-use crate::memory::{Broker, Clock, start_node};
 use super::client::SimClient;
 use super::game::{self, Call, Cargo, Kind, LastCall, Position, Run, Secret, TICK};
 use super::states::{State, States};
+use crate::memory::{Broker, Clock, start_node};
 
 /// Entities are put within this of the origin, which spans several regions.
 const EXTENT: i32 = 130;
@@ -84,7 +84,11 @@ impl SimNode {
         let events = self.node.receive_with(&mut self.world, &mut rpcs).unwrap();
         for Run { sender, call, .. } in rpcs {
             let peer = &mut clients[call.from as usize];
-            assert_eq!(sender, Some(peer.link.connection), "{call:?} has a false sender");
+            assert_eq!(
+                sender,
+                Some(peer.link.connection),
+                "{call:?} has a false sender"
+            );
             let stream = peer.calls.rpcs_up.entry(self.me.process).or_default();
             stream.arrive(call);
         }
@@ -98,7 +102,9 @@ impl SimNode {
                 }
                 // A restarted relay gives out the same ids again, so the newest client is meant.
                 ServerEvent::Connected(connection) => {
-                    let index = clients.iter().rposition(|c| c.link.connection == connection);
+                    let index = clients
+                        .iter()
+                        .rposition(|c| c.link.connection == connection);
                     let index = index.unwrap();
                     self.sessions.insert(connection, index);
                     clients[index].calls.begin_session(self.me.process);

@@ -32,7 +32,11 @@ pub(super) struct Border {
 impl Border {
     pub fn new(settings: &HandOverSettings, number: u16) -> Option<Self> {
         let (map, band) = (settings.map.clone()?, settings.band());
-        let areas = || map.areas().filter(|area| area.0 == number).map(|area| area.1);
+        let areas = || {
+            map.areas()
+                .filter(|area| area.0 == number)
+                .map(|area| area.1)
+        };
         let own = Vec::from_iter(areas().map(|area| area.grown(settings.margin)));
         let others = (map.areas().filter(|area| area.0 != number))
             .map(|(node, area)| (node, area.grown(band.unwrap_or(0.0))));
@@ -59,9 +63,11 @@ impl Border {
             }
             let (bounds, is_bounded) = (block.positions.bounds, block.positions.is_bounded);
             let [low, high] = [bounds.low, bounds.high].map(|[x, y, _]| [x, y]);
-            let reaches = |band: &&(u16, Rectangle)| !is_bounded || band.1.touches(&Rectangle { low, high });
+            let reaches =
+                |band: &&(u16, Rectangle)| !is_bounded || band.1.touches(&Rectangle { low, high });
             let bands = Vec::from_iter(self.bands.iter().filter(reaches));
-            let is_inside = is_bounded && (self.own.iter()).any(|own| own.contains(low) && own.contains(high));
+            let is_inside =
+                is_bounded && (self.own.iter()).any(|own| own.contains(low) && own.contains(high));
             if is_inside && bands.is_empty() {
                 continue;
             }
@@ -70,7 +76,10 @@ impl Border {
                 let near = bands.iter().filter(|band| band.1.contains([x, y]));
                 let has_crossed = !is_inside && !self.own.iter().any(|own| own.contains([x, y]));
                 // A child's position may be relative, so it goes by its root's.
-                let is_child = || (block.meta(slot).parent).is_some_and(|parent| capture.entity(world, parent).is_some());
+                let is_child = || {
+                    (block.meta(slot).parent)
+                        .is_some_and(|parent| capture.entity(world, parent).is_some())
+                };
                 if !has_crossed && near.clone().next().is_none() || is_child() {
                     continue;
                 }

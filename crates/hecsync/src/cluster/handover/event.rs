@@ -80,7 +80,9 @@ pub enum HandOverError {
     #[error("too many entities are on their way to node {0}")]
     QueueFull(u16),
     /// This entity, which is the one named or one below it, would lose a component.
-    #[error("entity {0:?} has a component that is not registered: add it with `ProtocolBuilder::server_only`")]
+    #[error(
+        "entity {0:?} has a component that is not registered: add it with `ProtocolBuilder::server_only`"
+    )]
     Unregistered(Entity),
     /// A child goes only with its root.
     #[error("the entity has a parent: hand over its root")]

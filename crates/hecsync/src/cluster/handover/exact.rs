@@ -25,7 +25,12 @@ impl<'a> ExactWriter<'a> {
     }
 
     /// Appends the entity's registered components. Returns whether it has no others.
-    pub fn write(&mut self, (world, entities): (&World, &Entities), entity: Entity, bytes: &mut Vec<u8>) -> bool {
+    pub fn write(
+        &mut self,
+        (world, entities): (&World, &Entities),
+        entity: Entity,
+        bytes: &mut Vec<u8>,
+    ) -> bool {
         let Ok(values) = world.entity(entity) else {
             return false;
         };
@@ -36,7 +41,12 @@ impl<'a> ExactWriter<'a> {
         self.out.clear();
         composition.write(&mut self.out);
         let identity = entities.identity(world, entity);
-        composition.write_entity(&self.catalog, (values, identity), &mut self.scratch, &mut self.out);
+        composition.write_entity(
+            &self.catalog,
+            (values, identity),
+            &mut self.scratch,
+            &mut self.out,
+        );
         self.out.finish_into(bytes);
         is_complete
     }
@@ -56,7 +66,11 @@ impl<'a> ExactReader<'a> {
     }
 
     /// Puts an entity's components into `builder`, in place of what that held.
-    pub fn read(&mut self, bytes: &[u8], builder: &mut EntityBuilder) -> Result<(Composition, Identity), CheckpointError> {
+    pub fn read(
+        &mut self,
+        bytes: &[u8],
+        builder: &mut EntityBuilder,
+    ) -> Result<(Composition, Identity), CheckpointError> {
         builder.clear();
         let input = &mut BitReader::new(bytes);
         let composition = Composition::read(&self.catalog, input)?;

@@ -129,7 +129,10 @@ impl Exchange {
 
     /// Whether this node has sent on the entity that it had in `epoch`.
     pub fn has_passed_on(&self, id: NetId, epoch: Epoch) -> bool {
-        self.peers.moves.get(id).is_some_and(|now| now.is_past(epoch))
+        self.peers
+            .moves
+            .get(id)
+            .is_some_and(|now| now.is_past(epoch))
     }
 
     pub fn replaces_another(&self) -> bool {
@@ -150,11 +153,19 @@ impl Exchange {
     pub fn due(&self, server: &Server, now: Duration, due: Duration) -> Duration {
         match NodeState::of(&*server.role).epochs.is_restoring {
             true => now + DISCOVERY_TIME / 8,
-            false => self.lockstep.due(&self.peers, (now, due), server.timeline.tick),
+            false => self
+                .lockstep
+                .due(&self.peers, (now, due), server.timeline.tick),
         }
     }
 
-    pub fn request(&mut self, server: &mut Server, world: &World, entity: Entity, to: u16) -> Result<(), HandOverError> {
+    pub fn request(
+        &mut self,
+        server: &mut Server,
+        world: &World,
+        entity: Entity,
+        to: u16,
+    ) -> Result<(), HandOverError> {
         let is_seen = |peer: &&Peer| self.now.saturating_sub(peer.seen) < self.timeout;
         let peer = self.peers.by_number.get(&to).filter(is_seen);
         if !peer.ok_or(HandOverError::UnknownNode(to))?.has_room(0) {
@@ -167,14 +178,27 @@ impl Exchange {
         Ok(())
     }
 
-    pub fn spawn_parcel(&mut self, server: &mut Server, world: &mut World, ghosts: &mut Ghosts, parcel: Parcel) -> Result<Vec<Entity>, HandOverError> {
+    pub fn spawn_parcel(
+        &mut self,
+        server: &mut Server,
+        world: &mut World,
+        ghosts: &mut Ghosts,
+        parcel: Parcel,
+    ) -> Result<Vec<Entity>, HandOverError> {
         server.timeline.check_running()?;
         let registry = server.protocol.0.clone();
-        mover!(self, server, world, ghosts).install(&mut ExactReader::new(&registry), (parcel, Ids::New))
+        mover!(self, server, world, ghosts)
+            .install(&mut ExactReader::new(&registry), (parcel, Ids::New))
     }
 
     /// Takes in what the others have sent, as far as this node's tick has come.
-    pub fn receive(&mut self, server: &mut Server, env: &mut HandlerEnv<'_>, ghosts: &mut Ghosts, inputs: Vec<PeerInput>) {
+    pub fn receive(
+        &mut self,
+        server: &mut Server,
+        env: &mut HandlerEnv<'_>,
+        ghosts: &mut Ghosts,
+        inputs: Vec<PeerInput>,
+    ) {
         (self.now, self.peers.tick) = (server.timeline.now, server.timeline.tick);
         if !server.is_running() && !std::mem::replace(&mut self.peers.is_stopped, true) {
             self.peers.broadcast(ToPeer::Stopped);
@@ -199,19 +223,29 @@ impl Exchange {
             self.read_inbox(server, env, ghosts, number, until);
         }
         if server.is_running() {
-            self.transit.arrive(&mut mover!(self, server, env.world, ghosts), self.timeout);
+            self.transit
+                .arrive(&mut mover!(self, server, env.world, ghosts), self.timeout);
             self.advance_restore(server, env.world);
         }
         self.follow_links(ghosts);
         self.peers.send_receipts();
         (self.peers).report_ends(|named| !is_connected(server, named));
-        for table in [&mut self.directory, &mut self.arrived, &mut self.peers.moves] {
+        for table in [
+            &mut self.directory,
+            &mut self.arrived,
+            &mut self.peers.moves,
+        ] {
             table.expire(self.now, self.timeout);
         }
     }
 
     /// Sends the calls whose entities have turned up, or runs them if that is here.
-    pub fn send_waiting_calls(&mut self, server: &mut Server, env: &mut HandlerEnv<'_>, ghosts: &mut Ghosts) {
+    pub fn send_waiting_calls(
+        &mut self,
+        server: &mut Server,
+        env: &mut HandlerEnv<'_>,
+        ghosts: &mut Ghosts,
+    ) {
         for key @ (id, _) in self.calls.waiting() {
             if let Some(epoch) = self.caller().send(id) {
                 let calls = self.calls.take(key).into_iter();
@@ -239,7 +273,13 @@ impl Exchange {
         }
     }
 
-    fn handle_input(&mut self, server: &mut Server, env: &mut HandlerEnv<'_>, ghosts: &mut Ghosts, input: PeerInput) {
+    fn handle_input(
+        &mut self,
+        server: &mut Server,
+        env: &mut HandlerEnv<'_>,
+        ghosts: &mut Ghosts,
+        input: PeerInput,
+    ) {
         let (now, peers) = (self.now, &mut self.peers.by_number);
         match input {
             PeerInput::Found(id) => {
@@ -248,10 +288,14 @@ impl Exchange {
             }
             PeerInput::Seen(number) => _ = peers.entry(number).and_modify(|peer| peer.seen = now),
             PeerInput::Heard(number) => {
-                peers.entry(number).and_modify(|peer| (peer.seen, peer.heard) = (now, Some(now)));
+                peers
+                    .entry(number)
+                    .and_modify(|peer| (peer.seen, peer.heard) = (now, Some(now)));
             }
             PeerInput::Message(number, bytes) => match WireFormat::decode(&bytes) {
-                Ok((tick, message)) => self.queue_message((server, env.world, ghosts), number, (tick, message)),
+                Ok((tick, message)) => {
+                    self.queue_message((server, env.world, ghosts), number, (tick, message))
+                }
                 Err(error) => server.events.report(None, error.into()),
             },
             PeerInput::Gone(number) => {
@@ -265,14 +309,24 @@ impl Exchange {
     }
 
     /// A restore's messages do not wait for a tick, as the node cannot tick until they are through.
-    fn queue_message(&mut self, (server, world, ghosts): (&mut Server, &mut World, &mut Ghosts), number: u16, (tick, message): (Tick, ToPeer)) {
+    fn queue_message(
+        &mut self,
+        (server, world, ghosts): (&mut Server, &mut World, &mut Ghosts),
+        number: u16,
+        (tick, message): (Tick, ToPeer),
+    ) {
         self.peers.open(number);
         let Some(peer) = self.peers.by_number.get_mut(&number) else {
             return;
         };
         let from = peer.id;
         match message {
-            ToPeer::Claim(claims) => answer_claims(&mut mover!(self, server, world, ghosts), &self.transit, [self.me, from], &claims.0),
+            ToPeer::Claim(claims) => answer_claims(
+                &mut mover!(self, server, world, ghosts),
+                &self.transit,
+                [self.me, from],
+                &claims.0,
+            ),
             ToPeer::Known(ids) => {
                 if (self.restore.as_mut()).is_some_and(|restore| restore.note_answer(from)) {
                     let claims = self.restore.iter().flat_map(|restore| &restore.claims);
@@ -311,12 +365,23 @@ impl Exchange {
             (self.border.as_ref()).is_none_or(|border| border.neighbours.contains(&peer.id.number))
         };
         let wanted = all.values().filter(is_neighbour).chain(lower).chain(higher);
-        let new = wanted.filter(|peer| !peer.is_partner).map(|peer| peer.id.number);
-        Vec::from_iter(new).into_iter().for_each(|number| self.peers.make_partner(number));
+        let new = wanted
+            .filter(|peer| !peer.is_partner)
+            .map(|peer| peer.id.number);
+        Vec::from_iter(new)
+            .into_iter()
+            .for_each(|number| self.peers.make_partner(number));
     }
 
     /// Handles a peer's messages up to those of a tick, or all.
-    fn read_inbox(&mut self, server: &mut Server, env: &mut HandlerEnv<'_>, ghosts: &mut Ghosts, number: u16, until: Option<Tick>) {
+    fn read_inbox(
+        &mut self,
+        server: &mut Server,
+        env: &mut HandlerEnv<'_>,
+        ghosts: &mut Ghosts,
+        number: u16,
+        until: Option<Tick>,
+    ) {
         let is_due = |(sent, _): &mut (Tick, _)| until.is_none_or(|tick| sent.since(tick) <= 0);
         while let Some(peer) = self.peers.by_number.get_mut(&number)
             && let Some((tick, message)) = peer.inbox.pop_front_if(is_due)
@@ -343,15 +408,23 @@ impl Exchange {
                     ghost_calls::run(server, env, (id, epoch), &call.0);
                 }
                 ToPeer::Tick(changes) => {
-                    (self.lockstep).note_finished(peer, [tick, server.timeline.tick], server.tick_rate());
+                    (self.lockstep).note_finished(
+                        peer,
+                        [tick, server.timeline.tick],
+                        server.tick_rate(),
+                    );
                     (peer.arrivals.drain(..)).for_each(|(id, at)| self.arrived.note(id, at));
                     let rows = GhostRows::decode(&changes.0, &peer.rows).unwrap_or_default();
                     let place = |id, row: Location| {
-                        let is_past = |table: &Directory| table.get(id).is_some_and(|at| at.epoch > row.epoch);
+                        let is_past = |table: &Directory| {
+                            table.get(id).is_some_and(|at| at.epoch > row.epoch)
+                        };
                         let is_stale = is_past(&self.arrived) || is_past(&self.peers.moves);
                         let later = self.directory.get(id).filter(|at| at.is_past(row.epoch));
-                        let to = later.map(|at| at.to.filter(|_| at.epoch == row.epoch).unwrap_or(at.node));
-                        (!is_stale && server.entity(env.world, id).is_none()).then_some(Location { to, ..row })
+                        let to = later
+                            .map(|at| at.to.filter(|_| at.epoch == row.epoch).unwrap_or(at.node));
+                        (!is_stale && server.entity(env.world, id).is_none())
+                            .then_some(Location { to, ..row })
                     };
                     let reader = &mut ExactReader::new(&server.protocol.0);
                     ghosts.update(reader, (peer.id, tick), [&peer.rows, &rows], place);
@@ -362,14 +435,26 @@ impl Exchange {
         }
     }
 
-    fn lose_peer(&mut self, server: &mut Server, env: &mut HandlerEnv<'_>, ghosts: &mut Ghosts, number: u16) {
+    fn lose_peer(
+        &mut self,
+        server: &mut Server,
+        env: &mut HandlerEnv<'_>,
+        ghosts: &mut Ghosts,
+        number: u16,
+    ) {
         self.read_inbox(server, env, ghosts, number, None);
         self.remove_peer(server, ghosts, number, false);
     }
 
     /// A peer that `has_stopped` has refused what it did not answer, which therefore comes back
     /// (M1). What a dead one did not answer is in doubt (M11).
-    fn remove_peer(&mut self, server: &Server, ghosts: &mut Ghosts, number: u16, has_stopped: bool) {
+    fn remove_peer(
+        &mut self,
+        server: &Server,
+        ghosts: &mut Ghosts,
+        number: u16,
+        has_stopped: bool,
+    ) {
         let Some(peer) = self.peers.by_number.remove(&number) else {
             return;
         };
@@ -405,14 +490,19 @@ impl Exchange {
             }
         }
         let sends_ticks = |peer: &Peer| peer.is_linked && peer.is_partner;
-        ghosts.drop_passed(&self.arrived, |node| node == self.me || self.peers.get(node).is_some_and(sends_ticks));
+        ghosts.drop_passed(&self.arrived, |node| {
+            node == self.me || self.peers.get(node).is_some_and(sends_ticks)
+        });
     }
 
     fn advance_restore(&mut self, server: &mut Server, world: &World) {
         let Some(restore) = &mut self.restore else {
             return;
         };
-        let (has_answers, waited) = (restore.ask(&mut self.peers), self.now.saturating_sub(restore.since));
+        let (has_answers, waited) = (
+            restore.ask(&mut self.peers),
+            self.now.saturating_sub(restore.since),
+        );
         let has_found_all = match self.border {
             Some(_) => self.lockstep.has_found_all(&self.peers),
             None => waited >= DISCOVERY_TIME,
@@ -421,7 +511,10 @@ impl Exchange {
             return;
         }
         let mut claims = std::mem::take(&mut restore.claims);
-        let (capture, epochs) = (server.entities.edit(), &mut NodeState::of_mut(&mut *server.role).epochs);
+        let (capture, epochs) = (
+            server.entities.edit(),
+            &mut NodeState::of_mut(&mut *server.role).epochs,
+        );
         claims.retain(|&(id, epoch)| capture.entity(world, id).is_some() && epochs.of(id) == epoch);
         for (id, epoch) in &mut claims {
             *epoch = epoch.restored(self.unix_seconds + self.now.as_secs());
@@ -429,58 +522,107 @@ impl Exchange {
         }
         epochs.is_restoring = false;
         let sessions = &mut NodeState::of_mut(&mut *server.role).sessions;
-        sessions.tied().into_iter().for_each(|connection| sessions.mark(connection));
+        sessions
+            .tied()
+            .into_iter()
+            .for_each(|connection| sessions.mark(connection));
         restore.settle(claims);
     }
 
     /// Follows the frame of a tick, which came after `before`.
-    pub fn end_tick(&mut self, server: &mut Server, world: &mut World, ghosts: &mut Ghosts, before: Tick) {
+    pub fn end_tick(
+        &mut self,
+        server: &mut Server,
+        world: &mut World,
+        ghosts: &mut Ghosts,
+        before: Tick,
+    ) {
         let (tick, registry) = (server.timeline.tick, server.protocol.0.clone());
         self.peers.tick = tick;
-        self.lockstep.note_tick(&mut self.peers, server.timeline.now, before);
+        self.lockstep
+            .note_tick(&mut self.peers, server.timeline.now, before);
         self.take_calls(ghosts);
-        let Survey { mut crossed, near } = (self.border.as_ref()).map(|border| border.survey(world, &server.entities)).unwrap_or_default();
+        let Survey { mut crossed, near } = (self.border.as_ref())
+            .map(|border| border.survey(world, &server.entities))
+            .unwrap_or_default();
         let packer = &mut Packer::new(&registry);
         let mut ends = Vec::new();
         // A node that has yet to answer is told too, as it may be about to start.
-        let is_told = |peer: &&mut Peer| peer.is_partner && self.now.saturating_sub(peer.heard.unwrap_or(peer.seen)) < self.timeout;
+        let is_told = |peer: &&mut Peer| {
+            peer.is_partner
+                && self.now.saturating_sub(peer.heard.unwrap_or(peer.seen)) < self.timeout
+        };
         for peer in self.peers.by_number.values_mut().filter(is_told) {
             let (mut rows, epochs) = (GhostRows::default(), &NodeState::of(&*server.role).epochs);
             for &id in near.get(&peer.id.number).into_iter().flatten() {
                 if let Some(entity) = server.entity(world, id) {
-                    let write = |out: &mut _| _ = packer.writer.write((world, &server.entities), entity, out);
+                    let write = |out: &mut _| {
+                        _ = packer.writer.write((world, &server.entities), entity, out)
+                    };
                     rows.push((id, epochs.of(id)), true, write);
                 }
             }
-            ends.push((peer.id.number, ToPeer::Tick(Bytes(rows.encode(&peer.sent_rows)))));
+            ends.push((
+                peer.id.number,
+                ToPeer::Tick(Bytes(rows.encode(&peer.sent_rows))),
+            ));
             peer.sent_rows = rows;
         }
         crossed.retain(|_, &mut number| {
             self.peers.make_partner(number);
-            let peer = self.peers.by_number.get(&number).filter(|_| !server.is_paused());
-            peer.is_some_and(|peer| Lockstep::is_healthy(peer, (self.now, tick), server.tick_rate()))
+            let peer = self
+                .peers
+                .by_number
+                .get(&number)
+                .filter(|_| !server.is_paused());
+            peer.is_some_and(|peer| {
+                Lockstep::is_healthy(peer, (self.now, tick), server.tick_rate())
+            })
         });
-        let is_in_band = |point| (self.border.as_ref()).is_some_and(|border| border.is_in_band(point));
-        self.transit.depart(&mut mover!(self, server, world, ghosts), packer, crossed, is_in_band);
-        ends.into_iter().for_each(|(number, end)| self.peers.send(number, end));
+        let is_in_band =
+            |point| (self.border.as_ref()).is_some_and(|border| border.is_in_band(point));
+        self.transit.depart(
+            &mut mover!(self, server, world, ghosts),
+            packer,
+            crossed,
+            is_in_band,
+        );
+        ends.into_iter()
+            .for_each(|(number, end)| self.peers.send(number, end));
     }
 }
 
 /// Tells a restored node which of its entities are known at a later epoch, and drops those here
 /// that are at an earlier one.
-fn answer_claims(mover: &mut Mover<'_>, transit: &Transit, [me, from]: [NodeId; 2], claims: &[(NetId, Epoch)]) {
+fn answer_claims(
+    mover: &mut Mover<'_>,
+    transit: &Transit,
+    [me, from]: [NodeId; 2],
+    claims: &[(NetId, Epoch)],
+) {
     let inboxes = mover.peers.by_number.values().flat_map(|peer| &peer.inbox);
     let unread = inboxes.filter_map(|(_, message)| match message {
         ToPeer::Parcel(parcel) => Some(parcel),
         _ => None,
     });
-    let packed = unread.chain(transit.arriving()).flat_map(|parcel| &parcel.entities.0);
+    let packed = unread
+        .chain(transit.arriving())
+        .flat_map(|parcel| &parcel.entities.0);
     let coming = FxHashMap::from_iter(packed.map(|one| (one.id, one.epoch)));
     let mut known = Vec::new();
     for &(id, claimed) in claims {
         // What was last with the claimant's earlier process has died with that.
-        let moved = mover.directory.get(id).filter(|at| at.node.number != from.number);
-        let moved = moved.map(|at| if at.to.is_some() { at.epoch.next() } else { at.epoch });
+        let moved = mover
+            .directory
+            .get(id)
+            .filter(|at| at.node.number != from.number);
+        let moved = moved.map(|at| {
+            if at.to.is_some() {
+                at.epoch.next()
+            } else {
+                at.epoch
+            }
+        });
         let elsewhere = [moved, coming.get(&id).copied(), mover.ghosts.epoch(id)];
         match mover.held(id) {
             Some(held) if (held, from) > (claimed, me) => known.push(id),

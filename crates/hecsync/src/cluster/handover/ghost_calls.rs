@@ -27,7 +27,10 @@ pub(super) struct Caller<'a> {
 
 impl Caller<'_> {
     pub fn call(&mut self, id: NetId, location: Location, bytes: Vec<u8>) {
-        let call = KeptCall { bytes, reliable: true };
+        let call = KeptCall {
+            bytes,
+            reliable: true,
+        };
         self.calls.push(self.now, (id, None), location, call);
         self.send(id);
     }
@@ -52,7 +55,8 @@ impl Caller<'_> {
                     peer.calls_sent
                 })
             });
-        } else if !is_known && waited >= self.timeout || KeptCalls::is_overdue(waited, self.timeout) {
+        } else if !is_known && waited >= self.timeout || KeptCalls::is_overdue(waited, self.timeout)
+        {
             let count = self.calls.take(key).len();
             self.events.push(NodeEvent::CallsLost { id, count });
         } else {
@@ -64,7 +68,12 @@ impl Caller<'_> {
 }
 
 /// Runs another node's call, unless its entity is not here in that epoch.
-pub(super) fn run(server: &mut Server, env: &mut HandlerEnv<'_>, (id, epoch): (NetId, Epoch), call: &[u8]) {
+pub(super) fn run(
+    server: &mut Server,
+    env: &mut HandlerEnv<'_>,
+    (id, epoch): (NetId, Epoch),
+    call: &[u8],
+) {
     let is_held = NodeState::of(&*server.role).epochs.of(id) == epoch;
     let Some(entity) = server.entity(env.world, id).filter(|_| is_held) else {
         return;

@@ -34,15 +34,27 @@ pub(super) struct GhostRows {
 
 impl GhostRows {
     /// Adds the row that `write` appends.
-    pub fn push(&mut self, (id, epoch): (NetId, Epoch), is_changed: bool, write: impl FnOnce(&mut Vec<u8>)) {
+    pub fn push(
+        &mut self,
+        (id, epoch): (NetId, Epoch),
+        is_changed: bool,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) {
         let start = self.bytes.len();
         write(&mut self.bytes);
         let bytes = start..self.bytes.len();
-        self.rows.push(Row { id, epoch, bytes, is_changed });
+        self.rows.push(Row {
+            id,
+            epoch,
+            bytes,
+            is_changed,
+        });
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Row, &[u8])> {
-        self.rows.iter().map(|row| (row, &self.bytes[row.bytes.clone()]))
+        self.rows
+            .iter()
+            .map(|row| (row, &self.bytes[row.bytes.clone()]))
     }
 
     pub fn find(&self, id: NetId) -> Option<&Row> {
@@ -68,7 +80,10 @@ impl GhostRows {
                 }
             }
         }
-        for (row, bytes) in self.iter().filter(|(row, _)| before.counterpart(row).is_none()) {
+        for (row, bytes) in self
+            .iter()
+            .filter(|(row, _)| before.counterpart(row).is_none())
+        {
             out.flag(true);
             (row.id, row.epoch).write(out);
             out.number(bytes.len() as u64);
@@ -83,13 +98,17 @@ impl GhostRows {
         for (row, old) in before.iter() {
             match input.get(2) {
                 SAME => rows.push((row.id, row.epoch), false, |out| out.extend(old)),
-                CHANGED => rows.push((row.id, row.epoch), true, |out| read_difference(input, old, out)),
+                CHANGED => rows.push((row.id, row.epoch), true, |out| {
+                    read_difference(input, old, out)
+                }),
                 _ => {}
             }
         }
         while input.flag() && !input.failed() {
             let (key, len) = (WireFormat::read(input), input.number());
-            rows.push(key, true, |out| input.bytes(len.try_into().unwrap_or(usize::MAX), out));
+            rows.push(key, true, |out| {
+                input.bytes(len.try_into().unwrap_or(usize::MAX), out)
+            });
         }
         rows.rows.sort_by_key(|row| row.id);
         let is_sound = !input.failed() && rows.rows.is_sorted_by(|a, b| a.id < b.id);
@@ -134,7 +153,9 @@ mod tests {
             for id in (1..20).filter(|_| random.u8(..5) > 0).collect::<Vec<_>>() {
                 let key = (NetId(id), Epoch(random.u64(..9) / 8));
                 let len = 17 + random.usize(..9) / 8;
-                rows.push(key, true, |out| out.extend((0..len).map(|_| random.u8(..30) / 29)));
+                rows.push(key, true, |out| {
+                    out.extend((0..len).map(|_| random.u8(..30) / 29))
+                });
             }
             let bytes = rows.encode(&sent);
             assert!(GhostRows::decode(&bytes[..bytes.len() - 1], &received).is_none());

@@ -155,7 +155,9 @@ impl Ghosts {
         for (row, bytes) in rows.iter() {
             match self.by_id.get_mut(&row.id) {
                 Some(ghost) if ghost.location.epoch > row.epoch => {}
-                Some(ghost) if ghost.location.epoch == row.epoch && !row.is_changed => ghost.tick = tick,
+                Some(ghost) if ghost.location.epoch == row.epoch && !row.is_changed => {
+                    ghost.tick = tick
+                }
                 _ => {
                     if let Some(location) = place(row.id, Location::at(node, row.epoch)) {
                         self.write(reader, (row.id, bytes), location, tick);
@@ -166,7 +168,8 @@ impl Ghosts {
         for (row, _) in before.iter().filter(|(row, _)| rows.find(row.id).is_none()) {
             // One that has left for another node stays, unless its last tick took it out of the band.
             let has_left_band = |ghost: &Ghost| {
-                ghost.location.epoch == row.epoch && (ghost.location.to.is_none() || ghost.departed == Some(tick))
+                ghost.location.epoch == row.epoch
+                    && (ghost.location.to.is_none() || ghost.departed == Some(tick))
             };
             if self.by_id.get(&row.id).is_some_and(has_left_band) {
                 self.remove(row.id);
@@ -174,7 +177,13 @@ impl Ghosts {
         }
     }
 
-    pub(super) fn write(&mut self, reader: &mut ExactReader<'_>, (id, bytes): (NetId, &[u8]), location: Location, tick: Tick) {
+    pub(super) fn write(
+        &mut self,
+        reader: &mut ExactReader<'_>,
+        (id, bytes): (NetId, &[u8]),
+        location: Location,
+        tick: Tick,
+    ) {
         let read = reader.read(bytes, &mut self.builder).ok();
         let Some((composition, identity)) = read.filter(|(_, identity)| identity.id == id) else {
             return self.remove(id);
@@ -191,8 +200,21 @@ impl Ghosts {
             }
             None => self.world.spawn(components),
         };
-        let (owner, parent) = identity.attributes.map_or((None, None), |set| (set.owner, set.parent));
-        self.by_id.insert(id, Ghost { entity, location, tick, departed: None, composition, owner, parent });
+        let (owner, parent) = identity
+            .attributes
+            .map_or((None, None), |set| (set.owner, set.parent));
+        self.by_id.insert(
+            id,
+            Ghost {
+                entity,
+                location,
+                tick,
+                departed: None,
+                composition,
+                owner,
+                parent,
+            },
+        );
         match location.to {
             Some(_) => self.in_transit.insert(id),
             None => self.in_transit.remove(&id),
@@ -200,7 +222,11 @@ impl Ghosts {
     }
 
     pub(super) fn note_departure(&mut self, id: NetId, location: Location, tick: Tick) {
-        if let Some(ghost) = self.by_id.get_mut(&id).filter(|ghost| ghost.location.epoch == location.epoch) {
+        if let Some(ghost) = self
+            .by_id
+            .get_mut(&id)
+            .filter(|ghost| ghost.location.epoch == location.epoch)
+        {
             (ghost.location, ghost.departed) = (location, Some(tick));
             self.in_transit.insert(id);
         }
@@ -210,15 +236,23 @@ impl Ghosts {
     pub(super) fn drop_passed(&mut self, arrived: &Directory, is_heard: impl Fn(NodeId) -> bool) {
         let has_passed = |&id: &NetId| {
             let location = self.by_id[&id].location;
-            arrived.get(id).is_some_and(|now| now.epoch > location.epoch) || !location.nodes().all(&is_heard)
+            arrived
+                .get(id)
+                .is_some_and(|now| now.epoch > location.epoch)
+                || !location.nodes().all(&is_heard)
         };
         let passed = Vec::from_iter(self.in_transit.iter().copied().filter(has_passed));
         passed.into_iter().for_each(|id| self.remove(id));
     }
 
     pub(super) fn drop_node(&mut self, node: NodeId) {
-        let theirs = self.by_id.iter().filter(|(_, ghost)| ghost.location.node == node);
-        Vec::from_iter(theirs.map(|(&id, _)| id)).into_iter().for_each(|id| self.remove(id));
+        let theirs = self
+            .by_id
+            .iter()
+            .filter(|(_, ghost)| ghost.location.node == node);
+        Vec::from_iter(theirs.map(|(&id, _)| id))
+            .into_iter()
+            .for_each(|id| self.remove(id));
     }
 
     pub(super) fn remove(&mut self, id: NetId) {
@@ -253,7 +287,10 @@ impl Endpoint for Ghosts {
         call.check_size(true)?;
         let found = self.id(call.entity).zip(self.find(call.entity));
         let (id, ghost) = found.ok_or(Error::NotReplicated(call.entity))?;
-        let (location, bytes) = (ghost.location, (RpcId(call.rpc), Bytes(call.arguments)).encode());
+        let (location, bytes) = (
+            ghost.location,
+            (RpcId(call.rpc), Bytes(call.arguments)).encode(),
+        );
         if self.call_bytes + bytes.len() > MAX_CALL_BYTES {
             return Err(Error::QueueFull);
         }

@@ -27,7 +27,11 @@ pub(super) struct Lockstep {
 
 impl Lockstep {
     pub fn new(settings: HandOverSettings, number: u16, starts_by: Duration) -> Self {
-        let mut expected = settings.map.iter().flat_map(|map| map.nodes()).collect::<BTreeSet<_>>();
+        let mut expected = settings
+            .map
+            .iter()
+            .flat_map(|map| map.nodes())
+            .collect::<BTreeSet<_>>();
         expected.remove(&number);
         Self {
             settings,
@@ -56,13 +60,27 @@ impl Lockstep {
     pub fn due(&self, peers: &Peers, (now, due): (Duration, Duration), tick: Tick) -> Duration {
         if let Some(deadline) = self.starts_by {
             let is_complete = self.has_found_all(peers) && peers.partners().all(|p| p.has_greeted);
-            return if is_complete { now } else { deadline.min(now + START_POLL) };
+            return if is_complete {
+                now
+            } else {
+                deadline.min(now + START_POLL)
+            };
         }
-        if peers.partners().any(|peer| peer.is_awaited && !has_finished(peer, tick)) {
+        if peers
+            .partners()
+            .any(|peer| peer.is_awaited && !has_finished(peer, tick))
+        {
             return due.max(self.ticked.unwrap_or_default()) + self.settings.max_wait;
         }
-        let is_ahead = |peer: &Peer| peer.newest_tick.is_some_and(|newest| newest.since(tick) > 0);
-        if peers.partners().any(is_ahead) { now } else { due }
+        let is_ahead = |peer: &Peer| {
+            peer.newest_tick
+                .is_some_and(|newest| newest.since(tick) > 0)
+        };
+        if peers.partners().any(is_ahead) {
+            now
+        } else {
+            due
+        }
     }
 
     /// Notes that the tick after `before` has run.

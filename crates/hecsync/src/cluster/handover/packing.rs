@@ -34,25 +34,45 @@ impl<'a> Packer<'a> {
     }
 
     /// Copies an entity and all below it. It changes nothing, so that it may fail.
-    pub fn pack(&mut self, server: &Server, world: &World, root: NetId) -> Result<Vec<PackedEntity>, HandOverError> {
+    pub fn pack(
+        &mut self,
+        server: &Server,
+        world: &World,
+        root: NetId,
+    ) -> Result<Vec<PackedEntity>, HandOverError> {
         let capture = &server.entities.capture;
         if (capture.meta(root).parent).is_some_and(|id| capture.entity(world, id).is_some()) {
             return Err(HandOverError::HasParent);
         }
         let family = server.entities.parents.family((world, capture), root);
-        (family.into_iter().map(|id| self.pack_entity(server, world, id))).collect()
+        (family
+            .into_iter()
+            .map(|id| self.pack_entity(server, world, id)))
+        .collect()
     }
 
-    fn pack_entity(&mut self, server: &Server, world: &World, id: NetId) -> Result<PackedEntity, HandOverError> {
+    fn pack_entity(
+        &mut self,
+        server: &Server,
+        world: &World,
+        id: NetId,
+    ) -> Result<PackedEntity, HandOverError> {
         let capture = &server.entities.capture;
         let entity = capture.entity(world, id).ok_or(Error::UnknownEntity(id))?;
         let mut exact = Vec::new();
         if capture.meta(id).global {
             return Err(HandOverError::IsGlobal);
-        } else if !self.writer.write((world, &server.entities), entity, &mut exact) {
+        } else if !self
+            .writer
+            .write((world, &server.entities), entity, &mut exact)
+        {
             return Err(HandOverError::Unregistered(entity));
         } else if exact.len() > super::MAX_ENTITY_BYTES {
-            return Err(Error::EntityTooLarge { entity, size: exact.len() }.into());
+            return Err(Error::EntityTooLarge {
+                entity,
+                size: exact.len(),
+            }
+            .into());
         }
         // What the other node could not read is refused here, while the entity still exists.
         let read = self.reader.read(&exact, &mut self.builder);
@@ -73,9 +93,17 @@ impl<'a> Packer<'a> {
 
 /// Moves into packed entities what waits for them, and what is set between them and connections.
 /// It must follow a frame, which finds the connections that have any such thing.
-pub(super) fn detach<'p>(server: &mut Server, world: &World, packed: impl Iterator<Item = &'p mut PackedEntity>) {
+pub(super) fn detach<'p>(
+    server: &mut Server,
+    world: &World,
+    packed: impl Iterator<Item = &'p mut PackedEntity>,
+) {
     let mut by_id = FxHashMap::from_iter(packed.map(|packed| (packed.id, packed)));
-    let ids = FxHashMap::from_iter(by_id.keys().filter_map(|&id| Some((server.entity(world, id)?, id))));
+    let ids = FxHashMap::from_iter(
+        by_id
+            .keys()
+            .filter_map(|&id| Some((server.entity(world, id)?, id))),
+    );
     server.entities.capture.variables.changes.retain(|change| {
         let packed = by_id.get_mut(&change.id);
         let hook = || PendingHook {
@@ -97,7 +125,9 @@ pub(super) fn detach<'p>(server: &mut Server, world: &World, packed: impl Iterat
     for connection in NodeState::of(&*server.role).sessions.tied() {
         let ties = untie(server, connection, |id| by_id.contains_key(&id), &ids);
         for (id, tie) in ties {
-            by_id.entry(id).and_modify(|packed| packed.ties.0.push((connection, tie)));
+            by_id
+                .entry(id)
+                .and_modify(|packed| packed.ties.0.push((connection, tie)));
         }
     }
 }
@@ -140,9 +170,13 @@ fn untie(
 /// The connections that packed entities name, each with its relay's process.
 pub(super) fn connections(server: &Server, packed: &[PackedEntity]) -> Many<(ConnectionId, u64)> {
     let relays = &NodeState::of(&*server.role).relays;
-    let named = (packed.iter()).flat_map(|packed| packed.ties.0.iter().map(|tie| tie.0).chain(packed.owner));
+    let named = (packed.iter())
+        .flat_map(|packed| packed.ties.0.iter().map(|tie| tie.0).chain(packed.owner));
     let with_relay = |connection| Some((connection, relays.process_of(connection)?));
-    BTreeSet::from_iter(named).into_iter().filter_map(with_relay).collect()
+    BTreeSet::from_iter(named)
+        .into_iter()
+        .filter_map(with_relay)
+        .collect()
 }
 
 /// Takes an entity out of the world and the server, with no word of a despawn to anyone. Returns
@@ -154,7 +188,9 @@ pub(super) fn remove(server: &mut Server, world: &mut World, id: NetId) -> Optio
         && let Ok(session) = server.edit_session(owner)
     {
         session.set_player(None);
-        NodeState::of_mut(&mut *server.role).relays.note_player_left(owner);
+        NodeState::of_mut(&mut *server.role)
+            .relays
+            .note_player_left(owner);
     }
     server.entities.edit().forget(id);
     server.entities.parents.forget(id);

@@ -55,7 +55,11 @@ pub(super) struct Peer {
 
 impl Peer {
     pub fn new(id: NodeId, seen: Duration) -> Self {
-        Self { id, seen, ..Self::default() }
+        Self {
+            id,
+            seen,
+            ..Self::default()
+        }
     }
 
     pub fn is_heard(&self, now: Duration, within: Duration) -> bool {
@@ -104,7 +108,9 @@ pub(super) struct Peers {
 
 impl Peers {
     pub fn get(&self, node: NodeId) -> Option<&Peer> {
-        self.by_number.get(&node.number).filter(|peer| peer.id == node)
+        self.by_number
+            .get(&node.number)
+            .filter(|peer| peer.id == node)
     }
 
     pub fn partners(&self) -> impl Iterator<Item = &Peer> + Clone {
@@ -130,7 +136,9 @@ impl Peers {
 
     pub fn make_partner(&mut self, number: u16) {
         self.open(number);
-        self.by_number.entry(number).and_modify(|peer| peer.is_partner = true);
+        self.by_number
+            .entry(number)
+            .and_modify(|peer| peer.is_partner = true);
     }
 
     pub fn send(&mut self, number: u16, message: ToPeer) {
@@ -145,7 +153,13 @@ impl Peers {
         let bytes = (self.tick, message).encode();
         if let Some((key, connections)) = parcel {
             peer.unanswered_bytes += bytes.len();
-            peer.unanswered.insert(key, Unanswered { message: bytes.clone(), connections });
+            peer.unanswered.insert(
+                key,
+                Unanswered {
+                    message: bytes.clone(),
+                    connections,
+                },
+            );
         }
         self.outputs.push((peer.id, bytes));
     }
@@ -154,7 +168,8 @@ impl Peers {
     pub fn broadcast(&mut self, message: ToPeer) {
         let bytes = (self.tick, message).encode();
         let open = self.by_number.values().filter(|peer| peer.is_open);
-        self.outputs.extend(open.map(|peer| (peer.id, bytes.clone())));
+        self.outputs
+            .extend(open.map(|peer| (peer.id, bytes.clone())));
     }
 
     /// A parcel waits for the connections that it names, so its node is told of those that end.
@@ -166,7 +181,8 @@ impl Peers {
                 ends.extend(ended.map(|(connection, _)| (number, connection)));
             }
         }
-        (ends.into_iter()).for_each(|(number, connection)| self.send(number, ToPeer::Ended(connection)));
+        (ends.into_iter())
+            .for_each(|(number, connection)| self.send(number, ToPeer::Ended(connection)));
     }
 
     pub fn send_receipts(&mut self) {

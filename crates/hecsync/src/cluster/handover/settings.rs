@@ -91,8 +91,12 @@ impl HandOverSettings {
             }
             _ if self.max_wait > LONGEST_WAIT => "a node waits for an hour at most",
             None if self.ghost_range.is_some() => "ghosts need a map of the nodes' areas",
-            Some(map) if !map.is_sound() => "a map has areas, and each is wider and higher than zero",
-            Some(_) if !has_positions => "a map needs an interest by distance or grid, for positions",
+            Some(map) if !map.is_sound() => {
+                "a map has areas, and each is wider and higher than zero"
+            }
+            Some(_) if !has_positions => {
+                "a map needs an interest by distance or grid, for positions"
+            }
             _ => return Ok(()),
         };
         Err(Error::InvalidSetting(rule))

@@ -61,7 +61,11 @@ impl Transit {
 
     /// Takes a sender's word that a connection which its parcels name has ended.
     pub fn forget_connection(&mut self, from: NodeId, connection: ConnectionId) {
-        for (parcel, _) in self.arriving.iter_mut().filter(|(parcel, _)| parcel.from == from) {
+        for (parcel, _) in self
+            .arriving
+            .iter_mut()
+            .filter(|(parcel, _)| parcel.from == from)
+        {
             parcel.connections.0.retain(|named| named.0 != connection);
         }
     }
@@ -79,17 +83,25 @@ impl Transit {
         mut crossed: BTreeMap<NetId, u16>,
         is_in_band: impl Fn([f64; 3]) -> bool,
     ) {
-        let (requested, told) = (std::mem::take(&mut self.requested), std::mem::take(&mut self.stuck));
+        let (requested, told) = (
+            std::mem::take(&mut self.requested),
+            std::mem::take(&mut self.stuck),
+        );
         crossed.extend(&requested);
         let (mut leaving, mut bytes) = (Vec::new(), BTreeMap::<u16, usize>::new());
         for (root, number) in crossed {
             let Some(entity) = mover.server.entity(mover.world, root) else {
                 continue;
             };
-            let (is_requested, added) = (requested.contains_key(&root), bytes.entry(number).or_default());
+            let (is_requested, added) = (
+                requested.contains_key(&root),
+                bytes.entry(number).or_default(),
+            );
             let packed = match mover.peers.by_number.get(&number) {
                 None => Err(HandOverError::UnknownNode(number)),
-                Some(peer) if peer.has_room(*added) => (packer.pack(mover.server, mover.world, root)).map(|packed| (peer.id, packed)),
+                Some(peer) if peer.has_room(*added) => {
+                    (packer.pack(mover.server, mover.world, root)).map(|packed| (peer.id, packed))
+                }
                 Some(_) if is_requested => Err(HandOverError::QueueFull(number)),
                 Some(_) => continue,
             };
@@ -109,25 +121,46 @@ impl Transit {
         if leaving.is_empty() {
             return;
         }
-        packing::detach(mover.server, mover.world, leaving.iter_mut().flat_map(|(_, packed)| packed));
-        let (tick, frame) = (mover.server.timeline.tick, mover.server.entities.capture.frame);
+        packing::detach(
+            mover.server,
+            mover.world,
+            leaving.iter_mut().flat_map(|(_, packed)| packed),
+        );
+        let (tick, frame) = (
+            mover.server.timeline.tick,
+            mover.server.entities.capture.frame,
+        );
         let mut moves = Vec::new();
         for (to, packed) in leaving {
             let capture = &mover.server.entities.capture;
             let root = packed.first().and_then(|root| capture.place(root.id));
             let has_ghost = root.is_some_and(|place| {
                 let block = &capture.blocks[place.block()];
-                capture.zones.key(block.zone).located && is_in_band(block.positions.point(place.slot()))
+                capture.zones.key(block.zone).located
+                    && is_in_band(block.positions.point(place.slot()))
             });
             for one in &packed {
                 let (id, state) = (one.id, NodeState::of_mut(&mut *mover.server.role));
-                let notice = Move { id, epoch: state.epochs.of(id), to: Some(to) };
+                let notice = Move {
+                    id,
+                    epoch: state.epochs.of(id),
+                    to: Some(to),
+                };
                 state.send_last_state(&mover.server.entities.capture, id);
                 if has_ghost {
-                    (mover.ghosts).write(&mut packer.reader, (id, &one.exact.0), notice.said_by(self.me), tick);
+                    (mover.ghosts).write(
+                        &mut packer.reader,
+                        (id, &one.exact.0),
+                        notice.said_by(self.me),
+                        tick,
+                    );
                 }
                 if let Some(entity) = packing::remove(mover.server, mover.world, id) {
-                    mover.events.push(NodeEvent::Departed { entity, id, to: to.number });
+                    mover.events.push(NodeEvent::Departed {
+                        entity,
+                        id,
+                        to: to.number,
+                    });
                 }
                 moves.push(notice);
             }
@@ -150,8 +183,14 @@ impl Transit {
         let (server, now) = (&*mover.server, mover.server.timeline.now);
         let is_ready = |(parcel, since): &mut (Parcel, Duration)| {
             let is_known = |&named: &(ConnectionId, u64)| {
- unpacking::is_connected(server, named) || NodeState::of(&*server.role).relays.has_closed(named.0) };
-            if mover.peers.get(parcel.from).is_some_and(|sender| sender.is_linked) {
+                unpacking::is_connected(server, named)
+                    || NodeState::of(&*server.role).relays.has_closed(named.0)
+            };
+            if mover
+                .peers
+                .get(parcel.from)
+                .is_some_and(|sender| sender.is_linked)
+            {
                 *since = now;
             }
             let is_over = parcel.from == self.me || now.saturating_sub(*since) >= timeout;
@@ -162,26 +201,46 @@ impl Transit {
             return;
         }
         let registry = mover.server.protocol.0.clone();
-        let (reader, mut moves, mut after) = (&mut ExactReader::new(&registry), Vec::new(), BTreeMap::new());
+        let (reader, mut moves, mut after) = (
+            &mut ExactReader::new(&registry),
+            Vec::new(),
+            BTreeMap::new(),
+        );
         for (parcel, _) in ready {
-            let (from, missed_ticks) = (parcel.from, missed(mover.server.timeline.tick, parcel.tick));
+            let (from, missed_ticks) =
+                (parcel.from, missed(mover.server.timeline.tick, parcel.tick));
             let frame = after.entry(from).or_insert(parcel.frame);
             *frame = parcel.frame.max(*frame);
             for one in &parcel.entities.0 {
                 mover.ghosts.remove(one.id);
                 mover.supersede(one.id);
-                moves.push(Move { id: one.id, epoch: one.epoch, to: None });
+                moves.push(Move {
+                    id: one.id,
+                    epoch: one.epoch,
+                    to: None,
+                });
             }
             match mover.install(reader, (parcel, Ids::Kept)) {
-                Ok(entities) => entities.into_iter().filter(|&e| mover.world.contains(e)).for_each(|entity| {
-                    mover.events.push(NodeEvent::Arrived { entity, from: from.number, missed_ticks })
-                }),
+                Ok(entities) => entities
+                    .into_iter()
+                    .filter(|&e| mover.world.contains(e))
+                    .for_each(|entity| {
+                        mover.events.push(NodeEvent::Arrived {
+                            entity,
+                            from: from.number,
+                            missed_ticks,
+                        })
+                    }),
                 Err(error) => tracing::error!(%error, from = from.number, "a parcel is lost"),
             }
         }
         // What is set for connections reaches the relays before the word that it is here.
         let server = &mut *mover.server;
-        let view = WorldView::new(mover.world, &server.entities.capture, &server.settings.interest);
+        let view = WorldView::new(
+            mover.world,
+            &server.entities.capture,
+            &server.settings.interest,
+        );
         NodeState::of_mut(&mut *server.role).send_sessions(&mut server.connections, view);
         self.arrivals += moves.len() as u64;
         after.remove(&self.me);
@@ -195,7 +254,10 @@ impl Transit {
             mover.peers.moves.note(notice.id, notice.said_by(self.me));
         }
         let relays = &mut NodeState::of_mut(&mut *mover.server.role).relays;
-        relays.send(relays.numbers(), &ToRelay::Moves(Many(moves.clone()), Many(after)));
+        relays.send(
+            relays.numbers(),
+            &ToRelay::Moves(Many(moves.clone()), Many(after)),
+        );
         mover.peers.broadcast(ToPeer::Moves(Many(moves)));
     }
 }
@@ -206,7 +268,11 @@ fn missed(now: Tick, last: Tick) -> u64 {
 
 impl Mover<'_> {
     /// Spawns a parcel's entities, and despawns those whose owner has left meanwhile (M9).
-    pub fn install(&mut self, reader: &mut ExactReader<'_>, parcel: (Parcel, Ids)) -> Result<Vec<Entity>, HandOverError> {
+    pub fn install(
+        &mut self,
+        reader: &mut ExactReader<'_>,
+        parcel: (Parcel, Ids),
+    ) -> Result<Vec<Entity>, HandOverError> {
         let (entities, ownerless) = unpacking::install(self.server, self.world, reader, parcel)?;
         for entity in ownerless {
             // It may have gone with its parent.
@@ -224,6 +290,7 @@ impl Mover<'_> {
 
     /// The epoch at which this node has the entity.
     pub fn held(&self, id: NetId) -> Option<Epoch> {
-        (self.server.entity(self.world, id)).map(|_| NodeState::of(&*self.server.role).epochs.of(id))
+        (self.server.entity(self.world, id))
+            .map(|_| NodeState::of(&*self.server.role).epochs.of(id))
     }
 }

@@ -40,7 +40,9 @@ pub(super) fn install(
     for packed in parcel.entities.0 {
         let mut builder = EntityBuilder::new();
         match reader.read(&packed.exact.0, &mut builder) {
-            Ok((_, Identity { id, attributes })) if id == packed.id => read.push((packed, builder, attributes)),
+            Ok((_, Identity { id, attributes })) if id == packed.id => {
+                read.push((packed, builder, attributes))
+            }
             Ok(_) => return Err(HandOverError::Unreadable("it has two ids".into())),
             Err(error) => return Err(HandOverError::Unreadable(error.to_string())),
         }
@@ -68,7 +70,11 @@ pub(super) fn install(
         if let Some(mut attributes) = attributes {
             attributes.parent = attributes.parent.and_then(|old| new_ids.get(&old).copied());
             let has_lost_owner = attributes.owner.take_if(|owner| !connected.contains(owner));
-            ownerless.extend(has_lost_owner.filter(|_| !attributes.outlives_owner).map(|_| entity));
+            ownerless.extend(
+                has_lost_owner
+                    .filter(|_| !attributes.outlives_owner)
+                    .map(|_| entity),
+            );
             set_attributes(server, world, (id, entity), *attributes);
         }
         packed.ties.0.retain(|tie| connected.contains(&tie.0));
@@ -78,10 +84,16 @@ pub(super) fn install(
     Ok((entities, ownerless))
 }
 
-fn set_attributes(server: &mut Server, world: &World, (id, entity): (NetId, Entity), saved: Attributes) {
+fn set_attributes(
+    server: &mut Server,
+    world: &World,
+    (id, entity): (NetId, Entity),
+    saved: Attributes,
+) {
     let prefabs = &server.protocol.0.description.prefabs;
     let prefab = (saved.prefab).and_then(|name| prefabs.iter().position(|known| *known == name));
-    let player = (saved.owner).filter(|&owner| saved.player && server.player(world, owner).is_none());
+    let player =
+        (saved.owner).filter(|&owner| saved.player && server.player(world, owner).is_none());
     server.entities.capture.set_owner(id, saved.owner);
     let set = server.entities.capture.attributes_mut(id);
     set.meta.prefab = prefab.map(|index| index as u16);
@@ -109,9 +121,12 @@ fn take_over(server: &mut Server, (id, entity): (NetId, Entity), packed: PackedE
         let component = variable.component;
         variable.written.take_if(|_| !has_owner);
         let written = variable.written.iter();
-        let values = written.clone().flat_map(|written| [&written.agreed, &written.last_write]);
+        let values = written
+            .clone()
+            .flat_map(|written| [&written.agreed, &written.last_write]);
         let values = values.chain([&variable.hooked, &variable.first]).flatten();
-        let is_sound = (values.map(|state| (state, 0))).chain(written.map(|w| (&w.assigned, 1)))
+        let is_sound = (values.map(|state| (state, 0)))
+            .chain(written.map(|w| (&w.assigned, 1)))
             .all(|(state, extra_lanes)| fits(component, state, extra_lanes));
         if is_sound {
             capture.variables.take_over(id, variable);
@@ -119,13 +134,16 @@ fn take_over(server: &mut Server, (id, entity): (NetId, Entity), packed: PackedE
     }
     let hooks = (packed.hooks.0.into_iter())
         .filter(|hook| fits(hook.component, &hook.old, 0) && fits(hook.component, &hook.new, 0));
-    capture.variables.changes.extend(hooks.map(|hook| ComponentChange {
-        entity,
-        id,
-        component: hook.component as usize,
-        old: hook.old,
-        new: hook.new,
-    }));
+    capture
+        .variables
+        .changes
+        .extend(hooks.map(|hook| ComponentChange {
+            entity,
+            id,
+            component: hook.component as usize,
+            old: hook.old,
+            new: hook.new,
+        }));
     (packed.history.0.iter()).for_each(|past| server.histories.import(id, entity, past));
     for pending in packed.calls.0 {
         let call = OutgoingRpc {
@@ -141,11 +159,16 @@ fn take_over(server: &mut Server, (id, entity): (NetId, Entity), packed: PackedE
             continue;
         };
         match tie {
-            Tie::Hidden | Tie::Shown => session.observer.exceptions.set(id, Some(tie == Tie::Shown)),
+            Tie::Hidden | Tie::Shown => {
+                session.observer.exceptions.set(id, Some(tie == Tie::Shown))
+            }
             Tie::Viewpoint(range) => {
                 let mut viewpoints = session.observer.viewpoints.clone();
                 viewpoints.retain(|_| session.has_game_viewpoints);
-                viewpoints.push(Viewpoint { range, ..Viewpoint::entity(entity) });
+                viewpoints.push(Viewpoint {
+                    range,
+                    ..Viewpoint::entity(entity)
+                });
                 session.set_viewpoints(viewpoints, capture);
             }
         }

@@ -34,18 +34,28 @@ impl Epochs {
     }
 
     pub fn save(&self, header: &mut Header) {
-        header.epochs = self.by_id.iter().map(|(&id, epoch)| (id, epoch.0)).collect();
+        header.epochs = self
+            .by_id
+            .iter()
+            .map(|(&id, epoch)| (id, epoch.0))
+            .collect();
         header.epochs.sort_unstable();
         // An earlier process of this node began its ids elsewhere, and they may have come back.
-        let own = self.by_id.keys().filter(|id| id.node() == header.next_id.node());
-        header.next_id = own.map(|id| NetId(id.0 + 1)).fold(header.next_id, NetId::max);
+        let own = self
+            .by_id
+            .keys()
+            .filter(|id| id.node() == header.next_id.node());
+        header.next_id = own
+            .map(|id| NetId(id.0 + 1))
+            .fold(header.next_id, NetId::max);
     }
 
     pub fn restore(&mut self, header: &Header, world: &World) {
         let stored = FxHashMap::from_iter(header.epochs.iter().copied());
         let mut markers = world.query::<&Replicated>();
         let ids = markers.iter().filter_map(Replicated::id);
-        let claims = Vec::from_iter(ids.map(|id| (id, Epoch(stored.get(&id).copied().unwrap_or(0)))));
+        let claims =
+            Vec::from_iter(ids.map(|id| (id, Epoch(stored.get(&id).copied().unwrap_or(0)))));
         self.by_id = claims.iter().copied().collect();
         (self.claims, self.is_restoring) = (Some(claims), true);
     }

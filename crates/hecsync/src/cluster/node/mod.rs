@@ -17,7 +17,9 @@ use hecs::{Entity, World};
 pub use relays::NodeOutput;
 
 use super::config::WorldConfig;
-use super::handover::{Exchange, ExchangeStats, Ghosts, HandOverError, HandOverSettings, NodeEvent, Parcel, PeerInput};
+use super::handover::{
+    Exchange, ExchangeStats, Ghosts, HandOverError, HandOverSettings, NodeEvent, Parcel, PeerInput,
+};
 use super::location::{Epoch, NodeId};
 use super::messages::{Join, Many, ToNode, ToRelay};
 use super::region::relay_of;
@@ -97,11 +99,18 @@ impl NodeCore {
         let publisher = Publisher::new(RegionSchema::new(&protocol.0), config.grid());
         // Half of the node's ids are left above any start.
         let first_id = NetId(u64::from(settings.node) << 48 | options.incarnation >> 17 | 1);
-        let me = NodeId { number: settings.node, process: options.incarnation };
-        let exchange = (options.hand_over.as_ref()).map(|shared| Exchange::new(me, shared, &options));
+        let me = NodeId {
+            number: settings.node,
+            process: options.incarnation,
+        };
+        let exchange =
+            (options.hand_over.as_ref()).map(|shared| Exchange::new(me, shared, &options));
         let mut server = Server::new(protocol.clone(), settings);
         server.entities.capture.number_from(first_id);
-        server.role = Box::new(NodeState::new(publisher, exchange.is_some().then_some(first_id)));
+        server.role = Box::new(NodeState::new(
+            publisher,
+            exchange.is_some().then_some(first_id),
+        ));
         Ok(Self {
             server,
             ghosts: Ghosts::new(protocol),
@@ -145,40 +154,62 @@ impl NodeCore {
     /// The regions that it publishes, and the bytes of all their frames so far.
     pub fn published(&self) -> (usize, u64) {
         let state = self.state();
-        (state.publisher.watched_regions(), state.relays.published_bytes)
+        (
+            state.publisher.watched_regions(),
+            state.relays.published_bytes,
+        )
     }
 
     /// The figures of its hand-overs.
     pub fn exchange_stats(&self) -> ExchangeStats {
-        self.exchange.as_ref().map(Exchange::stats).unwrap_or_default()
+        self.exchange
+            .as_ref()
+            .map(Exchange::stats)
+            .unwrap_or_default()
     }
 
     /// Says whether a relay has yet to answer for as much as a broker will hold for it.
     pub fn set_congested(&mut self, relay: u16, is_congested: bool) {
         let relays = &mut self.state_mut().relays.by_number;
-        relays.entry(relay).and_modify(|relay| relay.is_congested = is_congested);
+        relays
+            .entry(relay)
+            .and_modify(|relay| relay.is_congested = is_congested);
     }
 
     /// Has an entity go to another node after the next tick.
-    pub fn hand_over(&mut self, world: &World, entity: Entity, to: u16) -> Result<(), HandOverError> {
+    pub fn hand_over(
+        &mut self,
+        world: &World,
+        entity: Entity,
+        to: u16,
+    ) -> Result<(), HandOverError> {
         let exchange = self.exchange.as_mut().ok_or(HandOverError::Off)?;
         exchange.request(&mut self.server, world, entity, to)
     }
 
     /// Spawns a parcel's entities under new ids.
-    pub fn spawn_parcel(&mut self, world: &mut World, parcel: Parcel) -> Result<Vec<Entity>, HandOverError> {
+    pub fn spawn_parcel(
+        &mut self,
+        world: &mut World,
+        parcel: Parcel,
+    ) -> Result<Vec<Entity>, HandOverError> {
         let exchange = self.exchange.as_mut().ok_or(HandOverError::Off)?;
         exchange.spawn_parcel(&mut self.server, world, &mut self.ghosts, parcel)
     }
 
     /// What has happened between the nodes since the last call.
     pub fn take_events(&mut self) -> Vec<NodeEvent> {
-        self.exchange.as_mut().map(Exchange::take_events).unwrap_or_default()
+        self.exchange
+            .as_mut()
+            .map(Exchange::take_events)
+            .unwrap_or_default()
     }
 
     /// Whether another node knew an earlier process of this number.
     pub fn replaces_another(&self) -> bool {
-        self.exchange.as_ref().is_some_and(Exchange::replaces_another)
+        self.exchange
+            .as_ref()
+            .is_some_and(Exchange::replaces_another)
     }
 
     fn period(&self) -> Duration {
@@ -215,7 +246,8 @@ impl NodeCore {
 
     /// Whether every relay and node has all that this stopped node had to give.
     pub fn is_done(&self) -> bool {
-        self.state().relays.by_number.values().all(|r| r.is_done) && self.exchange_stats().unanswered == 0
+        self.state().relays.by_number.values().all(|r| r.is_done)
+            && self.exchange_stats().unanswered == 0
     }
 
     /// Takes what is to be sent.
@@ -251,7 +283,9 @@ impl NodeCore {
         for input in inputs {
             match input {
                 NodeInput::Joined(relay, process) => self.add_relay(relay, process),
-                NodeInput::Left(relay, why, may_listen) => self.remove_relay(env.world, (relay, may_listen), &why),
+                NodeInput::Left(relay, why, may_listen) => {
+                    self.remove_relay(env.world, (relay, may_listen), &why)
+                }
                 NodeInput::Message(relay, bytes) => match ToNode::decode(&bytes) {
                     Ok(message) => self.handle(env, relay, message),
                     Err(error) => self.server.events.report(None, error.into()),
@@ -299,7 +333,13 @@ impl NodeCore {
             let moves = self.exchange.as_ref().map(Exchange::recent_moves);
             let relays = &mut self.state_mut().relays;
             relays.abandoned.remove(&number);
-            relays.by_number.insert(number, RemoteRelay { process, ..RemoteRelay::default() });
+            relays.by_number.insert(
+                number,
+                RemoteRelay {
+                    process,
+                    ..RemoteRelay::default()
+                },
+            );
             relays.send([number], &join);
             // The relay may know of an entity's departure, and have missed its arrival here.
             if let Some(moves) = moves {
@@ -346,7 +386,10 @@ impl NodeCore {
             }
             ToNode::Resync(region) => state.publisher.request_key(region),
             ToNode::Refuse(why) => self.refusal = Some(String::from_utf8_lossy(&why.0).into()),
-            ToNode::Open(id, _) | ToNode::Message(id, _) | ToNode::Call(id, ..) | ToNode::Close(id, _)
+            ToNode::Open(id, _)
+            | ToNode::Message(id, _)
+            | ToNode::Call(id, ..)
+            | ToNode::Close(id, _)
                 if relay_of(id) != number || !running => {}
             ToNode::Open(id, hello) => self.open(id, &hello.0),
             ToNode::Message(id, Bytes(bytes)) => {
@@ -385,7 +428,9 @@ impl NodeCore {
     fn has_passed_on(&self, world: &World, (id, epoch): (NetId, Epoch)) -> bool {
         match self.server.entity(world, id) {
             Some(_) => self.state().epochs.of(id) != epoch || self.state().epochs.is_restoring,
-            None => (self.exchange.as_ref()).is_some_and(|exchange| exchange.has_passed_on(id, epoch)),
+            None => {
+                (self.exchange.as_ref()).is_some_and(|exchange| exchange.has_passed_on(id, epoch))
+            }
         }
     }
 

@@ -5,15 +5,13 @@ use std::collections::BTreeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::epochs::Epochs;
-use crate::cluster::location::Epoch;
-use crate::schema::NetId;
 use crate::bits::{BitWriter, ones};
 use crate::capture::{Block, Capture, Place, ZoneKey};
+use crate::cluster::location::Epoch;
 use crate::cluster::region::{Grid, Region, relay_of};
-use crate::cluster::schema::{
-    ADDED_LANES, DELTA, END, FULL, GONE, RegionSchema, added_lanes,
-};
+use crate::cluster::schema::{ADDED_LANES, DELTA, END, FULL, GONE, RegionSchema, added_lanes};
 use crate::ids::FrameNumber;
+use crate::schema::NetId;
 use crate::simd::Portable;
 use crate::snapshot::{
     Baseline, Chunk, Encoder, History, NeededFrames, SLOTS, Shape, Update, VersionId,
@@ -68,7 +66,12 @@ impl Widened {
         }
     }
 
-    fn update(&mut self, (block, epochs): (&Block, &Epochs), frame: FrameNumber, scratch: &mut Vec<u32>) {
+    fn update(
+        &mut self,
+        (block, epochs): (&Block, &Epochs),
+        frame: FrameNumber,
+        scratch: &mut Vec<u32>,
+    ) {
         let (history, source, width) = (
             &mut self.history,
             block.history.current(),
@@ -176,7 +179,10 @@ impl Publisher {
     }
 
     pub fn watched_by(&self, relay: u16) -> impl Iterator<Item = Region> {
-        let watched = self.streams.iter().filter(move |(_, stream)| stream.relays.contains(&relay));
+        let watched = self
+            .streams
+            .iter()
+            .filter(move |(_, stream)| stream.relays.contains(&relay));
         watched.map(|(&region, _)| region)
     }
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use crate::cluster::location::{NodeId, Recent};
 use crate::cluster::messages::{FrameEnd, Many, ToRelay};
 use crate::cluster::region::{Region, relay_of};
-use crate::observer::{Envelope, Frame};
-use crate::cluster::location::{NodeId, Recent};
 use crate::ids::{ConnectionId, FrameNumber};
+use crate::observer::{Envelope, Frame};
 use crate::wire::{Bytes, WireFormat};
 
 /// What a node sends, in this order.
@@ -96,7 +96,13 @@ impl Relays {
 
     /// Sends a region's frame to those that watch it. A broker stalls all who publish to a
     /// subscriber that does not read, so while there may be one, the frame takes their links.
-    pub fn publish(&mut self, (region, frame): (Region, FrameNumber), is_key: bool, mut relays: Vec<u16>, bytes: Vec<u8>) {
+    pub fn publish(
+        &mut self,
+        (region, frame): (Region, FrameNumber),
+        is_key: bool,
+        mut relays: Vec<u16>,
+        bytes: Vec<u8>,
+    ) {
         let mut is_unsafe = (self.abandoned.values()).any(|(regions, _)| regions.contains(&region));
         relays.sort_unstable();
         for number in &relays {
@@ -108,7 +114,12 @@ impl Relays {
         self.published_bytes += bytes.len() as u64;
         match is_unsafe {
             true => self.send(relays, &ToRelay::Region(region, frame, Bytes(bytes))),
-            false => self.outputs.push(NodeOutput::Region { region, frame: frame.0, bytes, relays }),
+            false => self.outputs.push(NodeOutput::Region {
+                region,
+                frame: frame.0,
+                bytes,
+                relays,
+            }),
         }
     }
 

@@ -9,7 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::epochs::Epochs;
 use super::relays::Relays;
-use crate::cluster::messages::{Many, Override, RemoteViewpoint, SentViewpoint, SessionUpdate, ToRelay};
+use crate::cluster::messages::{
+    Many, Override, RemoteViewpoint, SentViewpoint, SessionUpdate, ToRelay,
+};
 use crate::cluster::region::relay_of;
 use crate::error::DisconnectReason;
 use crate::ids::ConnectionId;
@@ -44,11 +46,16 @@ impl Sessions {
 
     /// The connections that had a viewpoint on an entity, or visibility set by hand, in the last frame.
     pub fn tied(&self) -> BTreeSet<ConnectionId> {
-        self.followers.keys().chain(self.shown.keys()).copied().collect()
+        self.followers
+            .keys()
+            .chain(self.shown.keys())
+            .copied()
+            .collect()
     }
 
     pub fn shown(&self) -> impl Iterator<Item = (ConnectionId, NetId)> {
-        (self.shown.iter()).flat_map(|(&connection, ids)| ids.iter().map(move |&id| (connection, id)))
+        (self.shown.iter())
+            .flat_map(|(&connection, ids)| ids.iter().map(move |&id| (connection, id)))
     }
 
     pub fn end(&mut self, id: ConnectionId, reason: &DisconnectReason, flush: bool) {
@@ -57,7 +64,8 @@ impl Sessions {
         self.shown.remove(&id);
         // Clients outlast one node of several.
         if *reason != DisconnectReason::ServerStopped {
-            self.ends.push((id, reason.clone(), flush, self.messages.len()));
+            self.ends
+                .push((id, reason.clone(), flush, self.messages.len()));
         }
     }
 
@@ -81,7 +89,12 @@ impl Sessions {
     }
 
     /// Tells the relays what the game has done to connections, then its messages for them.
-    pub(super) fn send(&mut self, connections: &mut Connections, (view, epochs): (WorldView<'_>, &Epochs), relays: &mut Relays) {
+    pub(super) fn send(
+        &mut self,
+        connections: &mut Connections,
+        (view, epochs): (WorldView<'_>, &Epochs),
+        relays: &mut Relays,
+    ) {
         for connection in std::mem::take(&mut self.changed) {
             let viewpoints = game_viewpoints(connections, (view, epochs), connection);
             let Ok((_, session)) = connections.session_mut(connection) else {
@@ -99,7 +112,11 @@ impl Sessions {
                 let shown = overrides.iter().filter(|o| o.1).map(|o| o.0);
                 self.shown.insert(connection, shown.collect());
             }
-            let with_epoch = |(id, is_shown)| Override { id, epoch: epochs.of(id), is_shown };
+            let with_epoch = |(id, is_shown)| Override {
+                id,
+                epoch: epochs.of(id),
+                is_shown,
+            };
             let update = SessionUpdate {
                 connection,
                 ready: observer.recipient.ready,
@@ -117,7 +134,11 @@ impl Sessions {
     }
 
     /// `is_due` is given each end's connection, and how many messages came before it.
-    pub(super) fn send_ends(&mut self, relays: &mut Relays, is_due: impl Fn(ConnectionId, usize) -> bool) {
+    pub(super) fn send_ends(
+        &mut self,
+        relays: &mut Relays,
+        is_due: impl Fn(ConnectionId, usize) -> bool,
+    ) {
         for (id, reason, flush, _) in self.ends.extract_if(.., |end| is_due(end.0, end.3)) {
             relays.send([relay_of(id)], &ToRelay::End(id, reason, flush));
         }
@@ -125,14 +146,20 @@ impl Sessions {
 }
 
 /// The viewpoints that the game has given a connection.
-fn game_viewpoints(all: &Connections, (view, epochs): (WorldView<'_>, &Epochs), id: ConnectionId) -> Vec<SentViewpoint> {
+fn game_viewpoints(
+    all: &Connections,
+    (view, epochs): (WorldView<'_>, &Epochs),
+    id: ConnectionId,
+) -> Vec<SentViewpoint> {
     let owner = |entity| view.capture.attributes_of(view.world, entity)?.meta.owner;
     let convert = |&Viewpoint { origin, range }: &Viewpoint| {
         let (from, entity) = match origin {
             Origin::Everywhere => (RemoteViewpoint::Everywhere, None),
             Origin::Point(point) => (RemoteViewpoint::At(point), None),
             Origin::Entity(entity) if !view.world.contains(entity) => return None,
-            Origin::Entity(entity) if owner(entity) == Some(id) => (RemoteViewpoint::Owned, Some(entity)),
+            Origin::Entity(entity) if owner(entity) == Some(id) => {
+                (RemoteViewpoint::Owned, Some(entity))
+            }
             Origin::Entity(entity) => {
                 let (point, zone) = view.locate(entity);
                 (RemoteViewpoint::Proxy(point, zone.scope), Some(entity))
@@ -140,7 +167,11 @@ fn game_viewpoints(all: &Connections, (view, epochs): (WorldView<'_>, &Epochs), 
         };
         let id = entity.and_then(|entity| Replicated::id_of(view.world, entity));
         let entity = id.map(|id| (id, epochs.of(id)));
-        Some(SentViewpoint { from, range, entity })
+        Some(SentViewpoint {
+            from,
+            range,
+            entity,
+        })
     };
     let session = all.session(id).ok().filter(|s| s.has_game_viewpoints);
     let viewpoints = session.into_iter().flat_map(|s| &s.observer.viewpoints);

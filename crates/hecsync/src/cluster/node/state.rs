@@ -108,16 +108,23 @@ impl NodeState {
     fn publish(&mut self, capture: &Capture) {
         let shown = (self.sessions.shown())
             .filter_map(|(connection, id)| Some((relay_of(connection), capture.place(id)?)));
-        (self.publisher).publish((capture, &self.epochs), shown, |region, is_key, relays, bytes| {
-            let relays = relays.iter().copied().collect();
-            self.relays.publish((region, capture.frame), is_key, relays, bytes);
-        });
+        (self.publisher).publish(
+            (capture, &self.epochs),
+            shown,
+            |region, is_key, relays, bytes| {
+                let relays = relays.iter().copied().collect();
+                self.relays
+                    .publish((region, capture.frame), is_key, relays, bytes);
+            },
+        );
     }
 
     /// `relays` held the call's entity before this frame.
     fn send_call(&mut self, capture: &Capture, outgoing: &Outgoing, mut relays: Vec<u16>) {
         match outgoing {
-            Outgoing::End(ended) => self.sessions.send_ends(&mut self.relays, |id, _| id == *ended),
+            Outgoing::End(ended) => self
+                .sessions
+                .send_ends(&mut self.relays, |id, _| id == *ended),
             Outgoing::Message(message, _) => self.relays.send_message(message.clone()),
             Outgoing::Rpc(call) => {
                 relays.extend(self.holders(capture, call.entity.id, false));
@@ -127,7 +134,11 @@ impl NodeState {
                 if let Some((point, zone)) =
                     self.despawned.get(&last.id).filter(|_| last.state.fits())
                 {
-                    let row = (self.publisher.schema).encode_entity(&last.state, (self.epochs.of(last.id), *point), zone);
+                    let row = (self.publisher.schema).encode_entity(
+                        &last.state,
+                        (self.epochs.of(last.id), *point),
+                        zone,
+                    );
                     self.relays.send(relays, &ToRelay::FinalState(Bytes(row)));
                 }
             }

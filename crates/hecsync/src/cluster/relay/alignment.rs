@@ -27,13 +27,23 @@ pub(super) struct Alignment {
 }
 
 impl Alignment {
-    pub fn next(&mut self, now: Duration, nodes: &mut BTreeMap<u16, RemoteNode>, settings: &HandOverSettings) -> Option<Turn> {
-        let fronts = nodes.iter().filter_map(|(&number, node)| Some((number, node, node.inbox.frames().next()?)));
+    pub fn next(
+        &mut self,
+        now: Duration,
+        nodes: &mut BTreeMap<u16, RemoteNode>,
+        settings: &HandOverSettings,
+    ) -> Option<Turn> {
+        let fronts = nodes
+            .iter()
+            .filter_map(|(&number, node)| Some((number, node, node.inbox.frames().next()?)));
         let Some((_, first, _)) = fronts.clone().next() else {
             self.deadline = None;
             return None;
         };
-        let (tick_rate, limit) = (first.schedule.tick_rate, settings.max_wait + first.tick_timeout());
+        let (tick_rate, limit) = (
+            first.schedule.tick_rate,
+            settings.max_wait + first.tick_timeout(),
+        );
         let is_late = |number, frame: &WholeFrame| {
             let has_reached = |served| {
                 let mut others = nodes.iter().filter(|other| *other.0 != number);
@@ -41,24 +51,40 @@ impl Alignment {
             };
             (self.tick).is_some_and(|served| frame.tick.since(served) <= 0 && has_reached(served))
         };
-        let mut unaligned = fronts.clone().filter(|&(number, _, frame)| frame.kind != FrameKind::Tick || is_late(number, frame));
+        let mut unaligned = fronts
+            .clone()
+            .filter(|&(number, _, frame)| frame.kind != FrameKind::Tick || is_late(number, frame));
         if let Some((number, _, frame)) = unaligned.next() {
             let behind = self.tick.map_or(0, |served| served.since(frame.tick));
             let is_back = frame.kind == FrameKind::Tick && settings.is_close(behind, tick_rate);
-            nodes.entry(number).and_modify(|node| node.is_awaited |= is_back);
+            nodes
+                .entry(number)
+                .and_modify(|node| node.is_awaited |= is_back);
             return Some(Turn::Unaligned(number));
         }
         let ticks = fronts.clone().map(|(.., frame)| frame.tick);
         let tick = ticks.reduce(|a, b| if b.since(a) < 0 { b } else { a })?;
         let mut ahead = fronts.clone().filter(|(.., frame)| frame.tick != tick);
-        let has_loss = ahead.clone().any(|(_, node, frame)| node.is_awaited && frame.is_merged);
+        let has_loss = ahead
+            .clone()
+            .any(|(_, node, frame)| node.is_awaited && frame.is_merged);
         // A node that is far ahead, as after a partition, is not kept waiting for the others.
-        if let Some((number, ..)) = ahead.find(|(.., frame)| now.saturating_sub(frame.arrived) > 2 * limit) {
-            nodes.entry(number).and_modify(|node| node.is_awaited = false);
+        if let Some((number, ..)) =
+            ahead.find(|(.., frame)| now.saturating_sub(frame.arrived) > 2 * limit)
+        {
+            nodes
+                .entry(number)
+                .and_modify(|node| node.is_awaited = false);
             return Some(Turn::Unaligned(number));
         }
-        let due = Vec::from_iter(fronts.filter(|(.., frame)| frame.tick == tick).map(|(number, ..)| number));
-        let is_missing = |node: &RemoteNode| node.is_awaited && !node.is_stopping && node.inbox.frames().next().is_none();
+        let due = Vec::from_iter(
+            fronts
+                .filter(|(.., frame)| frame.tick == tick)
+                .map(|(number, ..)| number),
+        );
+        let is_missing = |node: &RemoteNode| {
+            node.is_awaited && !node.is_stopping && node.inbox.frames().next().is_none()
+        };
         if nodes.values().any(is_missing) && now < *self.deadline.get_or_insert(now + limit) {
             return None;
         }

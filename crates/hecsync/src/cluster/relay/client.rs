@@ -151,13 +151,22 @@ impl RelayClient {
 
     /// Whether a node has had all that must come before this client's calls.
     pub fn may_call(&self, node: u16) -> bool {
-        (self.sessions.get(&node)).is_some_and(|s| s.is_accepted && (s.was_sent_ready || !self.wants_ready))
+        (self.sessions.get(&node))
+            .is_some_and(|s| s.is_accepted && (s.was_sent_ready || !self.wants_ready))
     }
 
     /// Sends a call on an entity to where that is. Returns its number among the node's messages.
-    pub fn send_call(&mut self, remote: &mut RemoteWorld, (id, at): (NetId, Location), call: &KeptCall) -> u64 {
+    pub fn send_call(
+        &mut self,
+        remote: &mut RemoteWorld,
+        (id, at): (NetId, Location),
+        call: &KeptCall,
+    ) -> u64 {
         let node = at.node.number;
-        remote.send(node, &ToNode::Call(self.id, (id, at.epoch), Bytes(call.bytes.clone())));
+        remote.send(
+            node,
+            &ToNode::Call(self.id, (id, at.epoch), Bytes(call.bytes.clone())),
+        );
         let number = remote.nodes.get(&node).map_or(0, |node| node.sent);
         if let Some(session) = self.sessions.get_mut(&node).filter(|_| call.reliable) {
             session.last_reliable = number;
@@ -207,7 +216,14 @@ impl RelayClient {
         };
         let is_new = !std::mem::replace(&mut session.is_accepted, true);
         let (viewpoints, overrides) = (update.viewpoints.0, update.overrides.0);
-        (self.ties).update(node, Settings { viewpoints, overrides }, &remote.directory);
+        (self.ties).update(
+            node,
+            Settings {
+                viewpoints,
+                overrides,
+            },
+            &remote.directory,
+        );
         session.is_ready = update.ready;
         // A node that gives out a player makes the client ready by itself.
         self.wants_ready |= update.ready;
@@ -252,13 +268,23 @@ impl RelayClient {
 
     /// Drops its session on a node that had handled this many messages, and says whether it had
     /// one. `is_lost` if the node may live on without this relay.
-    pub fn node_left(&mut self, server: &mut Server, remote: &RemoteWorld, (node, handled): (u16, u64), is_lost: bool) -> bool {
+    pub fn node_left(
+        &mut self,
+        server: &mut Server,
+        remote: &RemoteWorld,
+        (node, handled): (u16, u64),
+        is_lost: bool,
+    ) -> bool {
         let Some(session) = self.sessions.remove(&node) else {
             return false;
         };
         (self.ties).remove_node(node, self.sessions.is_empty(), &remote.directory);
-        let player = remote.mirror.player(self.id).and_then(|(id, _)| remote.locate(id));
-        self.has_lost_player |= remote.hand_over().is_some() && player.is_some_and(|at| at.nodes().any(|on| on.number == node));
+        let player = remote
+            .mirror
+            .player(self.id)
+            .and_then(|(id, _)| remote.locate(id));
+        self.has_lost_player |= remote.hand_over().is_some()
+            && player.is_some_and(|at| at.nodes().any(|on| on.number == node));
         if session.last_reliable > handled {
             let why = format!("node {node} was lost before it had handled a reliable message");
             self.cut_off(server, why);
@@ -295,7 +321,9 @@ impl RelayClient {
         let is_covered = session.is_ok_and(|session| remote.covers(&session.observer));
         let needs_player = self.wants_player && !self.has_travelling_player(remote);
         let (id, mut asks_again) = (self.id, false);
-        let mut send = |node, message: ToServer| remote.send(node, &ToNode::Message(id, Bytes(message.encode())));
+        let mut send = |node, message: ToServer| {
+            remote.send(node, &ToNode::Message(id, Bytes(message.encode())))
+        };
         for (&node, session) in &mut self.sessions {
             let is_due = self.wants_ready && session.is_accepted && is_covered;
             if is_due && !std::mem::replace(&mut session.was_sent_ready, true) {
@@ -303,7 +331,10 @@ impl RelayClient {
                 asks_again |= std::mem::take(&mut self.has_lost_player) || self.home == Some(node);
             }
         }
-        if let Some(home) = self.home.filter(|&home| needs_player && asks_again && self.may_call(home)) {
+        if let Some(home) = self
+            .home
+            .filter(|&home| needs_player && asks_again && self.may_call(home))
+        {
             send(home, ToServer::AddPlayer { scene: 0 });
         }
         // A player cannot wait, as any node may call its entities from now on.
@@ -339,7 +370,8 @@ impl RelayClient {
             return;
         };
         session.set_player(remote.mirror.player(self.id));
-        self.ties.apply(session, &mut remote.mirror, &remote.directory);
+        self.ties
+            .apply(session, &mut remote.mirror, &remote.directory);
     }
 
     /// Its reliable backlog, if it takes whole ticks and still makes progress.

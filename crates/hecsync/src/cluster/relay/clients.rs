@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::client::{RelayClient, deliver};
 use super::client_calls::CallRouter;
-use crate::cluster::kept_calls::KeptCalls;
 use super::remote::RemoteWorld;
 use super::router::{RelayRouter, Route};
+use crate::cluster::kept_calls::KeptCalls;
 use crate::cluster::messages::SessionUpdate;
 use crate::cluster::region::{CONNECTION_BITS, relay_of};
 use crate::error::DisconnectReason;
@@ -68,9 +68,18 @@ impl RelayClients {
         self.renumber(server, remote.relay);
     }
 
-    pub fn call_router<'a>(&'a mut self, server: &'a mut Server, remote: &'a mut RemoteWorld) -> CallRouter<'a> {
+    pub fn call_router<'a>(
+        &'a mut self,
+        server: &'a mut Server,
+        remote: &'a mut RemoteWorld,
+    ) -> CallRouter<'a> {
         let (clients, calls) = (&mut self.by_id, &mut self.calls);
-        CallRouter { server, remote, clients, calls }
+        CallRouter {
+            server,
+            remote,
+            clients,
+            calls,
+        }
     }
 
     /// Keeps new connection ids within the relay's own, and clear of those in use.
@@ -135,7 +144,13 @@ impl RelayClients {
         }
     }
 
-    pub fn node_left(&mut self, server: &mut Server, remote: &RemoteWorld, node: (u16, u64), is_lost: bool) {
+    pub fn node_left(
+        &mut self,
+        server: &mut Server,
+        remote: &RemoteWorld,
+        node: (u16, u64),
+        is_lost: bool,
+    ) {
         self.calls.lose_node(node.0);
         for (&id, client) in &mut self.by_id {
             let had_session = client.node_left(server, remote, node, is_lost);

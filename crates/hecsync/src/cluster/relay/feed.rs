@@ -75,7 +75,9 @@ impl Feed {
     /// Whether the mirror has the region, given the last frame that it has had.
     pub fn covers(&self, region: Region, mirrored: FrameNumber) -> bool {
         let is_synced = |region| {
-            (self.streams.get(&region)).is_some_and(|stream| stream.state == StreamState::Synced && stream.since <= mirrored)
+            (self.streams.get(&region)).is_some_and(|stream| {
+                stream.state == StreamState::Synced && stream.since <= mirrored
+            })
         };
         is_synced(region) || is_synced(Region::Everything)
     }
@@ -126,7 +128,8 @@ impl Feed {
                         };
                         self.mirrored.entry((region, block)).or_insert(before);
                     }
-                    if std::mem::replace(&mut stream.state, StreamState::Synced) == StreamState::New {
+                    if std::mem::replace(&mut stream.state, StreamState::Synced) == StreamState::New
+                    {
                         stream.since = end.frame;
                     }
                 }

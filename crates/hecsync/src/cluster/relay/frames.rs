@@ -54,20 +54,34 @@ impl Frames<'_> {
                 self.settle();
                 // An overloaded relay skips ticks where it may, and so does not fall ever further behind.
                 let mut awaited = self.remote.nodes.values().filter(|node| node.is_awaited);
-                let is_behind = awaited.all(|node| node.inbox.frames().any(|next| next.kind == FrameKind::Tick));
+                let is_behind = awaited
+                    .all(|node| node.inbox.frames().any(|next| next.kind == FrameKind::Tick));
                 let skips = has_loss || is_behind && !serves_whole_ticks(self.server);
-                if let Some(&lead) = nodes.first().filter(|_| !skips || self.server.calls.has_outgoing()) {
+                if let Some(&lead) = nodes
+                    .first()
+                    .filter(|_| !skips || self.server.calls.has_outgoing())
+                {
                     self.run_frame(lead, tick, FrameKind::Tick);
                 }
-                nodes.into_iter().for_each(|number| self.run_messages(number));
+                nodes
+                    .into_iter()
+                    .for_each(|number| self.run_messages(number));
             }
             Turn::Unaligned(number) => {
                 let applied = self.apply(number);
                 self.settle();
                 let (nodes, now) = (&self.remote.nodes, self.server.timeline.now);
-                let is_idle = !nodes.values().any(|node| node.is_ticking(now) || node.inbox.frames().next().is_some());
-                if let Some((tick, _)) = applied.filter(|_| is_idle && nodes.keys().next() == Some(&number)) {
-                    let tick = if has_ticked { self.server.timeline.tick } else { tick };
+                let is_idle = !nodes
+                    .values()
+                    .any(|node| node.is_ticking(now) || node.inbox.frames().next().is_some());
+                if let Some((tick, _)) =
+                    applied.filter(|_| is_idle && nodes.keys().next() == Some(&number))
+                {
+                    let tick = if has_ticked {
+                        self.server.timeline.tick
+                    } else {
+                        tick
+                    };
                     self.run_frame(number, tick, FrameKind::Idle);
                 }
                 self.run_messages(number);
@@ -81,7 +95,10 @@ impl Frames<'_> {
             && let Some(next) = node.inbox.pop(false)
         {
             match next {
-                Queued::Session(update) => self.clients.update_session(self.server, self.remote, number, update),
+                Queued::Session(update) => {
+                    self.clients
+                        .update_session(self.server, self.remote, number, update)
+                }
                 Queued::Calls(batch) => {
                     node.inbox.make_due([batch]);
                     run_due(self.server, self.remote, self.clients);
@@ -102,10 +119,15 @@ impl Frames<'_> {
         if whole.kind == FrameKind::Tick {
             (node.tick, node.last_tick) = (Some(whole.tick), Some(self.server.timeline.now));
         }
-        let from = Origin { node: node.id, frame: whole.frame };
+        let from = Origin {
+            node: node.id,
+            frame: whole.frame,
+        };
         mirror.apply(self.server, from, &whole.changes);
         let mut apply_last = |row: &[u8]| {
-            let rows = self.schema.decode(&mut BitReader::new(row), from.frame, None);
+            let rows = self
+                .schema
+                .decode(&mut BitReader::new(row), from.frame, None);
             mirror.apply_last(self.server, from, &rows.ok()?)
         };
         (whole.last_states.iter()).for_each(|row| _ = apply_last(&row.0));

@@ -139,12 +139,22 @@ impl Inbox {
 
     /// Ends a whole frame. Arrivals count only once the node's regions `have_started`, as the
     /// entities would otherwise seem to be in none.
-    pub fn end_frame(&mut self, now: Duration, end: &FrameEnd, changes: Vec<Change>, have_started: bool) {
+    pub fn end_frame(
+        &mut self,
+        now: Duration,
+        end: &FrameEnd,
+        changes: Vec<Change>,
+        have_started: bool,
+    ) {
         self.close(end);
         (self.frames_ended, self.queued_frames) = (self.frames_ended + 1, self.queued_frames + 1);
-        let moves = Vec::from_iter(self.moves.extract_if(.., |notice| have_started || notice.to.is_some()));
+        let moves = Vec::from_iter(
+            self.moves
+                .extract_if(.., |notice| have_started || notice.to.is_some()),
+        );
         let last_states = std::mem::take(&mut self.last_states);
-        self.bytes -= moves.len() * size_of::<Move>() + last_states.iter().map(|row| row.0.len()).sum::<usize>();
+        self.bytes -= moves.len() * size_of::<Move>()
+            + last_states.iter().map(|row| row.0.len()).sum::<usize>();
         self.queued.push_back(Queued::Frame(Box::new(WholeFrame {
             frame: end.frame,
             tick: end.tick,
@@ -161,7 +171,8 @@ impl Inbox {
 
     /// What is next, if that is a frame exactly when `wants_frame`.
     pub fn pop(&mut self, wants_frame: bool) -> Option<Queued> {
-        let next = (self.queued).pop_front_if(|next| matches!(next, Queued::Frame(_)) == wants_frame)?;
+        let next =
+            (self.queued).pop_front_if(|next| matches!(next, Queued::Frame(_)) == wants_frame)?;
         self.queued_frames -= usize::from(wants_frame);
         Some(next)
     }

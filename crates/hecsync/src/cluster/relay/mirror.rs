@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::feed::Change;
 use crate::bits::{ones, ones_where};
-use crate::cluster::location::{Directory, Epoch, Location, NodeId};
 use crate::capture::ZoneKey;
+use crate::cluster::location::{Directory, Epoch, Location, NodeId};
 use crate::cluster::region::Region;
 use crate::cluster::rules::Located;
 use crate::cluster::schema::{self, Rows};
@@ -108,12 +108,20 @@ impl Mirror {
     /// Where an entity is, by the frames that it has had.
     pub fn location(&self, id: NetId) -> Option<Location> {
         let recent = self.recent.get(id);
-        (self.entries.get(&id).map(|entry| entry.holder.or_later(recent))).or(recent)
+        (self
+            .entries
+            .get(&id)
+            .map(|entry| entry.holder.or_later(recent)))
+        .or(recent)
     }
 
     pub fn note_move(&mut self, id: NetId, location: Location) {
         self.recent.note(id, location);
-        if let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.holder.epoch == location.epoch) {
+        if let Some(entry) = self
+            .entries
+            .get_mut(&id)
+            .filter(|entry| entry.holder.epoch == location.epoch)
+        {
             entry.holder = entry.holder.or_later(Some(location));
         }
     }
@@ -131,7 +139,9 @@ impl Mirror {
             for slot in ones(rows.chunk.mask & !kept) {
                 let (id, row) = (rows.chunk.id(slot), (from.node, rows.epoch(slot)));
                 let entry = self.entries.get_mut(&id);
-                if let Some(entry) = entry.filter(|entry| (entry.holder.node, entry.holder.epoch) == row) {
+                if let Some(entry) =
+                    entry.filter(|entry| (entry.holder.node, entry.holder.epoch) == row)
+                {
                     (entry.regions, entry.frame) = (entry.regions.saturating_sub(1), from.frame);
                     entry.source.take_if(|source| *source == change.region);
                     self.released.insert(id, server.timeline.now);
@@ -163,33 +173,53 @@ impl Mirror {
     }
 
     /// The entity's entry, unless the row is of an earlier epoch or none that this node could have.
-    fn entry(&mut self, server: &mut Server, from: Origin, rows: &Rows, slot: usize) -> Option<&mut Entry> {
+    fn entry(
+        &mut self,
+        server: &mut Server,
+        from: Origin,
+        rows: &Rows,
+        slot: usize,
+    ) -> Option<&mut Entry> {
         let holder = Location::at(from.node, rows.epoch(slot));
-        let is_possible = |id: &NetId| holder.epoch != Epoch::default() || id.node() == from.node.number;
-        let id = Replicated::with_id(rows.chunk.id(slot)).id().filter(is_possible)?;
+        let is_possible =
+            |id: &NetId| holder.epoch != Epoch::default() || id.node() == from.node.number;
+        let id = Replicated::with_id(rows.chunk.id(slot))
+            .id()
+            .filter(is_possible)?;
         let entry = match self.entries.entry(id) {
             hash_map::Entry::Occupied(entry) => entry.into_mut(),
-            hash_map::Entry::Vacant(_) if self.recent.get(id).is_some_and(|now| now.epoch > holder.epoch) => return None,
+            hash_map::Entry::Vacant(_)
+                if self
+                    .recent
+                    .get(id)
+                    .is_some_and(|now| now.epoch > holder.epoch) =>
+            {
+                return None;
+            }
             hash_map::Entry::Vacant(vacant) => {
-            let owner = rows.chunk.meta(slot).owner.filter(|_| holder.epoch != Epoch::default());
-            self.found.extend(owner.map(|owner| (id, owner)));
-            let entity = self.world.spawn((Replicated::with_id(id),));
-            server.entities.capture.register_as(entity, id);
-            // It may have had attributes when it was last here, since the last capture.
-            let meta = server.entities.capture.meta(id);
-            vacant.insert(Entry {
-                entity,
-                holder,
-                frame: from.frame,
-                regions: 0,
-                source: None,
-                storage: rows.chunk.storage().clone(),
-                zone: rows.zone.clone(),
-                meta: Meta {
-                    player: false,
-                    ..meta
-                },
-            })
+                let owner = rows
+                    .chunk
+                    .meta(slot)
+                    .owner
+                    .filter(|_| holder.epoch != Epoch::default());
+                self.found.extend(owner.map(|owner| (id, owner)));
+                let entity = self.world.spawn((Replicated::with_id(id),));
+                server.entities.capture.register_as(entity, id);
+                // It may have had attributes when it was last here, since the last capture.
+                let meta = server.entities.capture.meta(id);
+                vacant.insert(Entry {
+                    entity,
+                    holder,
+                    frame: from.frame,
+                    regions: 0,
+                    source: None,
+                    storage: rows.chunk.storage().clone(),
+                    zone: rows.zone.clone(),
+                    meta: Meta {
+                        player: false,
+                        ..meta
+                    },
+                })
             }
         };
         if holder.epoch > entry.holder.epoch {
@@ -288,30 +318,49 @@ impl Mirror {
     /// The entities that are in no region.
     pub fn released(&self) -> impl Iterator<Item = Released> {
         self.released.iter().filter_map(|(&id, &since)| {
-            let &Entry { holder, frame, .. } = self.entries.get(&id).filter(|entry| entry.regions == 0)?;
-            let (last, location) = (Origin { node: holder.node, frame }, holder.or_later(self.recent.get(id)));
-            Some(Released { id, last, location, since })
+            let &Entry { holder, frame, .. } =
+                self.entries.get(&id).filter(|entry| entry.regions == 0)?;
+            let (last, location) = (
+                Origin {
+                    node: holder.node,
+                    frame,
+                },
+                holder.or_later(self.recent.get(id)),
+            );
+            Some(Released {
+                id,
+                last,
+                location,
+                since,
+            })
         })
     }
 
     /// Despawns those of them that are `gone`.
     pub fn sweep(&mut self, server: &mut Server, gone: Vec<NetId>) {
         gone.into_iter().for_each(|id| self.remove(server, id));
-        (self.released).retain(|id, _| self.entries.get(id).is_some_and(|entry| entry.regions == 0));
-        self.released.shrink_to(2 * self.released.len().max(MIN_RELEASED));
+        (self.released)
+            .retain(|id, _| self.entries.get(id).is_some_and(|entry| entry.regions == 0));
+        self.released
+            .shrink_to(2 * self.released.len().max(MIN_RELEASED));
     }
 
     /// Has the next sweep remove a node's entities. Those that have left it stay for the next
     /// node, unless it `is_lost`.
     pub fn remove_node(&mut self, server: &mut Server, node: NodeId, is_lost: bool) {
-        let theirs = self.entries.iter_mut().filter(|(_, entry)| entry.holder.node == node);
+        let theirs = self
+            .entries
+            .iter_mut()
+            .filter(|(_, entry)| entry.holder.node == node);
         let ids = Vec::from_iter(theirs.map(|(&id, entry)| {
             entry.regions = 0;
             id
         }));
         match is_lost {
             true => ids.into_iter().for_each(|id| self.remove(server, id)),
-            false => self.released.extend(ids.into_iter().map(|id| (id, server.timeline.now))),
+            false => self
+                .released
+                .extend(ids.into_iter().map(|id| (id, server.timeline.now))),
         }
     }
 
@@ -335,7 +384,8 @@ impl Mirror {
     /// Starts the next capture's changes, unless that has been done.
     fn begin_edit(&mut self, server: &mut Server) {
         if !server.entities.is_edited() {
-            (self.world.query_mut::<&mut Untyped>().into_iter()).for_each(|values| values.fresh = false);
+            (self.world.query_mut::<&mut Untyped>().into_iter())
+                .for_each(|values| values.fresh = false);
         }
         server.entities.edit();
     }

@@ -159,7 +159,8 @@ impl RelayCore {
             }
             ToRelay::Region(region, frame, bytes) => node.feed.stash(region, frame, bytes.0),
             ToRelay::Moves(Many(moves), Many(after)) => {
-                (moves.iter()).for_each(|one| self.remote.directory.note(one.id, one.said_by(node.id)));
+                (moves.iter())
+                    .for_each(|one| self.remote.directory.note(one.id, one.said_by(node.id)));
                 (self.clients.calls).departed(server.timeline.now, node.id, &moves);
                 node.inbox.note_moves(moves, after);
             }
@@ -188,8 +189,11 @@ impl RelayCore {
     /// Where nodes share their ticks, serves the next frames if they are due. Returns whether any were.
     pub fn serve_next(&mut self, server: &mut Server) -> bool {
         let (now, RemoteWorld { config, nodes, .. }) = (server.timeline.now, &mut self.remote);
-        let settings = config.as_ref().and_then(|config| config.0.hand_over.as_ref());
-        let Some(turn) = settings.and_then(|settings| self.alignment.next(now, nodes, settings)) else {
+        let settings = config
+            .as_ref()
+            .and_then(|config| config.0.hand_over.as_ref());
+        let Some(turn) = settings.and_then(|settings| self.alignment.next(now, nodes, settings))
+        else {
             return false;
         };
         if matches!(turn, alignment::Turn::Tick(..)) {
@@ -229,7 +233,10 @@ impl RelayCore {
             self.remote.gathers_until = self.remote.hand_over().map(|_| now + self.remote.timeout);
         }
         let node = RemoteNode {
-            id: NodeId { number, process: join.process },
+            id: NodeId {
+                number,
+                process: join.process,
+            },
             has_players: join.has_players,
             schedule,
             is_awaited: !self.remote.nodes.values().any(|node| node.is_ticking(now)),
@@ -275,7 +282,8 @@ impl RelayCore {
         let has_gap = node.feed.has_gap();
         (self.remote.outputs).extend((has_gap && !had_gap).then_some(RelayOutput::Gap(number)));
         // An overloaded relay skips ticks where it may, and so does not fall ever further behind.
-        let skips = is_behind && !is_aligned && !node.inbox.has_open_calls() && !serves_whole_ticks(server);
+        let skips =
+            is_behind && !is_aligned && !node.inbox.has_open_calls() && !serves_whole_ticks(server);
         if has_gap || skips {
             node.inbox.merge_frame(end);
         } else {
@@ -297,7 +305,9 @@ impl RelayCore {
         // A node that others waited for may be gone, and a wait for an entity may be over.
         node_calls::run_due(server, &mut self.remote, &mut self.clients);
         self.clients.advance_joins(server, &mut self.remote);
-        self.clients.call_router(server, &mut self.remote).send_waiting();
+        self.clients
+            .call_router(server, &mut self.remote)
+            .send_waiting();
         let (now, tick) = (server.timeline.now, server.timeline.tick);
         let is_due = now.saturating_sub(self.surveyed) >= SURVEY_INTERVAL;
         if is_due || self.watchlist.is_empty() {
@@ -352,7 +362,9 @@ impl RelayCore {
     }
 
     fn remove_stopped(&mut self, server: &mut Server) {
-        let is_over = |(_, node): &(&u16, &RemoteNode)| node.is_stopping && !node.feed.has_gap() && node.inbox.is_drained();
+        let is_over = |(_, node): &(&u16, &RemoteNode)| {
+            node.is_stopping && !node.feed.has_gap() && node.inbox.is_drained()
+        };
         while let Some((&number, node)) = self.remote.nodes.iter().find(is_over) {
             let (id, handled, now) = (node.id, node.handled, server.timeline.now);
             self.remote.send(number, &ToNode::Done);
@@ -376,8 +388,13 @@ impl RelayCore {
     /// Removes the entities of the nodes that stopped at least this long ago.
     fn remove_entities_of_stopped(&mut self, server: &mut Server, age: Duration) {
         let now = server.timeline.now;
-        for (node, _) in self.stopped.extract_if(.., |(_, since)| now.saturating_sub(*since) >= age) {
-            self.remote.mirror.remove_node(server, node, self.closing.is_some());
+        for (node, _) in self
+            .stopped
+            .extract_if(.., |(_, since)| now.saturating_sub(*since) >= age)
+        {
+            self.remote
+                .mirror
+                .remove_node(server, node, self.closing.is_some());
         }
     }
 

@@ -13,9 +13,17 @@ use crate::wire::{ToClient, WireFormat};
 /// region any more. The waits form no cycle, as each is for something that happened earlier.
 pub(super) fn run_due(server: &mut Server, remote: &mut RemoteWorld, clients: &mut RelayClients) {
     loop {
-        let has_run = |&(node, frame): &_| remote.node(node).is_none_or(|node| node.inbox.done >= frame);
+        let has_run = |&(node, frame): &_| {
+            remote
+                .node(node)
+                .is_none_or(|node| node.inbox.done >= frame)
+        };
         let mut nodes = remote.nodes.iter();
-        let Some((&number, _)) = nodes.find(|(_, node)| node.inbox.awaited().is_some_and(|after| after.iter().all(has_run))) else {
+        let Some((&number, _)) = nodes.find(|(_, node)| {
+            node.inbox
+                .awaited()
+                .is_some_and(|after| after.iter().all(has_run))
+        }) else {
             return remote.sweep(server);
         };
         let batch = (remote.nodes.get_mut(&number)).and_then(|node| node.inbox.pop_due());
@@ -28,7 +36,13 @@ pub(super) fn run_due(server: &mut Server, remote: &mut RemoteWorld, clients: &m
     }
 }
 
-fn run(server: &mut Server, remote: &mut RemoteWorld, clients: &mut RelayClients, number: u16, call: ToRelay) {
+fn run(
+    server: &mut Server,
+    remote: &mut RemoteWorld,
+    clients: &mut RelayClients,
+    number: u16,
+    call: ToRelay,
+) {
     match call {
         ToRelay::Rpc(rpc) => queue_rpc(server, remote, rpc),
         ToRelay::End(id, reason, flush) => {

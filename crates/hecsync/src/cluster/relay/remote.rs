@@ -11,11 +11,11 @@ use crate::cluster::config::WorldConfig;
 use crate::cluster::handover::HandOverSettings;
 use crate::cluster::location::{Directory, Epoch, Location, NodeId, Recent};
 use crate::cluster::messages::ToNode;
+use crate::cluster::region::Region;
 use crate::ids::{FrameNumber, Tick};
+use crate::observer::Observer;
 use crate::schema::NetId;
 use crate::server::Server;
-use crate::cluster::region::Region;
-use crate::observer::Observer;
 use crate::wire::{TickSchedule, WireFormat};
 
 /// A node counts as ticking until it has not done so for this long, and for three periods.
@@ -127,7 +127,10 @@ impl RemoteWorld {
 
     /// Where an entity is if it has never moved.
     pub fn birthplace(&self, id: NetId) -> Option<Location> {
-        Some(Location::at(self.nodes.get(&id.node())?.id, Epoch::default()))
+        Some(Location::at(
+            self.nodes.get(&id.node())?.id,
+            Epoch::default(),
+        ))
     }
 
     /// Whether an entity may still be heard of, after it has been `awaited` for so long.
@@ -143,9 +146,16 @@ impl RemoteWorld {
     /// frame have run, and while it is between two nodes (M7).
     pub fn sweep(&mut self, server: &mut Server) {
         let stays = |released: &Released| {
-            let Released { last, location, since, .. } = *released;
-            self.node(last.node).is_some_and(|node| node.inbox.done < last.frame)
-                || location.to.is_some() && self.may_turn_up(location, server.timeline.now.saturating_sub(since))
+            let Released {
+                last,
+                location,
+                since,
+                ..
+            } = *released;
+            self.node(last.node)
+                .is_some_and(|node| node.inbox.done < last.frame)
+                || location.to.is_some()
+                    && self.may_turn_up(location, server.timeline.now.saturating_sub(since))
         };
         let gone = self.mirror.released().filter(|released| !stays(released));
         let gone = Vec::from_iter(gone.map(|released| released.id));
@@ -157,8 +167,12 @@ impl RemoteWorld {
         self.directory.expire(now, self.timeout);
         self.mirror.recent.expire(now, self.timeout);
         self.ended.expire(now, self.timeout);
-        let map = self.gathers_until.and(self.hand_over()).and_then(|settings| settings.map.as_ref());
-        let has_all = map.is_none_or(|map| map.areas().all(|(node, _)| self.nodes.contains_key(&node)));
+        let map = self
+            .gathers_until
+            .and(self.hand_over())
+            .and_then(|settings| settings.map.as_ref());
+        let has_all =
+            map.is_none_or(|map| map.areas().all(|(node, _)| self.nodes.contains_key(&node)));
         self.gathers_until.take_if(|until| has_all || now >= *until);
     }
 
@@ -182,8 +196,12 @@ impl RemoteWorld {
     /// Whether the mirror has, from every node, all the regions that the observer needs.
     pub fn covers(&self, observer: &Observer) -> bool {
         let nodes = || self.nodes.values();
-        let mut covered = self.config.is_some() && self.gathers_until.is_none() && !nodes().any(|node| node.feed.has_gap());
-        self.regions_for(observer, |region| covered &= nodes().all(|node| node.feed.covers(region, node.frame)));
+        let mut covered = self.config.is_some()
+            && self.gathers_until.is_none()
+            && !nodes().any(|node| node.feed.has_gap());
+        self.regions_for(observer, |region| {
+            covered &= nodes().all(|node| node.feed.covers(region, node.frame))
+        });
         covered
     }
 }

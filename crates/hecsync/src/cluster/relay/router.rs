@@ -7,10 +7,10 @@ use rustc_hash::FxHashSet;
 use crate::error::Error;
 use crate::ids::ConnectionId;
 use crate::link::InboundMessage;
+use crate::schema::NetId;
 use crate::server::Server;
 use crate::server::connection::Connection;
 use crate::server::role::Role;
-use crate::schema::NetId;
 use crate::wire::{OwnerWrite, ToServer, WireFormat};
 
 /// Where a client's message goes.
@@ -72,8 +72,13 @@ impl Role for RelayRouter {
             // The node refuses writes that are out of order, which it can tell only if they stay together.
             ToServer::Writes(writes) if self.has_hand_over && OwnerWrite::are_in_order(writes) => {
                 for same in writes.chunk_by(|a, b| a.id == b.id) {
-                    let (bytes, reliable) = (ToServer::Writes(same.to_vec()).encode(), raw.reliable);
-                    (self.routed).push((from, Route::Entity(same[0].id), InboundMessage { bytes, reliable }));
+                    let (bytes, reliable) =
+                        (ToServer::Writes(same.to_vec()).encode(), raw.reliable);
+                    (self.routed).push((
+                        from,
+                        Route::Entity(same[0].id),
+                        InboundMessage { bytes, reliable },
+                    ));
                 }
                 return true;
             }

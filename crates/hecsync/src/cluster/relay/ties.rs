@@ -41,11 +41,16 @@ impl Ties {
         self.has_new_viewpoints |= old.viewpoints != self.by_node[&node].viewpoints;
         self.carry_viewpoints(old.viewpoints, directory);
         let overrides = old.overrides.into_iter();
-        (self.carried.overrides).extend(overrides.filter(|set| has_left(directory, (set.id, set.epoch))));
+        (self.carried.overrides)
+            .extend(overrides.filter(|set| has_left(directory, (set.id, set.epoch))));
     }
 
     fn carry_viewpoints(&mut self, mut viewpoints: Vec<SentViewpoint>, directory: &Directory) {
-        viewpoints.retain(|viewpoint| viewpoint.entity.is_some_and(|entity| has_left(directory, entity)));
+        viewpoints.retain(|viewpoint| {
+            viewpoint
+                .entity
+                .is_some_and(|entity| has_left(directory, entity))
+        });
         self.carried.viewpoints.extend(viewpoints);
     }
 
@@ -68,15 +73,27 @@ impl Ties {
     pub fn apply(&mut self, session: &mut Session, mirror: &mut Mirror, directory: &Directory) {
         let is_leaving = |(id, epoch)| match mirror.location(id) {
             Some(shown) if shown.epoch > epoch => false,
-            shown => shown.is_some_and(|shown| shown.is_past(epoch)) && mirror.entity(id).is_some() || has_left(directory, (id, epoch)),
+            shown => {
+                shown.is_some_and(|shown| shown.is_past(epoch)) && mirror.entity(id).is_some()
+                    || has_left(directory, (id, epoch))
+            }
         };
         let carried = &mut self.carried;
         let before = carried.viewpoints.len();
-        carried.viewpoints.retain(|viewpoint| viewpoint.entity.is_some_and(is_leaving));
+        carried
+            .viewpoints
+            .retain(|viewpoint| viewpoint.entity.is_some_and(is_leaving));
         self.has_new_viewpoints |= carried.viewpoints.len() != before;
-        let is_over = |set: &mut Override| mirror.epoch(set.id) != Some(set.epoch) && !is_leaving((set.id, set.epoch));
-        let mut lapsed = FxHashSet::from_iter(carried.overrides.extract_if(.., is_over).map(|set| set.id));
-        let all = self.by_node.values().chain([&self.carried]).flat_map(|set| &set.overrides);
+        let is_over = |set: &mut Override| {
+            mirror.epoch(set.id) != Some(set.epoch) && !is_leaving((set.id, set.epoch))
+        };
+        let mut lapsed =
+            FxHashSet::from_iter(carried.overrides.extract_if(.., is_over).map(|set| set.id));
+        let all = self
+            .by_node
+            .values()
+            .chain([&self.carried])
+            .flat_map(|set| &set.overrides);
         let applies = |set: &&Override| mirror.epoch(set.id).is_none_or(|epoch| epoch == set.epoch);
         lapsed.extend(all.clone().filter(|set| !applies(set)).map(|set| set.id));
         for set in all.filter(applies) {
@@ -88,7 +105,11 @@ impl Ties {
     }
 
     fn apply_viewpoints(&mut self, session: &mut Session, mirror: &mut Mirror) {
-        let sent = self.by_node.values().chain([&self.carried]).flat_map(|set| &set.viewpoints);
+        let sent = self
+            .by_node
+            .values()
+            .chain([&self.carried])
+            .flat_map(|set| &set.viewpoints);
         let follows = sent.clone().any(|sent| sent.from == RemoteViewpoint::Owned);
         if !std::mem::take(&mut self.has_new_viewpoints) && !follows {
             return;
@@ -97,21 +118,27 @@ impl Ties {
             let _ = mirror.world.despawn(proxy);
         }
         session.has_game_viewpoints = sent.clone().next().is_some();
-        let viewpoints = sent.filter_map(|&SentViewpoint { ref from, range, entity }| {
-            let origin = match from {
-                RemoteViewpoint::Everywhere => Origin::Everywhere,
-                RemoteViewpoint::At(point) => Origin::Point(*point),
-                RemoteViewpoint::Owned => Origin::Entity(mirror.entity(entity?.0)?),
-                RemoteViewpoint::Proxy(point, scope) => {
-                    let mut builder = EntityBuilder::new();
-                    point.map(|point| builder.add(Located(point)));
-                    let proxy = mirror.world.spawn(builder.add(scope.clone()).build());
-                    self.proxies.push(proxy);
-                    Origin::Entity(proxy)
-                }
-            };
-            Some(Viewpoint { origin, range })
-        });
+        let viewpoints = sent.filter_map(
+            |&SentViewpoint {
+                 ref from,
+                 range,
+                 entity,
+             }| {
+                let origin = match from {
+                    RemoteViewpoint::Everywhere => Origin::Everywhere,
+                    RemoteViewpoint::At(point) => Origin::Point(*point),
+                    RemoteViewpoint::Owned => Origin::Entity(mirror.entity(entity?.0)?),
+                    RemoteViewpoint::Proxy(point, scope) => {
+                        let mut builder = EntityBuilder::new();
+                        point.map(|point| builder.add(Located(point)));
+                        let proxy = mirror.world.spawn(builder.add(scope.clone()).build());
+                        self.proxies.push(proxy);
+                        Origin::Entity(proxy)
+                    }
+                };
+                Some(Viewpoint { origin, range })
+            },
+        );
         let viewpoints: Vec<_> = viewpoints.collect();
         if session.observer.viewpoints != viewpoints {
             session.observer.set_viewpoints(viewpoints);

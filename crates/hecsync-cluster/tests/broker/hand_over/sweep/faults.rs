@@ -42,9 +42,13 @@ impl Faults {
     /// Starts the processes that are due. Returns the nodes among them.
     pub fn restart(&mut self, cluster: &mut Cluster) -> Vec<u16> {
         let now = cluster.now;
-        let has_shut_down = |node: &hecsync_cluster::Node| !node.is_running() && node.cluster_stats().relays == 0;
-        let stopped = cluster.nodes.extract_if(.., |_, node| has_shut_down(&node.node));
-        self.down.extend(stopped.map(|(number, _)| (true, number, now)));
+        let has_shut_down =
+            |node: &hecsync_cluster::Node| !node.is_running() && node.cluster_stats().relays == 0;
+        let stopped = cluster
+            .nodes
+            .extract_if(.., |_, node| has_shut_down(&node.node));
+        self.down
+            .extend(stopped.map(|(number, _)| (true, number, now)));
         let mut nodes = Vec::new();
         for (is_node, number, _) in self.down.extract_if(.., |down| down.2 <= now) {
             match is_node {
@@ -70,8 +74,10 @@ impl Faults {
         };
         self.next = earliest + Duration::from_millis(random.u64(..1000));
         let nodes = cluster.nodes.values().map(|node| (true, node.me));
-        let members = Vec::from_iter(nodes.chain(cluster.relays.iter().map(|relay| (false, relay.me))));
-        let [Some(&(is_node, me)), Some(&(_, other))] = [(); 2].map(|()| random.choice(&members)) else {
+        let members =
+            Vec::from_iter(nodes.chain(cluster.relays.iter().map(|relay| (false, relay.me))));
+        let [Some(&(is_node, me)), Some(&(_, other))] = [(); 2].map(|()| random.choice(&members))
+        else {
             return;
         };
         let relay = cluster.relays.iter().position(|relay| relay.me == me);
@@ -128,6 +134,12 @@ impl Faults {
             }
         };
         let role = if is_node { "node" } else { "relay" };
-        log(now, format_args!("{role} {}: {fault}, {length:?} (other: {other:?})", me.number));
+        log(
+            now,
+            format_args!(
+                "{role} {}: {fault}, {length:?} (other: {other:?})",
+                me.number
+            ),
+        );
     }
 }

@@ -32,10 +32,19 @@ pub struct History {
 
 impl History {
     pub fn new(seed: u64) -> Self {
-        let severity = [Severity::Delays, Severity::Cuts, Severity::LongCuts, Severity::Kills][seed as usize % 4];
+        let severity = [
+            Severity::Delays,
+            Severity::Cuts,
+            Severity::LongCuts,
+            Severity::Kills,
+        ][seed as usize % 4];
         let mut random = fastrand::Rng::with_seed(!seed);
         let (nodes, is_lockstep) = (random.u8(2..=4), severity == Severity::Delays);
-        let max_wait = if is_lockstep { 1.0 } else { [0.0, 0.25, 1.0][random.usize(..3)] };
+        let max_wait = if is_lockstep {
+            1.0
+        } else {
+            [0.0, 0.25, 1.0][random.usize(..3)]
+        };
         let settings = game::strips(nodes).max_wait(seconds(max_wait));
         let mut cluster = Cluster::empty(seed, game::protocol(), settings);
         cluster.broker.repeats = 0.1;
@@ -69,7 +78,10 @@ impl History {
         }
         let ledger = &self.play.ledger;
         assert!(ledger.hand_overs > 0, "the history has tested nothing");
-        assert!(self.faults.severity > Severity::Delays || !ledger.has_late_parcel, "M8: a parcel came late");
+        assert!(
+            self.faults.severity > Severity::Delays || !ledger.has_late_parcel,
+            "M8: a parcel came late"
+        );
     }
 
     fn step(&mut self) {
@@ -86,7 +98,8 @@ impl History {
                 self.unsettled_until = self.cluster.now + 3 * TIMEOUT;
             }
             for (peer, watcher) in self.cluster.clients.iter().zip(&mut self.watchers) {
-                let is_new = matches!(event, RelayEvent::NodeJoined(_)) && severity >= Severity::LongCuts;
+                let is_new =
+                    matches!(event, RelayEvent::NodeJoined(_)) && severity >= Severity::LongCuts;
                 watcher.has_lost_node |= peer.link.relay == relay && (has_left || is_new);
             }
         }
@@ -97,13 +110,27 @@ impl History {
                 Some(DisconnectReason::Transport(why) | DisconnectReason::Refused(why)) => {
                     severity >= Severity::LongCuts && why.contains("node")
                 }
-                Some(DisconnectReason::TimedOut | DisconnectReason::HandshakeTimedOut) => severity >= Severity::LongCuts,
-                Some(reason) => *reason == DisconnectReason::ServerStopped && severity == Severity::Kills,
+                Some(DisconnectReason::TimedOut | DisconnectReason::HandshakeTimedOut) => {
+                    severity >= Severity::LongCuts
+                }
+                Some(reason) => {
+                    *reason == DisconnectReason::ServerStopped && severity == Severity::Kills
+                }
             };
-            assert!(is_expected, "{} ended: {:?}", peer.link.connection, peer.ending);
+            assert!(
+                is_expected,
+                "{} ended: {:?}",
+                peer.link.connection, peer.ending
+            );
         }
-        for error in self.cluster.nodes.values_mut().flat_map(|node| node.reports.drain(..)) {
-            let is_lost = matches!(error, Error::UnknownEntity(_)) && severity >= Severity::LongCuts;
+        for error in self
+            .cluster
+            .nodes
+            .values_mut()
+            .flat_map(|node| node.reports.drain(..))
+        {
+            let is_lost =
+                matches!(error, Error::UnknownEntity(_)) && severity >= Severity::LongCuts;
             assert!(is_lost, "a node reports: {error}");
         }
     }
@@ -116,28 +143,51 @@ impl History {
     fn connect_client(&mut self) {
         let (is_short, cluster) = (self.live_clients().count() < CLIENTS, &mut self.cluster);
         if is_short && cluster.random.u8(..8) == 0 && !cluster.relays.is_empty() {
-            let (random, sees_all) = (&mut cluster.random, !cluster.clients.len().is_multiple_of(3));
+            let (random, sees_all) = (
+                &mut cluster.random,
+                !cluster.clients.len().is_multiple_of(3),
+            );
             let delivery = [Delivery::Latest, Delivery::EveryTick][random.usize(..2)];
-            let settings = if sees_all { all_seeing() } else { ClientSettings::default() };
+            let settings = if sees_all {
+                all_seeing()
+            } else {
+                ClientSettings::default()
+            };
             let link = [Conditions::default(), Conditions::rough()][random.usize(..2)];
             let relay = random.usize(..cluster.relays.len());
             let nodes = cluster.relays[relay].upstream.core.nodes().count();
-            let has_lost_node = self.faults.severity >= Severity::LongCuts && (nodes < self.play.nodes.into() || cluster.now < self.unsettled_until);
+            let has_lost_node = self.faults.severity >= Severity::LongCuts
+                && (nodes < self.play.nodes.into() || cluster.now < self.unsettled_until);
             cluster.connect(relay, settings.delivery(delivery), link);
             self.watchers.push(Watcher::new(sees_all, has_lost_node));
         }
     }
 
     fn act_as_client(&mut self) {
-        let Cluster { clients, random, .. } = &mut self.cluster;
-        let live = Vec::from_iter(clients.iter_mut().enumerate().filter(|(_, peer)| peer.ending.is_none()));
-        let Some((index, peer)) = random.choice(live).filter(|(_, peer)| peer.client.has_joined()) else {
+        let Cluster {
+            clients, random, ..
+        } = &mut self.cluster;
+        let live = Vec::from_iter(
+            clients
+                .iter_mut()
+                .enumerate()
+                .filter(|(_, peer)| peer.ending.is_none()),
+        );
+        let Some((index, peer)) = random
+            .choice(live)
+            .filter(|(_, peer)| peer.client.has_joined())
+        else {
             return;
         };
         match (random.u8(..150), peer.client.player()) {
             (0, _) => peer.client.disconnect(),
             (1..20, Some(_)) => _ = peer.client.request_player(),
-            (20..60, Some(player)) => peer.world.get::<&mut Diary>(player).unwrap().0.push(random.u32(..)),
+            (20..60, Some(player)) => peer
+                .world
+                .get::<&mut Diary>(player)
+                .unwrap()
+                .0
+                .push(random.u32(..)),
             (60.., _) => {
                 let mut traders = Vec::from_iter(peer.client.entities());
                 traders.retain(|(id, _)| self.play.roles.get(id) == Some(&Role::Trader));
@@ -153,36 +203,64 @@ impl History {
     /// The first thing that is not as it must be once all has healed.
     fn unrest(&self) -> Option<String> {
         let nodes = || self.cluster.nodes.values();
-        if !self.faults.is_over() || self.live_clients().count() < CLIENTS || nodes().any(|node| !node.node.is_running()) {
+        if !self.faults.is_over()
+            || self.live_clients().count() < CLIENTS
+            || nodes().any(|node| !node.node.is_running())
+        {
             return Some("a process or a client keeps ending".into());
         }
         let ticks = Vec::from_iter(nodes().map(|node| node.node.current_tick()));
-        if ticks.iter().any(|tick| tick.abs_diff(ticks[0]) > 2 * ticks.len() as u64) {
+        if ticks
+            .iter()
+            .any(|tick| tick.abs_diff(ticks[0]) > 2 * ticks.len() as u64)
+        {
             return Some(format!("M8: the nodes are at ticks {ticks:?}"));
         }
         let mut players = BTreeMap::<_, Vec<_>>::new();
         for node in nodes() {
-            for id in node.ids().into_iter().filter(|id| !self.play.roles.contains_key(id)) {
+            for id in node
+                .ids()
+                .into_iter()
+                .filter(|id| !self.play.roles.contains_key(id))
+            {
                 let owner = node.node.owner(&node.world, node.entity(id).unwrap());
                 players.entry(owner).or_default().push((node, id));
             }
         }
         let of_clients = self.live_clients().find_map(|(peer, watcher)| {
-            let own = players.remove(&Some(peer.link.connection)).unwrap_or_default();
+            let own = players
+                .remove(&Some(peer.link.connection))
+                .unwrap_or_default();
             let unrest = self.client_unrest(peer, watcher, &own)?;
             Some(format!("client {}: {unrest}", peer.link.connection))
         });
-        let stray = players.keys().next().map(|owner| format!("M9: {owner:?} has left a player behind"));
-        (of_clients.or(stray)).or_else(|| self.play.ledger.loss(&self.cluster, self.faults.severity == Severity::Kills))
+        let stray = players
+            .keys()
+            .next()
+            .map(|owner| format!("M9: {owner:?} has left a player behind"));
+        (of_clients.or(stray)).or_else(|| {
+            self.play
+                .ledger
+                .loss(&self.cluster, self.faults.severity == Severity::Kills)
+        })
     }
 
-    fn client_unrest(&self, peer: &SimClient, watcher: &Watcher, players: &[(&SimNode, hecsync::NetId)]) -> Option<String> {
+    fn client_unrest(
+        &self,
+        peer: &SimClient,
+        watcher: &Watcher,
+        players: &[(&SimNode, hecsync::NetId)],
+    ) -> Option<String> {
         let viewpoint = match (players, watcher.sees_all) {
             ([], true) => None,
             (&[(node, id)], false) => {
-                let written = (peer.client.entity(id)).map(|copy| Diary::clone(&peer.world.get::<&Diary>(copy).unwrap()));
+                let written = (peer.client.entity(id))
+                    .map(|copy| Diary::clone(&peer.world.get::<&Diary>(copy).unwrap()));
                 if written != node.get::<Diary>(id) {
-                    return Some(format!("M5: it has written {written:?}, and not {:?}", node.get::<Diary>(id)));
+                    return Some(format!(
+                        "M5: it has written {written:?}, and not {:?}",
+                        node.get::<Diary>(id)
+                    ));
                 }
                 node.get::<Position>(id)
             }
@@ -196,15 +274,22 @@ impl History {
                 let held = view.get(&id).map(|held| held.0);
                 expected += usize::from(held.is_some());
                 // Nodes forget what they hid from a connection of this id when that ended.
-                if self.play.hidden.contains(&(peer.link.connection, id)) && (held.is_none() || self.faults.severity >= Severity::LongCuts) {
+                if self.play.hidden.contains(&(peer.link.connection, id))
+                    && (held.is_none() || self.faults.severity >= Severity::LongCuts)
+                {
                     continue;
                 }
-                let is_visible = viewpoint.is_none_or(|from| (from.0 - at.0).abs() < RANGE) && !self.play.hidden.contains(&(peer.link.connection, id));
+                let is_visible = viewpoint.is_none_or(|from| (from.0 - at.0).abs() < RANGE)
+                    && !self.play.hidden.contains(&(peer.link.connection, id));
                 if held != is_visible.then_some(at) {
-                    return Some(format!("G1: it has {id} at {held:?}, which is at {at:?}, seen from {viewpoint:?}"));
+                    return Some(format!(
+                        "G1: it has {id} at {held:?}, which is at {at:?}, seen from {viewpoint:?}"
+                    ));
                 }
             }
         }
-        (view.len() != expected).then(|| "G1: it has an entity that no node has".into()).or_else(|| watcher.missing(&self.play))
+        (view.len() != expected)
+            .then(|| "G1: it has an entity that no node has".into())
+            .or_else(|| watcher.missing(&self.play))
     }
 }

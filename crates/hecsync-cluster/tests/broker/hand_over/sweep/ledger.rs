@@ -54,7 +54,10 @@ impl Ledger {
 
     pub fn call(&mut self, from: u64, id: NetId, amount: u64) -> Call {
         let stream = self.streams.entry((from, id)).or_default();
-        let call = Call { from, number: stream.sent };
+        let call = Call {
+            from,
+            number: stream.sent,
+        };
         stream.sent += 1;
         self.payments.insert((id, call), amount);
         call
@@ -64,15 +67,24 @@ impl Ledger {
     pub fn observe(&mut self, node: &mut SimNode) -> Vec<NetId> {
         let (process, mut arrived) = (node.me.process, Vec::new());
         for run in node.runs.drain(..) {
-            let Run::Pay { id, call, .. } = run else { continue };
+            let Run::Pay { id, call, .. } = run else {
+                continue;
+            };
             let stream = self.streams.get_mut(&(call.from, id)).unwrap();
-            assert!(call.number >= stream.next, "M5: {call:?} on {id} ran again, or out of order");
+            assert!(
+                call.number >= stream.next,
+                "M5: {call:?} on {id} ran again, or out of order"
+            );
             (stream.next, stream.ran) = (call.number + 1, stream.ran + 1);
             self.payments.remove(&(id, call));
         }
         for event in std::mem::take(&mut node.events) {
             match event {
-                NodeEvent::Arrived { entity, missed_ticks, .. } => {
+                NodeEvent::Arrived {
+                    entity,
+                    missed_ticks,
+                    ..
+                } => {
                     arrived.extend(node.node.id(&node.world, entity));
                     self.has_late_parcel |= missed_ticks > 0;
                     self.hand_overs += 1;
@@ -92,18 +104,29 @@ impl Ledger {
         for (marker, &Purse(money)) in node.world.query::<(&hecsync::Replicated, &Purse)>().iter() {
             let id = marker.id().unwrap();
             let account = self.accounts.get_mut(&id);
-            *account.unwrap_or_else(|| panic!("M3: {id} is back from the dead")) = Account { process: node.me.process, money };
+            *account.unwrap_or_else(|| panic!("M3: {id} is back from the dead")) = Account {
+                process: node.me.process,
+                money,
+            };
         }
     }
 
     /// The first thing that is lost without a cause. Where nothing was killed, nothing has one.
     pub fn loss(&self, cluster: &Cluster, has_kills: bool) -> Option<String> {
-        let is_dead = |process| has_kills && cluster.nodes.values().all(|node| node.me.process != process);
+        let is_dead = |process| {
+            has_kills
+                && cluster
+                    .nodes
+                    .values()
+                    .all(|node| node.me.process != process)
+        };
         let (mut living, mut excused) = (0, 0);
         for (&id, account) in &self.accounts {
             match cluster.holder(id) {
                 Some(number) => living += cluster.nodes[&number].get::<Purse>(id).unwrap().0,
-                None if is_dead(account.process) || has_kills && self.in_doubt.contains(&id) => excused += account.money,
+                None if is_dead(account.process) || has_kills && self.in_doubt.contains(&id) => {
+                    excused += account.money
+                }
                 None => return Some(format!("M1: no node has {id}, {account:?}")),
             }
         }
@@ -111,7 +134,10 @@ impl Ledger {
             let client = cluster.clients.get(call.from as usize);
             let has_cause = match client {
                 Some(client) => client.ending.is_some(),
-                None => is_dead(call.from) || has_kills && self.reported_calls.contains(&(call.from, id)),
+                None => {
+                    is_dead(call.from)
+                        || has_kills && self.reported_calls.contains(&(call.from, id))
+                }
             };
             if !has_cause && !(has_kills && cluster.holder(id).is_none()) {
                 return Some(format!("M5: {call:?} on {id} has not run"));
@@ -119,6 +145,7 @@ impl Ledger {
             excused += amount;
         }
         let sum = living + self.burned + excused;
-        (sum != self.minted).then(|| format!("{} was minted, and {sum} is accounted for", self.minted))
+        (sum != self.minted)
+            .then(|| format!("{} was minted, and {sum} is accounted for", self.minted))
     }
 }

@@ -66,7 +66,14 @@ impl Play {
 
     fn spawn(&mut self, node: &mut SimNode, role: Role) -> NetId {
         let at = Position(self.somewhere(), 0.0);
-        let id = node.spawn(at, (Purse(MONEY), Notices(0), Stamp(node.node.current_tick() + 1)));
+        let id = node.spawn(
+            at,
+            (
+                Purse(MONEY),
+                Notices(0),
+                Stamp(node.node.current_tick() + 1),
+            ),
+        );
         self.ledger.mint(node, id, MONEY);
         self.roles.insert(id, role);
         id
@@ -87,10 +94,17 @@ impl Play {
                 let speed = f64::from(self.random.u8(1..12)).copysign(border - x);
                 node.world.insert_one(entity, Velocity(speed, 0.0)).unwrap();
             }
-            (3 | 4, _) => match node.node.hand_over(&node.world, entity, self.random.u16(..self.nodes)) {
-                Ok(()) | Err(HandOverError::UnknownNode(_)) => {}
-                Err(error) => assert!(error == HandOverError::HasParent && matches!(role, Some(Role::Child(_)))),
-            },
+            (3 | 4, _) => {
+                match node
+                    .node
+                    .hand_over(&node.world, entity, self.random.u16(..self.nodes))
+                {
+                    Ok(()) | Err(HandOverError::UnknownNode(_)) => {}
+                    Err(error) => assert!(
+                        error == HandOverError::HasParent && matches!(role, Some(Role::Child(_)))
+                    ),
+                }
+            }
             (5..8, Some(Role::Trader | Role::Child(_))) => {
                 let number = node.world.get::<&Notices>(entity).unwrap().0 + 1;
                 node.world.insert_one(entity, Notices(number)).unwrap();
@@ -101,23 +115,40 @@ impl Play {
             (5, Some(Role::Secret)) => {
                 let connections = Vec::from_iter(node.node.connections());
                 if let Some(connection) = self.random.choice(connections) {
-                    (node.node.set_visibility_for(&node.world, entity, connection, Visibility::Hidden)).unwrap();
+                    (node.node.set_visibility_for(
+                        &node.world,
+                        entity,
+                        connection,
+                        Visibility::Hidden,
+                    ))
+                    .unwrap();
                     self.hidden.insert((connection, id));
                 }
             }
-            (11, Some(Role::Trader)) if self.random.u8(..4) == 0 => _ = self.spawn(node, Role::Mayfly),
+            (11, Some(Role::Trader)) if self.random.u8(..4) == 0 => {
+                _ = self.spawn(node, Role::Mayfly)
+            }
             _ => {}
         }
     }
 
     fn pay_a_ghost(&mut self, node: &mut SimNode, payer: Entity) {
         let ghosts = node.node.ghosts_mut();
-        let mut traders = Vec::from_iter((ghosts.query::<(Entity, &Replicated)>().iter()).map(|(ghost, marker)| (marker.id().unwrap(), ghost)));
+        let mut traders = Vec::from_iter(
+            (ghosts.query::<(Entity, &Replicated)>().iter())
+                .map(|(ghost, marker)| (marker.id().unwrap(), ghost)),
+        );
         traders.retain(|(id, _)| self.roles.get(id) == Some(&Role::Trader));
         if let Some((id, ghost)) = self.random.choice(traders) {
             let amount = self.random.u64(1..100);
             node.world.get::<&mut Purse>(payer).unwrap().0 -= amount;
-            Position::pay(ghosts, ghost, self.ledger.call(node.me.process, id, amount), amount).unwrap();
+            Position::pay(
+                ghosts,
+                ghost,
+                self.ledger.call(node.me.process, id, amount),
+                amount,
+            )
+            .unwrap();
         }
     }
 
@@ -126,8 +157,14 @@ impl Play {
         for (ghost, marker, stamp) in ghosts.query::<(Entity, &Replicated, &Stamp)>().iter() {
             let (id, tick) = (marker.id().unwrap(), ghosts.tick(ghost).unwrap());
             assert!(node.entity(id).is_none(), "M12: {id} is in both worlds");
-            assert_eq!(stamp.0, tick, "M12: the ghost of {id} is of another tick than it says");
-            assert!(!self.is_lockstep || tick == node.node.current_tick(), "M12: the ghost of {id} is of tick {tick}");
+            assert_eq!(
+                stamp.0, tick,
+                "M12: the ghost of {id} is of another tick than it says"
+            );
+            assert!(
+                !self.is_lockstep || tick == node.node.current_tick(),
+                "M12: the ghost of {id} is of tick {tick}"
+            );
         }
     }
 }
@@ -143,7 +180,10 @@ impl Game for Play {
                 }
                 Some(&Role::Child(parent)) => {
                     let here = node.node.parent(&node.world, entity);
-                    assert!(here.is_some() && here == node.entity(parent), "M10: {id} came without {parent}");
+                    assert!(
+                        here.is_some() && here == node.entity(parent),
+                        "M10: {id} came without {parent}"
+                    );
                 }
                 _ => {}
             }

@@ -1,11 +1,8 @@
 //! Measures a node's and a relay's CPU time with 16 and 1,024 observers of the same regions, and
-//! the latency that a cluster adds. Each is a process of its own, around a `nats-server`.
+//! the latency that a cluster adds.
 
-use std::error::Error;
-use std::io::{BufRead, BufReader, Lines};
-use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::{Duration, Instant, SystemTime};
-use std::{env, thread};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use cpu_time::ProcessTime;
 use hecsync::hecs::World;
@@ -16,7 +13,7 @@ use hecsync::{
 };
 use hecsync_cluster::{ClusterSettings, LocalBroker, Node, Relay, RelayEvent};
 
-type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+use crate::{Outcome, PATIENCE, Role, micros, quantile};
 
 const ENTITIES: usize = 10_000;
 const SIDE: f32 = 1000.0;
@@ -25,7 +22,6 @@ const RATE: u32 = 10;
 const WARM_UP_TICKS: u32 = 10;
 const TICKS: u32 = 80;
 const ROUNDS: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Replicate)]
 struct Position(#[replicate(step = 0.01)] f32, #[replicate(step = 0.01)] f32);
@@ -35,12 +31,6 @@ struct Velocity(f32, f32);
 /// When the tick began, in microseconds of the machine's clock.
 #[derive(Replicate)]
 struct Began(u64);
-
-fn micros() -> u64 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |time| time.as_micros() as u64)
-}
 
 fn protocol() -> Outcome<Protocol> {
     Ok(Protocol::builder()
@@ -58,7 +48,7 @@ fn settings() -> ServerSettings {
         .handshake_timeout(PATIENCE)
 }
 
-fn cluster(url: &str) -> ClusterSettings {
+pub fn cluster(url: &str) -> ClusterSettings {
     ClusterSettings::new(url).timeout(PATIENCE)
 }
 
@@ -110,7 +100,7 @@ fn count_ready(events: &[ServerEvent]) -> usize {
         .count()
 }
 
-fn be_node(url: &str, observers: usize) -> Outcome {
+pub fn be_node(url: &str, observers: usize) -> Outcome {
     let (mut node, mut world) = (
         Node::connect(cluster(url), protocol()?, settings())?,
         populate(),
@@ -135,7 +125,7 @@ fn be_node(url: &str, observers: usize) -> Outcome {
     Ok(())
 }
 
-fn be_server(observers: usize) -> Outcome {
+pub fn be_server(observers: usize) -> Outcome {
     let mut server = UdpServer::bind_with(
         "127.0.0.1:0",
         protocol()?,
@@ -154,7 +144,7 @@ fn be_server(observers: usize) -> Outcome {
     Ok(())
 }
 
-fn be_relay(url: &str, observers: usize) -> Outcome {
+pub fn be_relay(url: &str, observers: usize) -> Outcome {
     let mut relay = Relay::bind_with(
         cluster(url),
         "127.0.0.1:0",
@@ -182,35 +172,9 @@ fn be_relay(url: &str, observers: usize) -> Outcome {
     Err("the node never finished".into())
 }
 
-/// This program in another role.
-struct Role(Child, Lines<BufReader<ChildStdout>>);
-
-impl Role {
-    fn start(role: &str, url: &str, observers: usize) -> Outcome<Self> {
-        let mut command = Command::new(env::current_exe()?);
-        let mut child = command
-            .args([role, url, &observers.to_string()])
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let output = BufReader::new(child.stdout.take().ok_or("no output")?);
-        Ok(Self(child, output.lines()))
-    }
-
-    fn line(&mut self) -> Outcome<String> {
-        Ok(self.1.next().ok_or("a process failed")??)
-    }
-}
-
-impl Drop for Role {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 /// Observes from 16 spots until the world ends. Returns the fewest entities that any observer
 /// held at its fullest, and each tick's delay to the first observer.
-fn observe(addr: &str, observers: usize) -> Outcome<(u32, Vec<f64>)> {
+pub fn observe(addr: &str, protocol: &Protocol, observers: usize) -> Outcome<(u32, Vec<f64>)> {
     let (start, mut clients, mut delays, mut last) = (Instant::now(), Vec::new(), Vec::new(), 0);
     while clients.len() < observers
         || clients
@@ -227,7 +191,7 @@ fn observe(addr: &str, observers: usize) -> Outcome<(u32, Vec<f64>)> {
                 .view([x, y, 0.0], RANGE)
                 .timeout(PATIENCE);
             clients.push((
-                UdpClient::connect_with(addr, protocol()?, settings, UdpSettings::default())?,
+                UdpClient::connect_with(addr, protocol.clone(), settings, UdpSettings::default())?,
                 World::new(),
                 0,
             ));
@@ -254,26 +218,14 @@ fn observe(addr: &str, observers: usize) -> Outcome<(u32, Vec<f64>)> {
     ))
 }
 
-fn quantile(values: &mut [f64], share: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values
-        .get((values.len() as f64 * share) as usize)
-        .copied()
-        .unwrap_or(f64::NAN)
-}
-
 /// Returns the node's CPU time per tick, and the first observer's delays.
 fn run_cluster(observers: usize) -> Outcome<(f64, Vec<f64>)> {
     let broker = LocalBroker::start()?;
-    let mut relay = Role::start("relay", &broker.url(), observers)?;
+    let mut relay = Role::start("relay", &broker.url(), [observers])?;
     let addr = relay.line()?;
-    let mut node = Role::start("node", &broker.url(), observers)?;
-    let (seen, delays) = observe(&addr, observers)?;
-    let figures = node
-        .line()?
-        .split(' ')
-        .map(str::parse)
-        .collect::<Result<Vec<f64>, _>>()?;
+    let mut node = Role::start("node", &broker.url(), [observers])?;
+    let (seen, delays) = observe(&addr, &protocol()?, observers)?;
+    let figures = node.figures()?;
     let (&[cpu, regions, bytes], relay_cpu) = (&figures[..], relay.line()?.parse::<f64>()?) else {
         return Err("the node's report is unreadable".into());
     };
@@ -281,7 +233,7 @@ fn run_cluster(observers: usize) -> Outcome<(f64, Vec<f64>)> {
     Ok((cpu, delays))
 }
 
-fn measure() -> Outcome {
+pub fn measure() -> Outcome {
     println!("{ENTITIES} moving entities, {RATE} ticks a second, {TICKS} measured ticks a run");
     println!("observers  regions  fewest seen  bytes/tick  node µs/tick  relay µs/tick");
     let (mut few, mut many) = (Vec::new(), Vec::new());
@@ -290,8 +242,8 @@ fn measure() -> Outcome {
         many.push(run_cluster(1024)?.0);
     }
     let mut relayed = run_cluster(1)?.1;
-    let mut server = Role::start("server", "", 1)?;
-    let mut direct = observe(&server.line()?, 1)?.1;
+    let mut server = Role::start("server", "", [1])?;
+    let mut direct = observe(&server.line()?, &protocol()?, 1)?.1;
     let (few, many) = (quantile(&mut few, 0.5), quantile(&mut many, 0.5));
     let change = (many / few - 1.0) * 100.0;
     println!("node, medians: {few:.0} µs with 16 and {many:.0} µs with 1,024: {change:+.1}%");
@@ -300,15 +252,4 @@ fn measure() -> Outcome {
         println!("tick to observer on {name}: median {median:.0} µs, 95th percentile {high:.0} µs");
     }
     Ok(())
-}
-
-fn main() -> Outcome {
-    let arguments: Vec<_> = env::args().skip(1).collect();
-    match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [] => measure(),
-        ["node", url, observers] => be_node(url, observers.parse()?),
-        ["relay", url, observers] => be_relay(url, observers.parse()?),
-        ["server", _, observers] => be_server(observers.parse()?),
-        _ => Err("this takes no arguments".into()),
-    }
 }
