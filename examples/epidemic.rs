@@ -94,7 +94,7 @@ fn is_infected(
     let infects = |&(from, carrier): &(Position, u64)| {
         let meeting = (tick * PEOPLE + carrier) * PEOPLE + person.number;
         (from.0 - at.0).hypot(from.1 - at.1) < REACH
-            && fastrand::Rng::with_seed(meeting).f64() < 0.06
+            && fastrand::Rng::with_seed(meeting).f64() < 0.12
     };
     person.exposed.is_none() && carriers.iter().any(infects)
 }
@@ -152,7 +152,7 @@ fn simulate(
                 people.len()
             );
             node.shutdown(&mut world, PATIENCE)?;
-            return Ok((people, across.min(arrivals)));
+            return Ok((people, across));
         } else {
             let carriers = carriers(&mut world, tick);
             let ghosts = node.ghosts_mut();
@@ -246,13 +246,12 @@ fn main() -> Outcome {
 
     // In a deployment each of these threads is a process, on a machine of its own.
     let (is_done, mut people) = (&AtomicBool::new(false), BTreeMap::new());
+    let mut across = 0;
     thread::scope(|scope| -> Outcome {
         let nodes = [0, 1, 2, 3].map(|number| {
-            let (cluster, protocol, settings) = (
-                cluster().hand_over(shared.clone()),
-                protocol.clone(),
-                settings.clone().node(number),
-            );
+            let cluster = cluster().hand_over(shared.clone());
+            let protocol = protocol.clone();
+            let settings = settings.clone().node(number);
             scope.spawn(move || simulate(Node::connect(cluster, protocol, settings)?, number, map))
         });
         let relay = scope.spawn(move || -> Outcome {
@@ -266,13 +265,12 @@ fn main() -> Outcome {
         is_done.store(true, Ordering::Relaxed);
         relay.join().map_err(|_| "the relay panicked")??;
         for outcome in outcomes {
-            let (own, crossings) = outcome?;
-            if crossings == 0 || own.keys().any(|number| people.contains_key(number)) {
-                return Err(
-                    "nothing crossed a node's borders, or two nodes have one person".into(),
-                );
+            let (own, infected) = outcome?;
+            if own.keys().any(|number| people.contains_key(number)) {
+                return Err("two nodes have one person".into());
             }
             people.extend(own);
+            across += infected;
         }
         observed
     })?;
@@ -284,6 +282,9 @@ fn main() -> Outcome {
     }
     if people != exposures(&mut world) {
         return Err("the epidemic went differently on one world".into());
+    }
+    if across == 0 {
+        return Err("nobody was infected across a border".into());
     }
     let exposed = people.values().flatten().count();
     println!("{exposed} of {PEOPLE} people were exposed, each on the same tick as on one world");

@@ -70,14 +70,8 @@ fn assert_steady(address: std::net::SocketAddr, ticks: u64, entities: usize) {
             match event {
                 ClientEvent::Spawned(_) => spawned += 1,
                 ClientEvent::Tick(tick) if spawned > 0 => {
-                    assert_eq!(
-                        (
-                            client.entities().count() - client.globals().count(),
-                            spawned
-                        ),
-                        (entities, client.entities().count()),
-                        "at tick {tick}"
-                    );
+                    let held = client.entities().count();
+                    assert_eq!((held, spawned), (entities, entities), "at tick {tick}");
                     seen.insert(*tick);
                 }
                 ClientEvent::Despawned(..) | ClientEvent::Disconnected(_) => panic!("{event:?}"),

@@ -111,10 +111,8 @@ fn run(
             time => _ = node.wait(time),
         }
     }
-    let ((cpu, before), after) = (
-        measured.ok_or("the node skipped ticks")?,
-        node.cluster_stats(),
-    );
+    let (cpu, before) = measured.ok_or("the node skipped ticks")?;
+    let after = node.cluster_stats();
     let counts = [
         cpu.elapsed().as_micros() as u64,
         after.sent_bytes - before.sent_bytes,

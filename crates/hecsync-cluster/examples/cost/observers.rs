@@ -101,10 +101,8 @@ fn count_ready(events: &[ServerEvent]) -> usize {
 }
 
 pub fn be_node(url: &str, observers: usize) -> Outcome {
-    let (mut node, mut world) = (
-        Node::connect(cluster(url), protocol()?, settings())?,
-        populate(),
-    );
+    let mut node = Node::connect(cluster(url), protocol()?, settings())?;
+    let mut world = populate();
     let mut unmeasured_bytes = 0;
     let cpu = run_ticks(observers, |is_measured| {
         let events = node.receive(&mut world)?;

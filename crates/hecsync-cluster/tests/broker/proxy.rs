@@ -32,16 +32,12 @@ fn carry(mut from: &TcpStream, mut to: &TcpStream, delay: Duration, is_frozen: &
 impl Proxy {
     /// It takes one connection, and holds each 16 KiB of it for `delay`.
     pub fn start(broker: SocketAddr, delay: Duration) -> Self {
-        let (listener, is_frozen) = (
-            TcpListener::bind("127.0.0.1:0").unwrap(),
-            Arc::<AtomicBool>::default(),
-        );
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let is_frozen = Arc::<AtomicBool>::default();
         let (addr, flag) = (listener.local_addr().unwrap(), is_frozen.clone());
         let thread = thread::spawn(move || {
-            let (member, broker) = (
-                listener.accept().unwrap().0,
-                TcpStream::connect(broker).unwrap(),
-            );
+            let member = listener.accept().unwrap().0;
+            let broker = TcpStream::connect(broker).unwrap();
             thread::scope(|scope| {
                 scope.spawn(|| carry(&member, &broker, delay, &flag));
                 carry(&broker, &member, delay, &flag);

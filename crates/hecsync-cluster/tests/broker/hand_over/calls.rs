@@ -33,13 +33,11 @@ fn m5_m6_numbered_calls_run_once_and_in_order_both_ways_across_1000_hand_overs()
                 .set_delay(process, seconds(if number == slow { 0.15 } else { 0.0 }));
         }
         for _ in 0..25 {
-            let (peer, call) = (
-                &mut cluster.clients[index],
-                Call {
-                    from: 1,
-                    number: called,
-                },
-            );
+            let peer = &mut cluster.clients[index];
+            let call = Call {
+                from: 1,
+                number: called,
+            };
             let copy = peer.copy(id);
             Position::pay(&mut peer.client, copy, call, 0).unwrap();
             called += 1;

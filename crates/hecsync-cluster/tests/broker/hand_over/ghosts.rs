@@ -183,10 +183,8 @@ fn a_call_that_no_node_would_run_is_refused() {
     let mut cluster = Cluster::new(2, game::strips(2));
     let id = cluster.node(0).spawn(Position(95.0, 0.0), ());
     cluster.run(seconds(0.3));
-    let (seen, call) = (
-        cluster.node(1).node.ghosts_mut(),
-        Call { from: 0, number: 0 },
-    );
+    let seen = cluster.node(1).node.ghosts_mut();
+    let call = Call { from: 0, number: 0 };
     let ghost = seen.entity(id).unwrap();
     assert!(matches!(
         Position::notice(seen, ghost, Target::NotServer, 0),

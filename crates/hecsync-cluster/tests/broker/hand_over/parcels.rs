@@ -60,10 +60,8 @@ fn m4_values_are_exact_and_hold_what_clients_are_never_sent() {
         plan: "east".into(),
         cache: 9,
     };
-    let (at, scope) = (
-        Position(0.1 + 0.2, -1e-300),
-        Scope::new().team(3).rooms([4, 5]).range(7.5),
-    );
+    let at = Position(0.1 + 0.2, -1e-300);
+    let scope = Scope::new().team(3).rooms([4, 5]).range(7.5);
     let id = cluster
         .node(0)
         .spawn(at, (mind.clone(), Purse(u64::MAX), scope.clone()));
@@ -203,10 +201,8 @@ fn m4_a_component_that_is_not_registered_fails_the_call_and_changes_nothing() {
 
     let (mut cluster, id) = Cluster::with_entity(());
     let first = cluster.node(0);
-    let (root, child) = (
-        first.entity(id).unwrap(),
-        first.world.spawn((Replicated::new(), Handle)),
-    );
+    let root = first.entity(id).unwrap();
+    let child = first.world.spawn((Replicated::new(), Handle));
     first
         .node
         .set_parent(&first.world, child, Some(root))
@@ -235,11 +231,9 @@ fn m4_a_component_that_is_not_registered_fails_the_call_and_changes_nothing() {
 fn what_cannot_go_is_named() {
     let (mut cluster, id) = Cluster::with_entity(());
     let first = cluster.node(0);
-    let (entity, child, local) = (
-        first.entity(id).unwrap(),
-        first.world.spawn((Replicated::new(),)),
-        first.world.spawn(()),
-    );
+    let entity = first.entity(id).unwrap();
+    let child = first.world.spawn((Replicated::new(),));
+    let local = first.world.spawn(());
     first
         .node
         .set_parent(&first.world, child, Some(entity))
@@ -344,13 +338,11 @@ fn m2_a_relay_that_joins_while_an_entity_is_in_transit_finds_it_and_routes_calls
     cluster.start_relay(3);
     let late = cluster.join(every_tick());
     for index in [0, early, late] {
-        let (peer, call) = (
-            &mut cluster.clients[index],
-            game::Call {
-                from: index as u64,
-                number: 0,
-            },
-        );
+        let peer = &mut cluster.clients[index];
+        let call = game::Call {
+            from: index as u64,
+            number: 0,
+        };
         let copy = peer.copy(id);
         Position::pay(&mut peer.client, copy, call, 0).unwrap();
     }

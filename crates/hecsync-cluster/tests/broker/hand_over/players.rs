@@ -38,10 +38,8 @@ fn m9_the_home_node_makes_no_second_player() {
         });
         assert!(entities(&cluster) <= 1);
     }
-    let (id, connection) = (
-        player_of(&cluster, index),
-        cluster.clients[index].link.connection,
-    );
+    let id = player_of(&cluster, index);
+    let connection = cluster.clients[index].link.connection;
     let away = cluster.node(1 - home.unwrap());
     assert_eq!(
         away.node.player(&away.world, connection),
@@ -134,10 +132,8 @@ fn m8_an_owners_prediction_goes_on_across_borders_without_a_correction() {
     let index = cluster.join(ClientSettings::default());
     cluster.clients[index].predicts = true;
     cluster.run(seconds(3.0));
-    let (id, before) = (
-        player_of(&cluster, index),
-        cluster.clients[index].client.prediction_stats(),
-    );
+    let id = player_of(&cluster, index);
+    let before = cluster.clients[index].client.prediction_stats();
     let mut visited = Vec::new();
     for east in [1, -1] {
         cluster.clients[index]

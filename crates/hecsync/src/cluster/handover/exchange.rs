@@ -346,7 +346,10 @@ impl Exchange {
                         peer.has_greeted = true;
                         self.replaces_another |= replaces;
                     }
-                    ToPeer::Tick(_) => (peer.newest_tick, peer.is_partner) = (Some(tick), true),
+                    ToPeer::Tick(_, follows) => {
+                        (peer.newest_tick, peer.is_partner) = (Some(tick), true);
+                        peer.follows = follows;
+                    }
                     _ => {}
                 }
                 peer.inbox.push_back((tick, message));
@@ -407,7 +410,7 @@ impl Exchange {
                     (peer.calls_handled, peer.needs_receipt) = (peer.calls_handled + 1, true);
                     ghost_calls::run(server, env, (id, epoch), &call.0);
                 }
-                ToPeer::Tick(changes) => {
+                ToPeer::Tick(changes, _) => {
                     (self.lockstep).note_finished(
                         peer,
                         [tick, server.timeline.tick],
@@ -499,10 +502,8 @@ impl Exchange {
         let Some(restore) = &mut self.restore else {
             return;
         };
-        let (has_answers, waited) = (
-            restore.ask(&mut self.peers),
-            self.now.saturating_sub(restore.since),
-        );
+        let has_answers = restore.ask(&mut self.peers);
+        let waited = self.now.saturating_sub(restore.since);
         let has_found_all = match self.border {
             Some(_) => self.lockstep.has_found_all(&self.peers),
             None => waited >= DISCOVERY_TIME,
@@ -511,10 +512,8 @@ impl Exchange {
             return;
         }
         let mut claims = std::mem::take(&mut restore.claims);
-        let (capture, epochs) = (
-            server.entities.edit(),
-            &mut NodeState::of_mut(&mut *server.role).epochs,
-        );
+        let capture = server.entities.edit();
+        let epochs = &mut NodeState::of_mut(&mut *server.role).epochs;
         claims.retain(|&(id, epoch)| capture.entity(world, id).is_some() && epochs.of(id) == epoch);
         for (id, epoch) in &mut claims {
             *epoch = epoch.restored(self.unix_seconds + self.now.as_secs());
@@ -564,7 +563,10 @@ impl Exchange {
             }
             ends.push((
                 peer.id.number,
-                ToPeer::Tick(Bytes(rows.encode(&peer.sent_rows))),
+                ToPeer::Tick(
+                    Bytes(rows.encode(&peer.sent_rows)),
+                    peer.is_awaited || peer.handled_tick.is_some(),
+                ),
             ));
             peer.sent_rows = rows;
         }

@@ -287,10 +287,8 @@ impl Endpoint for Ghosts {
         call.check_size(true)?;
         let found = self.id(call.entity).zip(self.find(call.entity));
         let (id, ghost) = found.ok_or(Error::NotReplicated(call.entity))?;
-        let (location, bytes) = (
-            ghost.location,
-            (RpcId(call.rpc), Bytes(call.arguments)).encode(),
-        );
+        let location = ghost.location;
+        let bytes = (RpcId(call.rpc), Bytes(call.arguments)).encode();
         if self.call_bytes + bytes.len() > MAX_CALL_BYTES {
             return Err(Error::QueueFull);
         }

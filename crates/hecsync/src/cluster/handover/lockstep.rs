@@ -105,7 +105,7 @@ impl Lockstep {
     pub fn is_healthy(peer: &Peer, (now, tick): (Duration, Tick), tick_rate: f64) -> bool {
         let within = HEALTHY_WITHIN.max(Duration::from_secs_f64(3.0 / tick_rate));
         let is_recent = |newest| tick.since(newest) as f64 <= within.as_secs_f64() * tick_rate;
-        peer.is_heard(now, within) && peer.newest_tick.is_some_and(is_recent)
+        peer.follows && peer.is_heard(now, within) && peer.newest_tick.is_some_and(is_recent)
     }
 }
 

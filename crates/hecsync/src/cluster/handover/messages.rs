@@ -21,8 +21,9 @@ pub(super) enum ToPeer {
     Call(NetId, Epoch, Bytes),
     /// How many calls the sender has been through.
     Handled(u64),
-    /// Ends the sender's tick, with the changes of the receiver's ghosts.
-    Tick(Bytes),
+    /// Ends the sender's tick, with the changes of the receiver's ghosts, and whether the sender
+    /// has had a tick of the receiver's, and so waits for those.
+    Tick(Bytes, bool),
     /// The entities that the sender has from a checkpoint.
     Claim(Many<(NetId, Epoch)>),
     /// Those of them that the sender knows at a later epoch.
@@ -32,6 +33,6 @@ pub(super) enum ToPeer {
 }
 wire_enum!(ToPeer {
     Stopped, 1 => Hello(replaces), 2 => Moves(moves), 3 => Parcel(parcel), 4 => Call(id, epoch, call),
-    5 => Handled(count), 6 => Tick(ghosts), 7 => Claim(entities), 8 => Known(ids),
+    5 => Handled(count), 6 => Tick(ghosts, follows), 7 => Claim(entities), 8 => Known(ids),
     9 => Ended(connection),
 });

@@ -36,6 +36,8 @@ pub(super) struct Peer {
     pub is_partner: bool,
     /// Whether this node waits for it.
     pub is_awaited: bool,
+    /// Whether it has begun to wait for this node. A parcel could come too late before that.
+    pub follows: bool,
     /// What it has sent, until this node has reached the tick of each.
     pub inbox: VecDeque<(Tick, ToPeer)>,
     /// The last tick that it has finished, and the last whose messages were handled here.

@@ -83,20 +83,16 @@ impl Transit {
         mut crossed: BTreeMap<NetId, u16>,
         is_in_band: impl Fn([f64; 3]) -> bool,
     ) {
-        let (requested, told) = (
-            std::mem::take(&mut self.requested),
-            std::mem::take(&mut self.stuck),
-        );
+        let requested = std::mem::take(&mut self.requested);
+        let told = std::mem::take(&mut self.stuck);
         crossed.extend(&requested);
         let (mut leaving, mut bytes) = (Vec::new(), BTreeMap::<u16, usize>::new());
         for (root, number) in crossed {
             let Some(entity) = mover.server.entity(mover.world, root) else {
                 continue;
             };
-            let (is_requested, added) = (
-                requested.contains_key(&root),
-                bytes.entry(number).or_default(),
-            );
+            let is_requested = requested.contains_key(&root);
+            let added = bytes.entry(number).or_default();
             let packed = match mover.peers.by_number.get(&number) {
                 None => Err(HandOverError::UnknownNode(number)),
                 Some(peer) if peer.has_room(*added) => {
@@ -126,10 +122,8 @@ impl Transit {
             mover.world,
             leaving.iter_mut().flat_map(|(_, packed)| packed),
         );
-        let (tick, frame) = (
-            mover.server.timeline.tick,
-            mover.server.entities.capture.frame,
-        );
+        let tick = mover.server.timeline.tick;
+        let frame = mover.server.entities.capture.frame;
         let mut moves = Vec::new();
         for (to, packed) in leaving {
             let capture = &mover.server.entities.capture;
@@ -201,14 +195,12 @@ impl Transit {
             return;
         }
         let registry = mover.server.protocol.0.clone();
-        let (reader, mut moves, mut after) = (
-            &mut ExactReader::new(&registry),
-            Vec::new(),
-            BTreeMap::new(),
-        );
+        let reader = &mut ExactReader::new(&registry);
+        let mut moves = Vec::new();
+        let mut after = BTreeMap::new();
         for (parcel, _) in ready {
-            let (from, missed_ticks) =
-                (parcel.from, missed(mover.server.timeline.tick, parcel.tick));
+            let from = parcel.from;
+            let missed_ticks = missed(mover.server.timeline.tick, parcel.tick);
             let frame = after.entry(from).or_insert(parcel.frame);
             *frame = parcel.frame.max(*frame);
             for one in &parcel.entities.0 {

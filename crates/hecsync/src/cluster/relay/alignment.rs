@@ -40,10 +40,8 @@ impl Alignment {
             self.deadline = None;
             return None;
         };
-        let (tick_rate, limit) = (
-            first.schedule.tick_rate,
-            settings.max_wait + first.tick_timeout(),
-        );
+        let tick_rate = first.schedule.tick_rate;
+        let limit = settings.max_wait + first.tick_timeout();
         let is_late = |number, frame: &WholeFrame| {
             let has_reached = |served| {
                 let mut others = nodes.iter().filter(|other| *other.0 != number);

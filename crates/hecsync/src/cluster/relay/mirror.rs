@@ -320,13 +320,11 @@ impl Mirror {
         self.released.iter().filter_map(|(&id, &since)| {
             let &Entry { holder, frame, .. } =
                 self.entries.get(&id).filter(|entry| entry.regions == 0)?;
-            let (last, location) = (
-                Origin {
-                    node: holder.node,
-                    frame,
-                },
-                holder.or_later(self.recent.get(id)),
-            );
+            let last = Origin {
+                node: holder.node,
+                frame,
+            };
+            let location = holder.or_later(self.recent.get(id));
             Some(Released {
                 id,
                 last,

@@ -72,8 +72,8 @@ impl Role for RelayRouter {
             // The node refuses writes that are out of order, which it can tell only if they stay together.
             ToServer::Writes(writes) if self.has_hand_over && OwnerWrite::are_in_order(writes) => {
                 for same in writes.chunk_by(|a, b| a.id == b.id) {
-                    let (bytes, reliable) =
-                        (ToServer::Writes(same.to_vec()).encode(), raw.reliable);
+                    let bytes = ToServer::Writes(same.to_vec()).encode();
+                    let reliable = raw.reliable;
                     (self.routed).push((
                         from,
                         Route::Entity(same[0].id),

@@ -143,10 +143,8 @@ impl History {
     fn connect_client(&mut self) {
         let (is_short, cluster) = (self.live_clients().count() < CLIENTS, &mut self.cluster);
         if is_short && cluster.random.u8(..8) == 0 && !cluster.relays.is_empty() {
-            let (random, sees_all) = (
-                &mut cluster.random,
-                !cluster.clients.len().is_multiple_of(3),
-            );
+            let random = &mut cluster.random;
+            let sees_all = !cluster.clients.len().is_multiple_of(3);
             let delivery = [Delivery::Latest, Delivery::EveryTick][random.usize(..2)];
             let settings = if sees_all {
                 all_seeing()

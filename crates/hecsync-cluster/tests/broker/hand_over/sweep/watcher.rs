@@ -31,10 +31,8 @@ impl Watcher {
     /// Checks what the client has had since the last call. If nodes tick in `lockstep`, each whole
     /// tick must be of that very tick on every node.
     pub fn check(&mut self, peer: &mut SimClient, play: &Play, lockstep: bool) {
-        let (connection, is_whole) = (
-            peer.link.connection,
-            !self.has_lost_node && peer.ending.is_none(),
-        );
+        let connection = peer.link.connection;
+        let is_whole = !self.has_lost_node && peer.ending.is_none();
         for sighting in peer.sightings.drain(..).filter(|_| is_whole) {
             match sighting {
                 Sighting::Spawned(id) => assert!(
