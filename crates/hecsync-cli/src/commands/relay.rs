@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// How often the relay looks for Ctrl-C.
-const WAKE_INTERVAL: Duration = Duration::from_millis(50);
+const WAKE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long observers get to learn that the relay stops.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
