@@ -21,6 +21,10 @@ mod from_unity {}
 mod guarantees {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/hand-over.md")]
+mod hand_over {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/interpolation.md")]
 mod interpolation {}
 

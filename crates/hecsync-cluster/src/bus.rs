@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
-use hecsync::__cluster::Region;
+use hecsync::__cluster::{Region, config_digest};
 use hecsync::UdpServer;
 use tokio::sync::{mpsc, watch};
 
@@ -275,11 +275,16 @@ impl Endpoint {
         regions.chain(own).collect()
     }
 
-    /// The member's announcement, if it makes one. A relay does so only when it is asked.
-    pub fn presence(&self, is_asked: bool) -> Option<Packet> {
+    /// What the member answers one that is joining, if anything.
+    pub(crate) fn presence(&self) -> Option<Packet> {
         let (asks, config) = (false, self.config.clone());
-        let is_due = self.membership.borrow().is_present && (is_asked || config.is_some());
-        is_due.then_some(Packet::Presence { asks, config })
+        (self.membership.borrow().is_present).then_some(Packet::Presence { asks, config })
+    }
+
+    /// The regular announcement of a running node.
+    pub fn beacon(&self) -> Option<Packet> {
+        let digest = config_digest(self.config.as_ref()?);
+        (self.membership.borrow().is_present).then_some(Packet::Beacon { digest })
     }
 
     /// The packet as the broker's messages.

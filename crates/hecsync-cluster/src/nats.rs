@@ -142,11 +142,11 @@ impl Worker {
                 changed = self.endpoint.membership.changed() => {
                     changed.ok()?;
                     self.update_subscriptions().await?;
-                    self.announce(false).await;
+                    self.announce().await;
                 }
                 _ = presence.tick() => {
                     self.endpoint.set_connected(self.client.connection_state() == State::Connected);
-                    self.announce(false).await;
+                    self.announce().await;
                 }
             }
         }
@@ -166,8 +166,8 @@ impl Worker {
         Some(())
     }
 
-    async fn announce(&mut self, is_asked: bool) {
-        if let Some(packet) = self.endpoint.presence(is_asked) {
+    async fn announce(&mut self) {
+        if let Some(packet) = self.endpoint.beacon() {
             self.publish(Subject::Members, &packet).await;
         }
     }
@@ -186,9 +186,12 @@ impl Worker {
     }
 
     async fn deliver(&mut self, packets: Vec<Incoming>) {
-        let asks = |item: &Incoming| matches!(item.packet, Packet::Presence { asks: true, .. });
-        if packets.iter().any(asks) {
-            self.announce(true).await;
+        for Incoming { from, packet, .. } in &packets {
+            if let Packet::Presence { asks: true, .. } = packet
+                && let Some(answer) = self.endpoint.presence()
+            {
+                self.publish(Subject::Process(from.process), &answer).await;
+            }
         }
         self.endpoint.deliver(packets);
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant, SystemTime};
 
-use hecsync::__cluster::{NodeCore, NodeOptions, NodeOutput, config_difference};
+use hecsync::__cluster::{NodeCore, NodeOptions, NodeOutput, config_difference, config_digest};
 use hecsync::hecs::{Entity, World};
 use hecsync::{Protocol, Server, ServerEvent, ServerSettings};
 
@@ -90,6 +90,8 @@ pub struct Node {
     core: NodeCore,
     bus: Bus,
     clock: Box<dyn Fn() -> Duration + Send + Sync>,
+    /// Of its config.
+    digest: u64,
     relays: RelayLinks,
     peers: PeerLinks,
 }
@@ -142,8 +144,11 @@ impl Node {
         }
         let started = Instant::now();
         let mut node = Self::on_bus(core, bus, move || started.elapsed());
-        for announcement in members.into_iter().filter(|one| !one.asks) {
-            node.see(announcement.from, announcement.config.as_deref());
+        for running in members
+            .iter()
+            .filter(|one| !one.asks && one.config.is_some())
+        {
+            node.see(running.from, node.digest);
         }
         Ok(node)
     }
@@ -160,6 +165,7 @@ impl Node {
         Self {
             peers: PeerLinks::new(core.options().incarnation),
             relays: RelayLinks::default(),
+            digest: config_digest(core.config()),
             core,
             bus,
             clock: Box::new(clock),
@@ -340,10 +346,10 @@ impl Node {
         }
     }
 
-    /// Takes a member's announcement.
-    fn see(&mut self, from: Member, config: Option<&[u8]>) {
+    /// Takes another node's announcement.
+    fn see(&mut self, from: Member, digest: u64) {
         let is_other = from.number != self.core.number() && self.core.options().hand_over.is_some();
-        if is_other && config == Some(self.core.config()) {
+        if is_other && digest == self.digest {
             self.peers.see((self.clock)(), &mut self.bus, from);
         }
     }
@@ -367,10 +373,7 @@ impl Node {
                     Packet::Reset { link } if !self.peers.handle_reset(bus, from) => {
                         self.relays.handle_reset(bus, from, link)
                     }
-                    Packet::Presence {
-                        asks: false,
-                        config,
-                    } => self.see(from, config.as_deref()),
+                    Packet::Beacon { digest } => self.see(from, digest),
                     _ => {}
                 }
             }

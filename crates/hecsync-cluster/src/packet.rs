@@ -63,10 +63,14 @@ pub struct Segment {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Packet {
     /// Announces a member, with the world's config if it is a node. One that is joining `asks`
-    /// all others to announce themselves too.
+    /// all others, which answer it alone.
     Presence {
         asks: bool,
         config: Option<Vec<u8>>,
+    },
+    /// A running node's regular announcement, with the digest of its config.
+    Beacon {
+        digest: u64,
     },
     Region {
         frame: u64,
@@ -120,6 +124,7 @@ impl Packet {
                 &segment.bytes,
             ),
             Self::Reset { link } => (6, &[*link], &[]),
+            Self::Beacon { digest } => (8, &[*digest], &[]),
             Self::Foreign { .. } => (u8::MAX, &[], &[]),
         };
         let mut bytes = vec![kind];
@@ -147,6 +152,7 @@ impl Packet {
                 bytes: bytes.to_vec(),
             }),
             6 => Self::Reset { link: number()? },
+            8 => Self::Beacon { digest: number()? },
             _ => return None,
         })
     }

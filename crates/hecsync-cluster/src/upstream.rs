@@ -203,15 +203,10 @@ impl Upstream {
             (Packet::Region { frame, bytes }, Subject::Region(region), Some(_)) => {
                 self.core.handle_region(node, region, frame, bytes)
             }
-            (
-                Packet::Presence {
-                    asks: false,
-                    config: Some(_),
-                },
-                _,
-                None,
-            ) if !self.has_finished(from.process)
-                && link.is_none_or(|link| link.is_finished || link.pipe.may_be_replaced(now)) =>
+            (Packet::Beacon { .. }, _, None)
+                if !self.has_finished(from.process)
+                    && link
+                        .is_none_or(|link| link.is_finished || link.pipe.may_be_replaced(now)) =>
             {
                 self.close(server, node, "was restarted");
                 self.next_link = self.next_link.wrapping_add(1);

@@ -125,6 +125,11 @@ impl WorldConfig {
     }
 }
 
+/// What stands for a config where nodes announce themselves again and again.
+pub fn config_digest(config: &[u8]) -> u64 {
+    xxh64(config, 0)
+}
+
 /// The first thing in which a newcomer's config differs from the world's, in words.
 pub fn config_difference(newcomer: &[u8], world: &[u8]) -> Option<String> {
     if newcomer == world {

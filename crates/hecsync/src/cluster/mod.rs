@@ -21,7 +21,7 @@ mod rules;
 mod schema;
 mod untyped;
 
-pub use config::config_difference;
+pub use config::{config_difference, config_digest};
 pub use handover::{
     ExchangeStats, Ghosts, HandOverError, HandOverSettings, NodeEvent, Parcel, PeerInput,
 };

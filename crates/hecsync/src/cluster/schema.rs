@@ -1,8 +1,8 @@
 //! Entities as relays get them: every part, and the position that interest evaluates them by.
 //!
 //! They travel as ordinary chunks of a wider protocol. After the game's own components it has one
-//! for each one's assignments, one for each one's time of writing, and one for the epoch and
-//! the position.
+//! for each one's assignments, one for each one's time of writing, one for the epoch where entities
+//! move between nodes, and one for the position.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -26,8 +26,9 @@ pub(super) const GONE: u64 = 1;
 pub(super) const FULL: u64 = 2;
 pub(super) const DELTA: u64 = 3;
 
-/// Two for the epoch, two for each axis, and two for the range.
-pub(super) const ADDED_LANES: usize = 10;
+/// Two for each axis, and two for the range.
+pub(super) const POSITION_LANES: usize = 8;
+const EPOCH_LANES: usize = 2;
 pub(super) const UNREADABLE: DecodeError = DecodeError::new("a region's frame does not decode");
 
 /// The nearest `f32`, which predicts well, and the rest, which is zero if the game uses `f32`.
@@ -47,7 +48,7 @@ fn join(coarse: u32, rest: u32) -> f64 {
 
 /// The position in the lanes of one entity.
 pub(super) fn position(lanes: &[u32]) -> Point {
-    let lanes = lanes.last_chunk().unwrap_or(&[0; ADDED_LANES - 2]);
+    let lanes = lanes.last_chunk().unwrap_or(&[0; POSITION_LANES]);
     std::array::from_fn(|axis| join(lanes[2 * axis], lanes[2 * axis + 1]))
 }
 
@@ -56,10 +57,9 @@ pub(super) fn range(lanes: &[u32]) -> f64 {
     f64::from_bits(from_words(lanes.last_chunk().unwrap_or(&[0; 2])))
 }
 
-pub(super) fn added_lanes(epoch: Epoch, point: Point, range: Option<f64>) -> [u32; ADDED_LANES] {
+pub(super) fn position_lanes(point: Point, range: Option<f64>) -> [u32; POSITION_LANES] {
     let ([x, y, z], range) = (point.map(split), words(range.map_or(0, f64::to_bits)));
-    let lanes = [words(epoch.0), x, y, z, range];
-    std::array::from_fn(|lane| lanes.as_flattened()[lane])
+    [x[0], x[1], y[0], y[1], z[0], z[1], range[0], range[1]]
 }
 
 /// Some entities of one block.
@@ -67,19 +67,16 @@ pub(super) fn added_lanes(epoch: Epoch, point: Point, range: Option<f64>) -> [u3
 pub(super) struct Rows {
     pub chunk: Arc<Decoded>,
     pub zone: Arc<ZoneKey>,
+    /// None in a world without hand-over.
+    pub epoch_lanes: Range<usize>,
 }
 
 impl Rows {
-    pub fn epoch_lanes(&self) -> Range<usize> {
-        let first = self.chunk.storage().lanes.saturating_sub(ADDED_LANES);
-        first..first + 2
-    }
-
     pub fn epoch(&self, slot: usize) -> Epoch {
-        let first = self.epoch_lanes().start;
-        Epoch(from_words(
-            &[first, first + 1].map(|lane| self.chunk.value(lane, slot)),
-        ))
+        let lanes = self.epoch_lanes.clone().rev();
+        Epoch(lanes.fold(0, |high, lane| {
+            high << 32 | u64::from(self.chunk.value(lane, slot))
+        }))
     }
 }
 
@@ -89,10 +86,12 @@ pub(super) struct RegionSchema {
     decoder: ChunkDecoder,
     /// How many of its components are the game's.
     components: usize,
+    /// Whether it writes epochs. It reads rows with and without.
+    has_epochs: bool,
 }
 
 impl RegionSchema {
-    pub fn new(registry: &Registry) -> Self {
+    pub fn new(registry: &Registry, has_epochs: bool) -> Self {
         let plain = |lanes: Vec<_>, blobs| WireComponent {
             is_tag: lanes.is_empty() && blobs == 0,
             lanes,
@@ -105,13 +104,9 @@ impl RegionSchema {
             .map(|c| plain(c.lanes.clone(), c.blobs));
         let assignments =
             (registry.wire.iter()).map(|c| plain([&c.lanes[..], &[(32, false)]].concat(), c.blobs));
+        let epoch = plain(vec![(32, true); EPOCH_LANES], 0);
         let position = plain(
-            [
-                vec![(32, true); 2],
-                [(32, false), (32, true)].repeat(3),
-                vec![(32, true); 2],
-            ]
-            .concat(),
+            [[(32, false), (32, true)].repeat(3), vec![(32, true); 2]].concat(),
             0,
         );
         let times = registry
@@ -121,13 +116,23 @@ impl RegionSchema {
         let wire: Vec<_> = values
             .chain(assignments)
             .chain(times)
-            .chain([position])
+            .chain([epoch, position])
             .collect();
         Self {
             decoder: ChunkDecoder::new(wire.clone(), InstructionSet::default()),
             wire,
             components: registry.wire.len(),
+            has_epochs,
         }
+    }
+
+    /// The lanes that it adds to an entity's own.
+    pub fn added_lanes(&self) -> usize {
+        POSITION_LANES + usize::from(self.has_epochs) * EPOCH_LANES
+    }
+
+    fn epoch_part(&self) -> PartKind {
+        PartKind::Component(3 * self.components)
     }
 
     /// The shape of a block with this layout, with its positions behind its lanes.
@@ -137,7 +142,8 @@ impl RegionSchema {
             PartKind::WriteTime(index) => PartKind::Component(2 * self.components + index),
             kind => kind,
         });
-        let position = PartKind::Component(3 * self.components);
+        let kinds = kinds.chain(self.has_epochs.then(|| self.epoch_part()));
+        let position = PartKind::Component(3 * self.components + 1);
         let tags = layout.storage.tags.clone();
         let storage = Storage::with_tags(kinds.chain([position]), tags, &self.wire);
         Shape::new(storage.parts, &storage.tags, &self.wire, Some)
@@ -151,8 +157,13 @@ impl RegionSchema {
         zone: &ZoneKey,
     ) -> Vec<u8> {
         let mut values = state.values().clone();
-        (values.lanes).extend(added_lanes(
-            epoch,
+        (values.lanes).extend(
+            self.has_epochs
+                .then(|| words(epoch.0))
+                .into_iter()
+                .flatten(),
+        );
+        (values.lanes).extend(position_lanes(
             point.unwrap_or_default(),
             zone.scope.own_range(),
         ));
@@ -186,7 +197,17 @@ impl RegionSchema {
                 .decode(input, frame, earlier)
                 .ok_or(UNREADABLE)?,
         );
-        Ok(Rows { chunk, zone })
+        let epochs = chunk
+            .storage()
+            .parts
+            .iter()
+            .rfind(|part| part.kind == self.epoch_part());
+        let epoch_lanes = epochs.map_or(0..0, |part| part.lanes.clone());
+        Ok(Rows {
+            chunk,
+            zone,
+            epoch_lanes,
+        })
     }
 }
 

@@ -97,7 +97,7 @@ impl Position {
     #[server_rpc(any_caller)]
     pub fn pay(ctx: &mut RpcContext<Vec<Run>>, call: Call, amount: u64) {
         if let Ok(mut purse) = ctx.world.get::<&mut Purse>(ctx.entity) {
-            purse.0 += amount;
+            purse.0 = purse.0.wrapping_add(amount);
         }
         let (id, sender) = (id_of(ctx), ctx.sender);
         ctx.game.push(Run::Pay { id, call, sender });

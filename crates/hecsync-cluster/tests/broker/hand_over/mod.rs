@@ -5,6 +5,7 @@ mod calls;
 mod client;
 mod cluster;
 mod crashes;
+mod damage;
 mod game;
 mod ghosts;
 mod parcels;

@@ -40,7 +40,13 @@ struct Connection {
 
 impl Connection {
     /// Does what the NATS client's thread does, which runs even while the game's thread does not.
-    fn send(&mut self, now: Duration, arrives: Duration, max_payload: usize) {
+    fn send(
+        &mut self,
+        now: Duration,
+        arrives: Duration,
+        max_payload: usize,
+        mut damage: impl FnMut(&mut [u8]),
+    ) {
         let is_connected = now >= self.cut_until;
         self.endpoint.set_connected(is_connected);
         let mut packets = Vec::<(Subject, Packet)>::new();
@@ -50,8 +56,11 @@ impl Connection {
         }
         if now >= self.next_presence {
             self.next_presence = now + PRESENCE_INTERVAL;
-            let presence = self.endpoint.presence(false);
-            packets.extend(presence.map(|packet| (Subject::Members, packet)));
+            packets.extend(
+                self.endpoint
+                    .beacon()
+                    .map(|packet| (Subject::Members, packet)),
+            );
         }
         if !is_connected {
             return;
@@ -64,7 +73,10 @@ impl Connection {
             }
             self.up.0.push_back((arrives, Request::Subscribe(subjects)));
         }
-        for (subject, packet) in packets {
+        for (subject, mut packet) in packets {
+            if let Packet::PeerSegment(segment) = &mut packet {
+                damage(&mut segment.bytes);
+            }
             for piece in self.endpoint.split(&packet, max_payload) {
                 (self.up.0).push_back((arrives, Request::Publish(subject, piece)));
             }
@@ -111,6 +123,8 @@ pub struct Broker {
     partitions: BTreeMap<(u64, u64), Duration>,
     /// The share of the segments between nodes that come a second time, up to 3 s later.
     pub repeats: f64,
+    /// The share of those segments in which it changes a bit, which no real broker does.
+    pub damage: f64,
     random: Rng,
 }
 
@@ -121,6 +135,7 @@ impl Broker {
             max_payload: [100, 1000, 1 << 20][random.usize(..3)],
             partitions: BTreeMap::new(),
             repeats: 0.0,
+            damage: 0.0,
             random,
         }
     }
@@ -181,7 +196,11 @@ impl Broker {
         self.partitions.retain(|_, until| now < *until);
         let mut published = Vec::new();
         for (&process, connection) in &mut self.connections {
-            connection.send(now, arrival(connection.delay), self.max_payload);
+            connection.send(now, arrival(connection.delay), self.max_payload, |bytes| {
+                if !bytes.is_empty() && self.damage > 0.0 && repeats.f64() < self.damage {
+                    bytes[repeats.usize(..bytes.len())] ^= 1 << repeats.u8(..8);
+                }
+            });
             while let Some(request) = connection.up.pop(now) {
                 match request {
                     Request::Subscribe(subjects) => connection.subscribed = subjects,

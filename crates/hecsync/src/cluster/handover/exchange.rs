@@ -3,25 +3,24 @@
 use std::time::Duration;
 
 use hecs::{Entity, World};
-use rustc_hash::FxHashMap;
 
 use super::border::{Border, Survey};
 use super::event::{HandOverError, NodeEvent, NodeEvents};
 use super::exact::ExactReader;
 use super::ghost_calls::{self, Caller};
-use super::ghost_rows::GhostRows;
+use super::ghost_sync::{self, KnownMoves};
 use super::ghosts::Ghosts;
 use super::lockstep::Lockstep;
 use super::messages::ToPeer;
 use super::packing::Packer;
 use super::parcel::Parcel;
 use super::peers::{Peer, Peers};
-use super::restore::Restore;
+use super::restore::{self, Restore};
 use super::settings::HandOverSettings;
 use super::transit::{Mover, Transit};
 use super::unpacking::{Ids, is_connected};
 use crate::cluster::kept_calls::KeptCalls;
-use crate::cluster::location::{Directory, Epoch, Location, Move, NodeId};
+use crate::cluster::location::{Directory, Epoch, Move, NodeId};
 use crate::cluster::messages::Many;
 use crate::cluster::node::NodeOptions;
 use crate::cluster::node::state::NodeState;
@@ -31,8 +30,8 @@ use crate::schema::NetId;
 use crate::server::Server;
 use crate::wire::{Bytes, WireFormat};
 
-/// Without a map, how long a restored node listens for others: two of their announcements.
-const DISCOVERY_TIME: Duration = Duration::from_millis(600);
+/// How often a node that is restoring looks whether it may tick.
+const RESTORE_POLL: Duration = Duration::from_millis(50);
 
 /// What the broker's side tells a node of the others.
 #[derive(Debug)]
@@ -152,7 +151,7 @@ impl Exchange {
     /// When the next tick may run, if the node's own clock says `due`.
     pub fn due(&self, server: &Server, now: Duration, due: Duration) -> Duration {
         match NodeState::of(&*server.role).epochs.is_restoring {
-            true => now + DISCOVERY_TIME / 8,
+            true => now + RESTORE_POLL,
             false => self
                 .lockstep
                 .due(&self.peers, (now, due), server.timeline.tick),
@@ -210,7 +209,10 @@ impl Exchange {
         for input in inputs {
             self.handle_input(server, env, ghosts, input);
         }
-        self.choose_partners();
+        let is_neighbour = |number| {
+            (self.border.as_ref()).is_none_or(|border| border.neighbours.contains(&number))
+        };
+        (self.peers).choose_partners(self.me.number, (self.now, self.timeout), is_neighbour);
         if let Some(tick) = self.lockstep.skip(&self.peers, server.timeline.tick) {
             if server.timeline.has_ticked() {
                 let skipped = tick.since(server.timeline.tick);
@@ -321,23 +323,15 @@ impl Exchange {
         };
         let from = peer.id;
         match message {
-            ToPeer::Claim(claims) => answer_claims(
+            ToPeer::Claim(claims) => restore::answer_claims(
                 &mut mover!(self, server, world, ghosts),
                 &self.transit,
                 [self.me, from],
                 &claims.0,
             ),
-            ToPeer::Known(ids) => {
-                if (self.restore.as_mut()).is_some_and(|restore| restore.note_answer(from)) {
-                    let claims = self.restore.iter().flat_map(|restore| &restore.claims);
-                    let claims = FxHashMap::from_iter(claims.copied());
-                    let mover = &mut mover!(self, server, world, ghosts);
-                    for id in ids.0 {
-                        // It may have come back in a parcel since.
-                        if mover.held(id) == claims.get(&id).copied() {
-                            mover.supersede(id);
-                        }
-                    }
+            ToPeer::Known(Many(ids)) => {
+                if let Some(restore) = &mut self.restore {
+                    restore.take_answer(&mut mover!(self, server, world, ghosts), from, ids);
                 }
             }
             message => {
@@ -355,25 +349,6 @@ impl Exchange {
                 peer.inbox.push_back((tick, message));
             }
         }
-    }
-
-    /// Neighbours in the map are partners, and so are the next nodes by number, which keeps the
-    /// ticks of all together where the map or a death leaves a gap.
-    fn choose_partners(&mut self) {
-        let is_seen = |peer: &&Peer| self.now.saturating_sub(peer.seen) < self.timeout;
-        let (all, me) = (&self.peers.by_number, self.me.number);
-        let lower = all.range(..me).rev().map(|(_, peer)| peer).find(is_seen);
-        let higher = all.range(me..).map(|(_, peer)| peer).find(is_seen);
-        let is_neighbour = |peer: &&Peer| {
-            (self.border.as_ref()).is_none_or(|border| border.neighbours.contains(&peer.id.number))
-        };
-        let wanted = all.values().filter(is_neighbour).chain(lower).chain(higher);
-        let new = wanted
-            .filter(|peer| !peer.is_partner)
-            .map(|peer| peer.id.number);
-        Vec::from_iter(new)
-            .into_iter()
-            .for_each(|number| self.peers.make_partner(number));
     }
 
     /// Handles a peer's messages up to those of a tick, or all.
@@ -417,21 +392,17 @@ impl Exchange {
                         server.tick_rate(),
                     );
                     (peer.arrivals.drain(..)).for_each(|(id, at)| self.arrived.note(id, at));
-                    let rows = GhostRows::decode(&changes.0, &peer.rows).unwrap_or_default();
-                    let place = |id, row: Location| {
-                        let is_past = |table: &Directory| {
-                            table.get(id).is_some_and(|at| at.epoch > row.epoch)
-                        };
-                        let is_stale = is_past(&self.arrived) || is_past(&self.peers.moves);
-                        let later = self.directory.get(id).filter(|at| at.is_past(row.epoch));
-                        let to = later
-                            .map(|at| at.to.filter(|_| at.epoch == row.epoch).unwrap_or(at.node));
-                        (!is_stale && server.entity(env.world, id).is_none())
-                            .then_some(Location { to, ..row })
+                    let known = KnownMoves {
+                        all: &self.directory,
+                        settled: [&self.arrived, &self.peers.moves],
                     };
-                    let reader = &mut ExactReader::new(&server.protocol.0);
-                    ghosts.update(reader, (peer.id, tick), [&peer.rows, &rows], place);
-                    peer.rows = rows;
+                    ghost_sync::receive(
+                        (server, env.world),
+                        ghosts,
+                        peer,
+                        (tick, &changes.0),
+                        known,
+                    );
                 }
                 ToPeer::Hello(_) | ToPeer::Claim(_) | ToPeer::Known(_) => {}
             }
@@ -502,30 +473,11 @@ impl Exchange {
         let Some(restore) = &mut self.restore else {
             return;
         };
-        let has_answers = restore.ask(&mut self.peers);
-        let waited = self.now.saturating_sub(restore.since);
-        let has_found_all = match self.border {
-            Some(_) => self.lockstep.has_found_all(&self.peers),
-            None => waited >= DISCOVERY_TIME,
-        };
-        if restore.is_settled || !(has_answers && has_found_all || waited >= self.timeout) {
-            return;
+        let has_found_all =
+            (self.border.as_ref()).map(|_| self.lockstep.has_found_all(&self.peers));
+        if restore.ask(&mut self.peers, (self.now, self.timeout), has_found_all) {
+            restore.settle(server, world, self.unix_seconds + self.now.as_secs());
         }
-        let mut claims = std::mem::take(&mut restore.claims);
-        let capture = server.entities.edit();
-        let epochs = &mut NodeState::of_mut(&mut *server.role).epochs;
-        claims.retain(|&(id, epoch)| capture.entity(world, id).is_some() && epochs.of(id) == epoch);
-        for (id, epoch) in &mut claims {
-            *epoch = epoch.restored(self.unix_seconds + self.now.as_secs());
-            epochs.set(*id, *epoch);
-        }
-        epochs.is_restoring = false;
-        let sessions = &mut NodeState::of_mut(&mut *server.role).sessions;
-        sessions
-            .tied()
-            .into_iter()
-            .for_each(|connection| sessions.mark(connection));
-        restore.settle(claims);
     }
 
     /// Follows the frame of a tick, which came after `before`.
@@ -548,27 +500,14 @@ impl Exchange {
         let mut ends = Vec::new();
         // A node that has yet to answer is told too, as it may be about to start.
         let is_told = |peer: &&mut Peer| {
-            peer.is_partner
-                && self.now.saturating_sub(peer.heard.unwrap_or(peer.seen)) < self.timeout
+            let last = peer.heard.unwrap_or(peer.seen);
+            peer.is_partner && self.now.saturating_sub(last) < self.timeout
         };
         for peer in self.peers.by_number.values_mut().filter(is_told) {
-            let (mut rows, epochs) = (GhostRows::default(), &NodeState::of(&*server.role).epochs);
-            for &id in near.get(&peer.id.number).into_iter().flatten() {
-                if let Some(entity) = server.entity(world, id) {
-                    let write = |out: &mut _| {
-                        _ = packer.writer.write((world, &server.entities), entity, out)
-                    };
-                    rows.push((id, epochs.of(id)), true, write);
-                }
-            }
-            ends.push((
-                peer.id.number,
-                ToPeer::Tick(
-                    Bytes(rows.encode(&peer.sent_rows)),
-                    peer.is_awaited || peer.handled_tick.is_some(),
-                ),
-            ));
-            peer.sent_rows = rows;
+            let ids = near.get(&peer.id.number).map_or(&[][..], Vec::as_slice);
+            let changes = ghost_sync::send((server, world), &mut packer.writer, peer, ids);
+            let follows = peer.is_awaited || peer.handled_tick.is_some();
+            ends.push((peer.id.number, ToPeer::Tick(Bytes(changes), follows)));
         }
         crossed.retain(|_, &mut number| {
             self.peers.make_partner(number);
@@ -583,54 +522,15 @@ impl Exchange {
         });
         let is_in_band =
             |point| (self.border.as_ref()).is_some_and(|border| border.is_in_band(point));
-        self.transit.depart(
-            &mut mover!(self, server, world, ghosts),
-            packer,
-            crossed,
-            is_in_band,
-        );
+        if !NodeState::of(&*server.role).epochs.is_restoring {
+            self.transit.depart(
+                &mut mover!(self, server, world, ghosts),
+                packer,
+                crossed,
+                is_in_band,
+            );
+        }
         ends.into_iter()
             .for_each(|(number, end)| self.peers.send(number, end));
     }
-}
-
-/// Tells a restored node which of its entities are known at a later epoch, and drops those here
-/// that are at an earlier one.
-fn answer_claims(
-    mover: &mut Mover<'_>,
-    transit: &Transit,
-    [me, from]: [NodeId; 2],
-    claims: &[(NetId, Epoch)],
-) {
-    let inboxes = mover.peers.by_number.values().flat_map(|peer| &peer.inbox);
-    let unread = inboxes.filter_map(|(_, message)| match message {
-        ToPeer::Parcel(parcel) => Some(parcel),
-        _ => None,
-    });
-    let packed = unread
-        .chain(transit.arriving())
-        .flat_map(|parcel| &parcel.entities.0);
-    let coming = FxHashMap::from_iter(packed.map(|one| (one.id, one.epoch)));
-    let mut known = Vec::new();
-    for &(id, claimed) in claims {
-        // What was last with the claimant's earlier process has died with that.
-        let moved = mover
-            .directory
-            .get(id)
-            .filter(|at| at.node.number != from.number);
-        let moved = moved.map(|at| {
-            if at.to.is_some() {
-                at.epoch.next()
-            } else {
-                at.epoch
-            }
-        });
-        let elsewhere = [moved, coming.get(&id).copied(), mover.ghosts.epoch(id)];
-        match mover.held(id) {
-            Some(held) if (held, from) > (claimed, me) => known.push(id),
-            Some(_) => mover.supersede(id),
-            None => known.extend((elsewhere.into_iter().max() > Some(Some(claimed))).then_some(id)),
-        }
-    }
-    mover.peers.send(from.number, ToPeer::Known(Many(known)));
 }

@@ -11,6 +11,7 @@ mod exact;
 mod exchange;
 mod ghost_calls;
 mod ghost_rows;
+mod ghost_sync;
 mod ghosts;
 mod lockstep;
 mod messages;

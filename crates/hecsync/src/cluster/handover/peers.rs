@@ -136,6 +136,24 @@ impl Peers {
         }
     }
 
+    /// Neighbours in the map are partners, and so are the next nodes by number, which keeps the
+    /// ticks of all together where the map or a death leaves a gap.
+    pub fn choose_partners(
+        &mut self,
+        me: u16,
+        (now, timeout): (Duration, Duration),
+        is_neighbour: impl Fn(u16) -> bool,
+    ) {
+        let is_seen = |(_, peer): &(_, &Peer)| now.saturating_sub(peer.seen) < timeout;
+        let lower = self.by_number.range(..me).rev().find(is_seen);
+        let higher = self.by_number.range(me..).find(is_seen);
+        let neighbours = self.by_number.iter().filter(|peer| is_neighbour(*peer.0));
+        let new = (neighbours.chain(lower).chain(higher)).filter(|(_, peer)| !peer.is_partner);
+        for number in Vec::from_iter(new.map(|(&number, _)| number)) {
+            self.make_partner(number);
+        }
+    }
+
     pub fn make_partner(&mut self, number: u16) {
         self.open(number);
         self.by_number

@@ -46,7 +46,7 @@ impl Epochs {
             .keys()
             .filter(|id| id.node() == header.next_id.node());
         header.next_id = own
-            .map(|id| NetId(id.0 + 1))
+            .map(|id| NetId(id.0.saturating_add(1)))
             .fold(header.next_id, NetId::max);
     }
 

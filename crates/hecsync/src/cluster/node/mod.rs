@@ -96,7 +96,10 @@ impl NodeCore {
         options: NodeOptions,
     ) -> Result<Self, Error> {
         let config = WorldConfig::new(&protocol, &settings, &options)?;
-        let publisher = Publisher::new(RegionSchema::new(&protocol.0), config.grid());
+        let publisher = Publisher::new(
+            RegionSchema::new(&protocol.0, options.hand_over.is_some()),
+            config.grid(),
+        );
         // Half of the node's ids are left above any start.
         let first_id = NetId(u64::from(settings.node) << 48 | options.incarnation >> 17 | 1);
         let me = NodeId {

@@ -9,9 +9,11 @@ use crate::bits::{BitWriter, ones};
 use crate::capture::{Block, Capture, Place, ZoneKey};
 use crate::cluster::location::Epoch;
 use crate::cluster::region::{Grid, Region, relay_of};
-use crate::cluster::schema::{ADDED_LANES, DELTA, END, FULL, GONE, RegionSchema, added_lanes};
+use crate::cluster::schema::{
+    DELTA, END, FULL, GONE, POSITION_LANES, RegionSchema, position_lanes,
+};
 use crate::ids::FrameNumber;
-use crate::schema::NetId;
+use crate::schema::{NetId, words};
 use crate::simd::Portable;
 use crate::snapshot::{
     Baseline, Chunk, Encoder, History, NeededFrames, SLOTS, Shape, Update, VersionId,
@@ -56,7 +58,7 @@ impl Widened {
             born: block.born,
             shape: schema.shape(&block.layout),
             history: History::new(
-                storage.lanes + ADDED_LANES,
+                storage.lanes + schema.added_lanes(),
                 storage.blobs,
                 [width, block.capacity()],
                 frame,
@@ -87,19 +89,25 @@ impl Widened {
             ones(block.occupied)
                 .for_each(|slot| _ = history.set_blob(field, slot, &source.blobs(field)[slot]));
         }
-        let lanes = 0..source.lane_count() + ADDED_LANES;
+        let lanes = 0..history.current().lane_count();
         scratch.resize(lanes.len() * width, 0);
         let (own, added) = scratch.split_at_mut(source.lane_count() * width);
         for (lane, out) in own.chunks_mut(width).enumerate() {
             out.copy_from_slice(&source.lane(lane).join()[..width]);
         }
-        self.epochs.resize(width.max(self.epochs.len()), None);
+        let (for_epochs, added) = added.split_at_mut(added.len() - POSITION_LANES * width);
+        if !for_epochs.is_empty() {
+            self.epochs.resize(width.max(self.epochs.len()), None);
+            for slot in ones(block.occupied) {
+                let (id, known) = (block.id(slot), &mut self.epochs[slot]);
+                known.take_if(|known| known.0 != id);
+                let (_, epoch) = *known.get_or_insert_with(|| (id, epochs.of(id)));
+                [for_epochs[slot], for_epochs[width + slot]] = words(epoch.0);
+            }
+        }
         for slot in ones(block.occupied) {
-            let (id, known) = (block.id(slot), &mut self.epochs[slot]);
-            known.take_if(|known| known.0 != id);
-            let (_, epoch) = *known.get_or_insert_with(|| (id, epochs.of(id)));
             let range = block.positions.ranges().map(|ranges| ranges[slot]);
-            let values = added_lanes(epoch, block.positions.point(slot), range);
+            let values = position_lanes(block.positions.point(slot), range);
             (added.chunks_mut(width).zip(values)).for_each(|(out, value)| out[slot] = value);
         }
         let (slots, is_whole) = (block.occupied, width == SLOTS);

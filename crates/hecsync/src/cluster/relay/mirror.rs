@@ -84,7 +84,7 @@ fn compare(before: &Rows, after: &Rows) -> (u64, u64) {
         let kept = ones_where(kept, |slot| before.epoch(slot) == after.epoch(slot));
         return (kept, kept);
     }
-    let kept = kept & !differences(after.epoch_lanes());
+    let kept = kept & !differences(after.epoch_lanes.clone());
     let changed = differences(ID_LANES.end..new.storage().lanes) & kept;
     let blobs = old.differing_blobs(new, 0..new.storage().blobs, kept & !changed);
     (kept, changed | blobs)
@@ -233,7 +233,7 @@ impl Mirror {
 
     fn write(&mut self, server: &mut Server, rows: &Rows, slot: usize) {
         let capture = &mut server.entities.capture;
-        let (Rows { chunk, zone }, components) = (rows, server.protocol.0.wire.len());
+        let (Rows { chunk, zone, .. }, components) = (rows, server.protocol.0.wire.len());
         let (id, storage) = (chunk.id(slot), chunk.storage());
         let Some(entry) = self.entries.get_mut(&id) else {
             return;

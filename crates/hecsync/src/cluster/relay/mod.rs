@@ -80,7 +80,7 @@ impl RelayCore {
         Self {
             remote,
             clients,
-            schema: RegionSchema::new(&server.protocol.0),
+            schema: RegionSchema::new(&server.protocol.0, false),
             watchlist: Watchlist::default(),
             surveyed: Duration::ZERO,
             backlog_bytes: 0,
@@ -222,7 +222,7 @@ impl RelayCore {
                 ));
                 server.end_where(|c| self.clients.by_id.contains_key(&c.id), &reason, false);
                 parsed.apply(server)?;
-                self.schema = RegionSchema::new(&server.protocol.0);
+                self.schema = RegionSchema::new(&server.protocol.0, false);
                 self.remote.config = Some((parsed, config.to_vec()));
             }
         }
@@ -230,7 +230,10 @@ impl RelayCore {
         if self.remote.nodes.is_empty() {
             server.set_schedule(schedule);
             self.alignment = Alignment::default();
-            self.remote.gathers_until = self.remote.hand_over().map(|_| now + self.remote.timeout);
+            self.remote.gathers_until = self
+                .remote
+                .hand_over()
+                .map(|_| now.saturating_add(self.remote.timeout));
         }
         let node = RemoteNode {
             id: NodeId {
