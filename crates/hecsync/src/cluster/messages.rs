@@ -239,13 +239,9 @@ pub(super) enum ToNode {
     Refuse(Bytes),
     /// A message about one entity, for the node that has it in this epoch.
     Call(ConnectionId, (NetId, Epoch), Bytes),
-    /// The relay has lost an entity and found it again. Its owner's copy then starts from the last
-    /// assignment, without the writes since, and so needs a new one.
-    Reassign(NetId),
 }
 wire_enum!(ToNode {
     Done, 1 => Watch(regions), 2 => Resync(region), 3 => Open(connection, hello),
     4 => Message(connection, bytes), 5 => Close(connection, reason),
     6 => Progress(frames, backlog_bytes), 7 => Refuse(why), 8 => Call(connection, entity, bytes),
-    9 => Reassign(id),
 });

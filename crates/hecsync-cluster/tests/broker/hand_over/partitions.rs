@@ -104,3 +104,24 @@ fn m7_a_node_that_is_cut_off_keeps_its_entities_and_observers_lose_them_meanwhil
     );
     assert_eq!(cluster.node(1).get(id), Some(Purse(7)));
 }
+
+#[test]
+fn a_client_whose_player_goes_to_a_node_that_its_relay_cannot_reach_is_told() {
+    let mut cluster = Cluster::new(1, hecsync_cluster::HandOverSettings::new());
+    let index = cluster.join(hecsync::ClientSettings::default());
+    let (id, newcomer) = (cluster.node(0).ids()[0], cluster.start_node(1).me.process);
+    cluster.separate([newcomer, cluster.relays[0].me.process], 10 * TIMEOUT);
+    cluster.run(seconds(0.5));
+    cluster.node(0).hand_over(id, 1);
+    cluster.run(2 * TIMEOUT);
+    assert!(
+        matches!(&cluster.clients[index].ending, Some(DisconnectReason::Transport(why)) if why.contains("on its way to node 1"))
+    );
+    assert_eq!(
+        (
+            cluster.holder(id),
+            cluster.node(1).node.cluster_stats().arrivals
+        ),
+        (None, 1)
+    );
+}

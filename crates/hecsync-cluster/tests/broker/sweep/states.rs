@@ -94,8 +94,12 @@ impl States {
             let version: Version = get(&peer.world, entity).expect("G2: an entity has no version");
             let timeline = &self.timelines[&id];
             let (state, ticks) = &timeline.versions[version.0 as usize];
+            // A player loses its owner as it despawns, and a call may keep it that long.
+            let owner = held
+                .owner
+                .or(state.owner.filter(|_| state.kind == Kind::Player));
             assert_eq!(
-                held,
+                State { owner, ..held },
                 state.as_seen_by(connection),
                 "G2 or G4: {id} on {connection}"
             );

@@ -20,8 +20,8 @@ use super::settings::HandOverSettings;
 use super::transit::{Mover, Transit};
 use super::unpacking::{Ids, is_connected};
 use crate::cluster::kept_calls::KeptCalls;
-use crate::cluster::location::{Directory, Epoch, Move, NodeId};
-use crate::cluster::messages::Many;
+use crate::cluster::location::{Directory, Epoch, NodeId};
+use crate::cluster::messages::{Many, ToRelay};
 use crate::cluster::node::NodeOptions;
 use crate::cluster::node::state::NodeState;
 use crate::ids::Tick;
@@ -122,8 +122,11 @@ impl Exchange {
         std::mem::take(&mut self.peers.outputs)
     }
 
-    pub fn recent_moves(&self) -> Many<Move> {
-        self.peers.recent_moves()
+    /// What a new relay is told first. It may know of an entity's departure, and have missed its
+    /// arrival here.
+    pub fn recent_moves(&self) -> ToRelay {
+        let after = self.transit.origins.values().copied().collect();
+        ToRelay::Moves(self.peers.recent_moves(), after)
     }
 
     /// Whether this node has sent on the entity that it had in `epoch`.

@@ -39,6 +39,8 @@ pub(super) struct Transit {
     stuck: BTreeSet<NetId>,
     /// Parcels that have come, and since when.
     arriving: Vec<(Parcel, Duration)>,
+    /// For each node, the frame of its last parcel that has arrived.
+    pub origins: BTreeMap<u16, (NodeId, FrameNumber)>,
     pub departures: u64,
     pub arrivals: u64,
 }
@@ -50,6 +52,7 @@ impl Transit {
             requested: BTreeMap::new(),
             stuck: BTreeSet::new(),
             arriving: Vec::new(),
+            origins: BTreeMap::new(),
             departures: 0,
             arrivals: 0,
         }
@@ -236,6 +239,11 @@ impl Transit {
         NodeState::of_mut(&mut *server.role).send_sessions(&mut server.connections, view);
         self.arrivals += moves.len() as u64;
         after.remove(&self.me);
+        (self.origins).extend(
+            after
+                .iter()
+                .map(|(&node, &frame)| (node.number, (node, frame))),
+        );
         self.announce(mover, moves, after.into_iter().collect());
     }
 

@@ -21,7 +21,7 @@ use super::handover::{
     Exchange, ExchangeStats, Ghosts, HandOverError, HandOverSettings, NodeEvent, Parcel, PeerInput,
 };
 use super::location::{Epoch, NodeId};
-use super::messages::{Join, Many, ToNode, ToRelay};
+use super::messages::{Join, ToNode, ToRelay};
 use super::region::relay_of;
 use super::schema::RegionSchema;
 use crate::error::{DisconnectReason, Error};
@@ -344,10 +344,7 @@ impl NodeCore {
                 },
             );
             relays.send([number], &join);
-            // The relay may know of an entity's departure, and have missed its arrival here.
-            if let Some(moves) = moves {
-                relays.send([number], &ToRelay::Moves(moves, Many::default()));
-            }
+            (moves.iter()).for_each(|moves| relays.send([number], moves));
         }
     }
 
@@ -379,13 +376,6 @@ impl NodeCore {
                 let mut watched = BTreeSet::new();
                 watched.extend(regions.0.into_iter().take(MAX_WATCHED));
                 state.publisher.watch(number, &watched);
-            }
-            ToNode::Reassign(id) => {
-                let (wire, capture) = (&self.server.protocol.0.wire, self.server.entities.edit());
-                let written = (0..wire.len()).filter(|&component| wire[component].owner_writes);
-                if capture.entity(env.world, id).is_some() {
-                    written.for_each(|component| capture.mark(component, id));
-                }
             }
             ToNode::Resync(region) => state.publisher.request_key(region),
             ToNode::Refuse(why) => self.refusal = Some(String::from_utf8_lossy(&why.0).into()),

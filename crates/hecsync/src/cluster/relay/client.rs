@@ -1,8 +1,9 @@
 //! One client of a relay, and its session on each node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use super::mirror::Mishap;
 use super::remote::RemoteWorld;
 use super::router::Route;
 use super::ties::{Settings, Ties};
@@ -19,6 +20,7 @@ use crate::wire::{Bytes, ToServer, WireFormat};
 
 /// What one client may have under way to one node, or waiting for its own approval.
 pub(super) const MAX_UNHANDLED_BYTES: usize = 20 << 20;
+const MAX_LOST_ENTITIES: usize = 4096;
 /// An observer whose backlog has not shrunk for this long holds no node back.
 const STALL: Duration = Duration::from_secs(3);
 
@@ -55,6 +57,8 @@ pub(super) struct RelayClient {
     /// Messages from the nodes that accepted it before the last one did, and their size.
     early: (Vec<Envelope>, usize),
     ties: Ties,
+    /// Its entities that went with a lost node, the latest first.
+    lost_entities: VecDeque<NetId>,
     /// Whether a reliable call of its was lost, so that no later one may run.
     pub is_cut_off: bool,
     /// Its backlog, and when that was last seen to shrink.
@@ -78,6 +82,7 @@ impl RelayClient {
             budget: None,
             early: Default::default(),
             ties: Ties::default(),
+            lost_entities: VecDeque::new(),
             is_cut_off: false,
             progress: Default::default(),
         }
@@ -142,6 +147,23 @@ impl RelayClient {
     pub fn cut_off(&mut self, server: &mut Server, why: String) {
         self.is_cut_off = true;
         server.end(self.id, DisconnectReason::Transport(why), true);
+    }
+
+    /// An owner is not sent its own writes, so it could not go on with a new copy of an entity. Nor
+    /// can anyone tell whether a player that was given up needs replacing.
+    pub fn note_mishap(&mut self, server: &mut Server, mishap: Mishap) {
+        let why = match mishap {
+            Mishap::Lost(id) => {
+                self.lost_entities.truncate(MAX_LOST_ENTITIES - 1);
+                return self.lost_entities.push_front(id);
+            }
+            Mishap::Found(id) if !self.lost_entities.contains(&id) => return,
+            Mishap::Found(id) => format!("its entity {id} has turned up after its node was lost"),
+            Mishap::GivenUp(node) => {
+                format!("an entity of its own was lost on its way to node {node}")
+            }
+        };
+        self.cut_off(server, why);
     }
 
     /// Whether a node fell silent while this client had a session there.

@@ -82,6 +82,14 @@ impl RelayClients {
         }
     }
 
+    /// Tells owners what has become of their entities.
+    pub fn report_mishaps(&mut self, server: &mut Server, remote: &mut RemoteWorld) {
+        let mishaps = std::mem::take(&mut remote.mirror.mishaps).into_iter();
+        for (owner, mishap) in mishaps.filter(|_| remote.hand_over().is_some()) {
+            (self.by_id.entry(owner)).and_modify(|client| client.note_mishap(server, mishap));
+        }
+    }
+
     /// Keeps new connection ids within the relay's own, and clear of those in use.
     pub fn renumber(&mut self, server: &mut Server, relay: u16) {
         if server.connections.last_id.saturating_add(SPARE_IDS + 2) < self.end_id {

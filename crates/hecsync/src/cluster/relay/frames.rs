@@ -7,7 +7,7 @@ use super::mirror::Origin;
 use super::node_calls::run_due;
 use super::remote::RemoteWorld;
 use crate::bits::BitReader;
-use crate::cluster::messages::{ToNode, ToRelay};
+use crate::cluster::messages::ToRelay;
 use crate::cluster::schema::RegionSchema;
 use crate::ids::Tick;
 use crate::observer::FrameKind;
@@ -139,11 +139,6 @@ impl Frames<'_> {
         }
         (whole.moves.iter()).for_each(|one| mirror.note_move(one.id, one.said_by(from.node)));
         node.inbox.make_due(whole.batches);
-        for (id, owner) in std::mem::take(&mut mirror.found) {
-            if self.clients.by_id.contains_key(&owner) {
-                self.remote.send(number, &ToNode::Reassign(id));
-            }
-        }
         Some((whole.tick, whole.kind))
     }
 

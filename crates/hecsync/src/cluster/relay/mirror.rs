@@ -51,8 +51,19 @@ pub(super) struct Mirror {
     released: FxHashMap<NetId, Duration>,
     /// The moves of the frames that it has had, and where the entities were that it has let go.
     pub recent: Directory,
-    /// The owned entities that were new to it although they had moved before, each with its owner.
-    pub found: Vec<(NetId, ConnectionId)>,
+    /// What has become of owned entities, each with its owner.
+    pub mishaps: Vec<(ConnectionId, Mishap)>,
+}
+
+/// What may leave an owner's copy of an entity apart from its node's.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Mishap {
+    /// It was removed with a node that was lost.
+    Lost(NetId),
+    /// It was removed on its way to this node.
+    GivenUp(u16),
+    /// It was new to the mirror, although it has moved before.
+    Found(NetId),
 }
 
 /// Where some rows come from.
@@ -202,7 +213,7 @@ impl Mirror {
                     .meta(slot)
                     .owner
                     .filter(|_| holder.epoch != Epoch::default());
-                self.found.extend(owner.map(|owner| (id, owner)));
+                (self.mishaps).extend(owner.map(|owner| (owner, Mishap::Found(id))));
                 let entity = self.world.spawn((Replicated::with_id(id),));
                 server.entities.capture.register_as(entity, id);
                 // It may have had attributes when it was last here, since the last capture.
@@ -336,7 +347,8 @@ impl Mirror {
 
     /// Despawns those of them that are `gone`.
     pub fn sweep(&mut self, server: &mut Server, gone: Vec<NetId>) {
-        gone.into_iter().for_each(|id| self.remove(server, id));
+        gone.into_iter()
+            .for_each(|id| self.remove(server, id, false));
         (self.released)
             .retain(|id, _| self.entries.get(id).is_some_and(|entry| entry.regions == 0));
         self.released
@@ -355,14 +367,19 @@ impl Mirror {
             id
         }));
         match is_lost {
-            true => ids.into_iter().for_each(|id| self.remove(server, id)),
+            true => ids.into_iter().for_each(|id| self.remove(server, id, true)),
             false => self
                 .released
                 .extend(ids.into_iter().map(|id| (id, server.timeline.now))),
         }
     }
 
-    fn remove(&mut self, server: &mut Server, id: NetId) {
+    fn remove(&mut self, server: &mut Server, id: NetId, is_lost: bool) {
+        if let Some(owner) = self.entries.get(&id).and_then(|entry| entry.meta.owner) {
+            let given_up = (self.location(id)).and_then(|at| Some(Mishap::GivenUp(at.to?.number)));
+            let mishap = given_up.or(is_lost.then_some(Mishap::Lost(id)));
+            self.mishaps.extend(mishap.map(|mishap| (owner, mishap)));
+        }
         if let Some(entity) = self.take(id) {
             self.begin_edit(server);
             let _ = self.world.despawn(entity);

@@ -24,7 +24,8 @@ pub(super) fn run_due(server: &mut Server, remote: &mut RemoteWorld, clients: &m
                 .awaited()
                 .is_some_and(|after| after.iter().all(has_run))
         }) else {
-            return remote.sweep(server);
+            remote.sweep(server);
+            return clients.report_mishaps(server, remote);
         };
         let batch = (remote.nodes.get_mut(&number)).and_then(|node| node.inbox.pop_due());
         for (call, despawned) in batch.into_iter().flat_map(|batch| batch.calls) {
