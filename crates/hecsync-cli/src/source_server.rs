@@ -184,6 +184,11 @@ impl<S: ServerTransport> SourceServer<S> {
         is_held_back
     }
 
+    /// Whether the source has reached the tick before the next. If not, it has come closer.
+    pub fn catch_up(&mut self) -> bool {
+        (self.server.next_part()).is_none_or(|part| self.source.catch_up(&mut self.world, &part))
+    }
+
     /// Brings the world to the source's next tick, and returns that tick's number.
     pub fn advance(&mut self) -> anyhow::Result<u64> {
         let tick = (self.source).advance(&mut self.world, self.server.next_part().as_ref());

@@ -86,6 +86,7 @@ impl ServerTransport for Strip {
 
     fn tick_at(&mut self, world: &mut World, tick: u64) {
         self.has_ticked = true;
+        self.arrivals.clear();
         self.node.tick_at(world, tick);
     }
 
@@ -105,9 +106,9 @@ impl ServerTransport for Strip {
         self.node.cluster_stats().nodes > 0
     }
 
-    fn next_part(&mut self) -> Option<Part<'_>> {
+    fn next_part(&self) -> Option<Part<'_>> {
         let last = self.node.current_tick();
-        let arrivals = self.arrivals.drain(..);
+        let arrivals = self.arrivals.iter().copied();
         Some(Part {
             // A source counts from zero.
             tick: last + u64::from(self.has_ticked || last > 0),

@@ -40,7 +40,7 @@ pub trait ServerTransport: DerefMut<Target = Server> {
     }
 
     /// Its share of the next tick, if the source is split.
-    fn next_part(&mut self) -> Option<Part<'_>> {
+    fn next_part(&self) -> Option<Part<'_>> {
         None
     }
 }

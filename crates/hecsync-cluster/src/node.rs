@@ -216,6 +216,12 @@ impl Node {
         self.core.time_until_tick(self.now())
     }
 
+    /// Whether every partner has finished this node's last tick, and all that they sent is here.
+    /// Checkpoints that all nodes take at one tick, each while this holds, lack no entity.
+    pub fn is_in_step(&self) -> bool {
+        self.core.is_in_step()
+    }
+
     /// Captures the world as the next tick, and publishes it. See [`Server::tick`].
     ///
     /// With hand-over, it then takes out of the world the entities that go to other nodes.
@@ -223,7 +229,8 @@ impl Node {
         self.tick_at(world, self.current_tick().wrapping_add(1));
     }
 
-    /// Like [`tick`](Self::tick), for a game that numbers its ticks itself.
+    /// Like [`tick`](Self::tick), for a game that numbers its ticks itself. With hand-over, they
+    /// must rise by one.
     pub fn tick_at(&mut self, world: &mut World, tick: u64) {
         let now = self.now();
         self.core.tick_at(now, world, tick);

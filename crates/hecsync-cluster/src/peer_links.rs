@@ -121,9 +121,13 @@ impl PeerLinks {
                 overfull.extend(pipe.is_overfull().then_some(number));
             }
         }
-        overfull
-            .into_iter()
-            .for_each(|number| self.close(bus, number));
+        for number in overfull {
+            tracing::error!(
+                node = number,
+                "too much waits for a silent node: restart it, or this one"
+            );
+            self.close(bus, number);
+        }
     }
 
     /// Whether each node that answers has all that it was sent.

@@ -247,6 +247,7 @@ fn play_ticks(
             source_server.end_soon();
         }
         match source_server.wait() {
+            Duration::ZERO if !source_server.catch_up() => {}
             Duration::ZERO => {
                 let tick = source_server.advance()?;
                 source_server.publish(tick);

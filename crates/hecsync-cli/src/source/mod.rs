@@ -145,6 +145,11 @@ impl Source {
         tick
     }
 
+    /// Goes some way through the ticks that a node has left out. Returns whether it is through.
+    pub fn catch_up(&mut self, world: &mut World, part: &Part<'_>) -> bool {
+        self.simulation.catch_up(world, part)
+    }
+
     pub fn extent(&self) -> Option<Extent> {
         self.simulation.extent()
     }

@@ -37,6 +37,11 @@ pub trait Simulation {
     /// [`extent`](Self::extent) is given a `part`.
     fn advance(&mut self, world: &mut World, part: Option<&Part<'_>>) -> u64;
 
+    /// Goes some way through the ticks before the `part`'s. Returns whether it is through.
+    fn catch_up(&mut self, _: &mut World, _: &Part<'_>) -> bool {
+        true
+    }
+
     fn extent(&self) -> Option<Extent> {
         None
     }

@@ -3,11 +3,16 @@
 //! Where it is split, each node makes all the seeded draws, and steers only its own entities. So
 //! the world is the same on any number of nodes.
 
+use std::time::{Duration, Instant};
+
 use hecsync::hecs::{Entity, World};
 use hecsync_sim::workload::{Motion, Workload};
 
 use super::simulation::{Extent, Part, Simulation};
 use crate::components::{Heading, Health, Kind, Metres, Slot, SourceId};
+
+/// How long a node that is behind the others makes their draws before it looks at the network.
+const CATCH_UP_SLICE: Duration = Duration::from_millis(20);
 
 pub struct Synthetic {
     motion: Motion,
@@ -61,11 +66,18 @@ impl Synthetic {
     }
 
     fn step(&mut self, world: &mut World, part: Option<&Part<'_>>) {
-        (self.motion).step_where(|slot| part.is_none() || world.contains(self.entities[slot].1));
-        for slot in self.motion.replaced().to_vec() {
-            let _ = world.despawn(self.entities[slot].1);
-            self.entities[slot] = self.spawn(world, slot, part);
+        if self.ticks == 0 {
+            let slots = 0..self.motion.bodies().len();
+            self.entities = slots.map(|slot| self.spawn(world, slot, part)).collect();
+        } else {
+            (self.motion)
+                .step_where(|slot| part.is_none() || world.contains(self.entities[slot].1));
+            for slot in self.motion.replaced().to_vec() {
+                let _ = world.despawn(self.entities[slot].1);
+                self.entities[slot] = self.spawn(world, slot, part);
+            }
         }
+        self.ticks += 1;
     }
 
     /// Takes over an entity that has come, unless its slot has been given to another meanwhile.
@@ -114,26 +126,20 @@ impl Synthetic {
 
 impl Simulation for Synthetic {
     fn advance(&mut self, world: &mut World, part: Option<&Part<'_>>) -> u64 {
-        let tick = part.map_or(self.ticks, |part| part.tick);
-        // A node that is behind the others goes through the ticks that it has left out.
-        while self.ticks <= tick {
-            if self.ticks == 0 {
-                let slots = 0..self.motion.bodies().len();
-                self.entities = slots.map(|slot| self.spawn(world, slot, part)).collect();
-            } else {
-                let arrivals = part
-                    .iter()
-                    .filter(|_| self.ticks == tick)
-                    .flat_map(|part| &part.arrivals);
-                Vec::from_iter(arrivals)
-                    .into_iter()
-                    .for_each(|&arrival| self.take_over(world, arrival));
-                self.step(world, part);
-            }
-            self.ticks += 1;
+        for &arrival in part.iter().flat_map(|part| &part.arrivals) {
+            self.take_over(world, arrival);
         }
+        self.step(world, part);
         self.write_movers(world);
-        tick
+        self.ticks - 1
+    }
+
+    fn catch_up(&mut self, world: &mut World, part: &Part<'_>) -> bool {
+        let start = Instant::now();
+        while self.ticks < part.tick && start.elapsed() < CATCH_UP_SLICE {
+            self.step(world, Some(part));
+        }
+        self.ticks >= part.tick
     }
 
     fn extent(&self) -> Option<Extent> {

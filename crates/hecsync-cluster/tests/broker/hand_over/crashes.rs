@@ -1,5 +1,7 @@
 //! What the end of a process does to entities.
 
+use std::time::Duration;
+
 use hecsync::{ClientSettings, DisconnectReason};
 use hecsync_cluster::{HandOverSettings, NodeEvent, Parcel};
 
@@ -197,4 +199,41 @@ fn m1_a_node_that_stops_hands_back_what_comes_and_passes_on_what_it_had_sent() {
         (Some(Purse(3)), Some(Purse(4)))
     );
     assert!(cluster.clients[0].sightings.is_empty());
+}
+
+#[test]
+fn a_node_that_hands_over_its_entities_and_stops_loses_no_player_and_no_call() {
+    let mut cluster = Cluster::new(2, HandOverSettings::new());
+    let index = cluster.join(ClientSettings::default());
+    let id = (cluster.nodes.values().flat_map(SimNode::ids).next()).unwrap();
+    let home = cluster.holder(id).unwrap();
+    // The other node reads the parcel and the stop at once, and a call is under way.
+    cluster.node(1 - home).stalled_until = cluster.now + seconds(0.2);
+    cluster.node(home).hand_over(id, 1 - home);
+    cluster.until("it has left", |cluster| cluster.holder(id).is_none());
+    let node = cluster.node(home);
+    let now = node.node.now();
+    node.node.stop(now, &mut node.world);
+    let peer = &mut cluster.clients[index];
+    let copy = peer.copy(id);
+    Position::pay(&mut peer.client, copy, Call { from: 0, number: 0 }, 0).unwrap();
+    cluster.run(seconds(1.0));
+    let node = cluster.node(home);
+    assert_eq!(
+        node.node.shutdown(&mut node.world, Duration::ZERO).ok(),
+        Some(true)
+    );
+    cluster.clients[index]
+        .client
+        .send(&Call { from: 0, number: 1 })
+        .unwrap();
+    cluster.run(seconds(0.5));
+    assert_eq!(
+        (
+            cluster.node(1 - home).runs.len(),
+            cluster.node(1 - home).messages
+        ),
+        (1, 1)
+    );
+    assert!(cluster.clients[index].ending.is_none() && cluster.clients[index].sightings.is_empty());
 }

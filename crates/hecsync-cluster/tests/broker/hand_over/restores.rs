@@ -134,10 +134,7 @@ struct Witness {
 
 impl Game for Witness {
     fn observe(&mut self, node: &mut SimNode) {
-        match (
-            node.node.current_tick(),
-            node.node.time_until_tick().is_zero(),
-        ) {
+        match (node.node.current_tick(), node.node.is_in_step()) {
             (30, true) => {
                 _ = (self.checkpoints)
                     .insert(node.me.number, node.node.checkpoint(&node.world).unwrap())
@@ -164,4 +161,25 @@ fn m13_checkpoints_of_one_tick_restore_the_whole_world_as_it_went_on() {
     (before.checkpoints.iter()).for_each(|(&number, saved)| restore(&mut cluster, number, saved));
     (0..300).for_each(|_| cluster.step(&mut after));
     assert_eq!((after.places.len(), &after.places), (200, &before.places));
+}
+
+#[test]
+fn m13_a_restore_in_a_running_world_waits_for_each_node_of_the_map() {
+    let mut cluster = Cluster::new(3, game::strips(3));
+    let id = cluster.node(0).spawn(Position(50.0, 0.0), ());
+    let saved = checkpoint(&mut cluster, 0);
+    let first = cluster.node(0);
+    (first
+        .world
+        .insert_one(first.entity(id).unwrap(), Position(250.0, 0.0)))
+    .unwrap();
+    cluster.run(seconds(10.0));
+    cluster.kill(0);
+    restore(&mut cluster, 0, &saved);
+    cluster.separate_nodes([0, 2], seconds(1.3));
+    cluster.run(seconds(3.0));
+    assert_eq!(
+        (cluster.holder(id), superseded(cluster.node(0))),
+        (Some(2), vec![id])
+    );
 }

@@ -112,3 +112,64 @@ fn m8_nodes_keep_one_tick_across_a_dead_one_between_them() {
     cluster.run(seconds(2.5));
     assert!(ticks(&cluster)[0].abs_diff(ticks(&cluster)[1]) <= 1);
 }
+
+fn has_skipped(cluster: &Cluster) -> bool {
+    let mut events = cluster.nodes.values().flat_map(|node| &node.events);
+    events.any(|event| {
+        matches!(
+            event,
+            NodeEvent::TicksSkipped(_)
+                | NodeEvent::Arrived {
+                    missed_ticks: 1..,
+                    ..
+                }
+        )
+    })
+}
+
+#[test]
+fn m8_far_nodes_that_are_ticks_apart_trade_entities_and_neither_skips() {
+    let mut cluster = Cluster::new(5, game::strips(5).max_wait(seconds(60.0)));
+    let mut ids = Vec::new();
+    for round in 0..20 {
+        // The last node is slow, so each other is a tick further ahead.
+        cluster.node(4).stalled_until = cluster.now + seconds(0.6);
+        cluster.run(seconds(0.6) - STEP);
+        if round == 3 {
+            assert!(ticks(&cluster)[0] >= ticks(&cluster)[4] + 3);
+            ids = Vec::from(
+                [(0, 450.0), (4, 50.0)]
+                    .map(|(number, x)| cluster.node(number).spawn(Position(x, 0.0), ())),
+            );
+        }
+        cluster.run(2 * STEP);
+    }
+    assert!(
+        ids.iter()
+            .map(|&id| cluster.holder(id))
+            .eq([Some(4), Some(0)])
+            && !has_skipped(&cluster)
+    );
+}
+
+#[test]
+fn m8_nodes_that_pause_a_tick_apart_go_on_together() {
+    let (mut cluster, id) = Cluster::with_entity(());
+    cluster.finish_tick();
+    cluster.node(1).node.set_paused(true);
+    cluster.node(0).hand_over(id, 1);
+    cluster.finish_tick();
+    [0, 2]
+        .into_iter()
+        .for_each(|number| cluster.node(number).node.set_paused(true));
+    cluster.run(seconds(5.0));
+    assert!(!cluster.node(0).node.is_in_step() && cluster.clients[0].client.is_paused());
+    [0, 2]
+        .into_iter()
+        .for_each(|number| cluster.node(number).node.set_paused(false));
+    cluster.run(seconds(0.2));
+    cluster.node(1).node.set_paused(false);
+    cluster.run(seconds(1.0));
+    assert!(cluster.holder(id) == Some(1) && !has_skipped(&cluster));
+    assert!(cluster.clients[0].sightings.is_empty());
+}

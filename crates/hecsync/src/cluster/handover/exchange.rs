@@ -141,6 +141,12 @@ impl Exchange {
         self.replaces_another
     }
 
+    /// Whether it has all that was sent to it up to its tick.
+    pub fn is_in_step(&self, server: &Server) -> bool {
+        Lockstep::have_all_finished(&self.peers, server.timeline.tick)
+            && self.transit.arriving().next().is_none()
+    }
+
     pub fn stats(&self) -> ExchangeStats {
         let peers = self.peers.by_number.values();
         ExchangeStats {
@@ -207,6 +213,9 @@ impl Exchange {
         }
         if let Some(claims) = NodeState::of_mut(&mut *server.role).epochs.take_claims() {
             self.restore = Some(Restore::new(self.now, claims));
+        }
+        if server.is_paused() {
+            self.lockstep.note_pause(self.now);
         }
         self.take_calls(ghosts);
         for input in inputs {
@@ -380,7 +389,13 @@ impl Exchange {
                     }
                 }
                 ToPeer::Handled(count) => self.calls.handled(number, count),
-                ToPeer::Stopped => self.remove_peer(server, ghosts, number, true),
+                ToPeer::Taken => peer.forget_unanswered(),
+                ToPeer::Stopped => {
+                    if server.is_running() {
+                        self.peers.send(number, ToPeer::Taken);
+                    }
+                    self.remove_peer(server, ghosts, number, true);
+                }
                 _ if !server.is_running() => {}
                 ToPeer::Parcel(parcel) => self.transit.accept(self.now, parcel),
                 ToPeer::Ended(connection) => self.transit.forget_connection(peer.id, connection),

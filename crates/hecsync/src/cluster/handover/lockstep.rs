@@ -8,7 +8,7 @@ use super::peers::{Peer, Peers};
 use super::settings::HandOverSettings;
 use crate::ids::Tick;
 
-/// A node that is no partner may be this far ahead, as each between the two can be one tick apart.
+/// A node that is not near may be this far ahead, as each between the two can be one tick apart.
 const MAX_SKEW: i64 = 128;
 /// A node that has been silent, or has not ticked, for this long is sent no entities by the map.
 const HEALTHY_WITHIN: Duration = Duration::from_millis(500);
@@ -19,9 +19,11 @@ pub(super) struct Lockstep {
     settings: HandOverSettings,
     /// The other nodes in the map.
     expected: BTreeSet<u16>,
-    /// When it stops waiting for those, unless it has ticked or found the world running.
+    /// Whether the world was running already, so that it need not wait for those.
+    has_found_world: bool,
+    /// When it stops waiting for them, unless it has ticked.
     starts_by: Option<Duration>,
-    /// When the last tick ended.
+    /// When the last tick or pause ended.
     ticked: Option<Duration>,
 }
 
@@ -36,6 +38,7 @@ impl Lockstep {
         Self {
             settings,
             expected,
+            has_found_world: false,
             starts_by: Some(starts_by),
             ticked: None,
         }
@@ -49,17 +52,18 @@ impl Lockstep {
     pub fn skip(&mut self, peers: &Peers, tick: Tick) -> Option<Tick> {
         let far = peers.by_number.values().filter_map(|peer| {
             let lead = peer.inbox.back()?.0.since(tick);
-            (lead > if peer.is_partner { 1 } else { MAX_SKEW }).then_some(lead)
+            (lead > if peer.is_near { 1 } else { MAX_SKEW }).then_some(lead)
         });
         let lead = far.max()?;
-        self.expected.clear();
+        self.has_found_world = true;
         Some(tick.offset(lead))
     }
 
     /// When the tick after `tick` may run, if its own clock says `due`.
     pub fn due(&self, peers: &Peers, (now, due): (Duration, Duration), tick: Tick) -> Duration {
         if let Some(deadline) = self.starts_by {
-            let is_complete = self.has_found_all(peers) && peers.partners().all(|p| p.has_greeted);
+            let is_complete = (self.has_found_world || self.has_found_all(peers))
+                && peers.partners().all(|p| p.has_greeted);
             return if is_complete {
                 now
             } else {
@@ -83,6 +87,15 @@ impl Lockstep {
         }
     }
 
+    /// The wait for a partner begins anew after a pause.
+    pub fn note_pause(&mut self, now: Duration) {
+        self.ticked = self.ticked.map(|_| now);
+    }
+
+    pub fn have_all_finished(peers: &Peers, tick: Tick) -> bool {
+        peers.partners().all(|peer| has_finished(peer, tick))
+    }
+
     /// Notes that the tick after `before` has run.
     pub fn note_tick(&mut self, peers: &mut Peers, now: Duration, before: Tick) {
         let is_first = self.ticked.replace(now).is_none();
@@ -101,10 +114,12 @@ impl Lockstep {
         peer.is_awaited |= self.settings.is_close(tick.since(finished), tick_rate);
     }
 
-    /// Whether an entity that is sent there will soon be simulated again.
+    /// Whether an entity that is sent there will soon be simulated again, and is not late already.
     pub fn is_healthy(peer: &Peer, (now, tick): (Duration, Tick), tick_rate: f64) -> bool {
         let within = HEALTHY_WITHIN.max(Duration::from_secs_f64(3.0 / tick_rate));
-        let is_recent = |newest| tick.since(newest) as f64 <= within.as_secs_f64() * tick_rate;
+        let is_recent = |newest| {
+            (0.0..=within.as_secs_f64() * tick_rate).contains(&(tick.since(newest) as f64))
+        };
         peer.follows && peer.is_heard(now, within) && peer.newest_tick.is_some_and(is_recent)
     }
 }

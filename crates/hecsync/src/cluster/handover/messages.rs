@@ -30,9 +30,11 @@ pub(super) enum ToPeer {
     Known(Many<NetId>),
     /// A connection that an unanswered parcel names has ended.
     Ended(ConnectionId),
+    /// The answer to `Stopped`: the sender has taken every parcel before that.
+    Taken,
 }
 wire_enum!(ToPeer {
     Stopped, 1 => Hello(replaces), 2 => Moves(moves), 3 => Parcel(parcel), 4 => Call(id, epoch, call),
     5 => Handled(count), 6 => Tick(ghosts, follows), 7 => Claim(entities), 8 => Known(ids),
-    9 => Ended(connection),
+    9 => Ended(connection), 10 => Taken,
 });

@@ -34,6 +34,8 @@ pub(super) struct Peer {
     pub is_linked: bool,
     /// Whether the two tell each other of each tick.
     pub is_partner: bool,
+    /// Whether it is a partner by the map or by its number, and not only because entities went there.
+    pub is_near: bool,
     /// Whether this node waits for it.
     pub is_awaited: bool,
     /// Whether it has begun to wait for this node. A parcel could come too late before that.
@@ -84,6 +86,10 @@ impl Peer {
         if self.is_partner && location.to.is_none() {
             self.arrivals.push((id, location));
         }
+    }
+
+    pub fn forget_unanswered(&mut self) {
+        (self.unanswered, self.unanswered_bytes) = Default::default();
     }
 
     pub fn into_unanswered(self) -> impl Iterator<Item = Parcel> {
@@ -148,9 +154,12 @@ impl Peers {
         let lower = self.by_number.range(..me).rev().find(is_seen);
         let higher = self.by_number.range(me..).find(is_seen);
         let neighbours = self.by_number.iter().filter(|peer| is_neighbour(*peer.0));
-        let new = (neighbours.chain(lower).chain(higher)).filter(|(_, peer)| !peer.is_partner);
+        let new = (neighbours.chain(lower).chain(higher)).filter(|(_, peer)| !peer.is_near);
         for number in Vec::from_iter(new.map(|(&number, _)| number)) {
             self.make_partner(number);
+            self.by_number
+                .entry(number)
+                .and_modify(|peer| peer.is_near = true);
         }
     }
 

@@ -215,6 +215,11 @@ impl NodeCore {
             .is_some_and(Exchange::replaces_another)
     }
 
+    /// Whether it has all that other nodes have sent it up to its tick.
+    pub fn is_in_step(&self) -> bool {
+        (self.exchange.as_ref()).is_none_or(|exchange| exchange.is_in_step(&self.server))
+    }
+
     fn period(&self) -> Duration {
         Duration::from_secs_f64(1.0 / self.server.tick_rate())
     }

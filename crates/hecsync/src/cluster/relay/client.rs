@@ -120,12 +120,7 @@ impl RelayClient {
             Route::Home(true) if self.has_travelling_player(remote) => self.wants_player = true,
             Route::Home(asks_for_player) => {
                 self.wants_player |= asks_for_player;
-                let has_players =
-                    |n: &&u16| remote.nodes.get(n).is_some_and(|node| node.has_players);
-                let homes: Vec<_> = self.sessions.keys().filter(has_players).collect();
-                if self.home.is_none() && !homes.is_empty() {
-                    self.home = Some(*homes[self.id.0 as usize % homes.len()]);
-                }
+                self.choose_home(remote);
                 match self.home.filter(|home| self.sessions.contains_key(home)) {
                     Some(home) => self.forward(server, remote, home, message),
                     None if message.reliable => {
@@ -136,6 +131,14 @@ impl RelayClient {
                     None => {}
                 }
             }
+        }
+    }
+
+    fn choose_home(&mut self, remote: &RemoteWorld) {
+        let has_players = |n: &&u16| remote.nodes.get(n).is_some_and(|node| node.has_players);
+        let homes: Vec<_> = self.sessions.keys().filter(has_players).collect();
+        if self.home.is_none() && !homes.is_empty() {
+            self.home = Some(*homes[self.id.0 as usize % homes.len()]);
         }
     }
 
@@ -179,7 +182,7 @@ impl RelayClient {
 
     /// Sends a call on an entity to where that is. Returns its number among the node's messages.
     pub fn send_call(
-        &mut self,
+        &self,
         remote: &mut RemoteWorld,
         (id, at): (NetId, Location),
         call: &KeptCall,
@@ -189,11 +192,7 @@ impl RelayClient {
             node,
             &ToNode::Call(self.id, (id, at.epoch), Bytes(call.bytes.clone())),
         );
-        let number = remote.nodes.get(&node).map_or(0, |node| node.sent);
-        if let Some(session) = self.sessions.get_mut(&node).filter(|_| call.reliable) {
-            session.last_reliable = number;
-        }
-        number
+        remote.nodes.get(&node).map_or(0, |node| node.sent)
     }
 
     fn forward(
@@ -289,13 +288,14 @@ impl RelayClient {
     }
 
     /// Drops its session on a node that had handled this many messages, and says whether it had
-    /// one. `is_lost` if the node may live on without this relay.
+    /// one. `is_lost` if the node may live on without this relay, and `has_lost_call` if it had
+    /// not handled a reliable call on an entity that it still had.
     pub fn node_left(
         &mut self,
         server: &mut Server,
         remote: &RemoteWorld,
         (node, handled): (u16, u64),
-        is_lost: bool,
+        (is_lost, has_lost_call): (bool, bool),
     ) -> bool {
         let Some(session) = self.sessions.remove(&node) else {
             return false;
@@ -307,7 +307,10 @@ impl RelayClient {
             .and_then(|(id, _)| remote.locate(id));
         self.has_lost_player |= remote.hand_over().is_some()
             && player.is_some_and(|at| at.nodes().any(|on| on.number == node));
-        if session.last_reliable > handled {
+        // Where a node has handed over its entities and stopped, their players carry on.
+        self.home
+            .take_if(|home| *home == node && !is_lost && remote.hand_over().is_some());
+        if session.last_reliable > handled || has_lost_call {
             let why = format!("node {node} was lost before it had handled a reliable message");
             self.cut_off(server, why);
         } else if is_lost && session.is_accepted && !self.is_spectator {
@@ -342,6 +345,9 @@ impl RelayClient {
         let session = server.connections.session(self.id);
         let is_covered = session.is_ok_and(|session| remote.covers(&session.observer));
         let needs_player = self.wants_player && !self.has_travelling_player(remote);
+        if needs_player {
+            self.choose_home(remote);
+        }
         let (id, mut asks_again) = (self.id, false);
         let mut send = |node, message: ToServer| {
             remote.send(node, &ToNode::Message(id, Bytes(message.encode())))

@@ -85,7 +85,7 @@ impl CallRouter<'_> {
             if self.calls.take(key).iter().any(|call| call.reliable) {
                 self.end(from, format!("the entity of a reliable call was lost on its way to node {node}, or with it"));
             }
-        } else if let Some(client) = self.clients.get_mut(&from)
+        } else if let Some(client) = self.clients.get(&from)
             && self.remote.standing(location.node) == Standing::Linked
             && self.calls.may_send(key, location)
             && client.may_call(node)

@@ -159,9 +159,13 @@ impl RelayClients {
         node: (u16, u64),
         is_lost: bool,
     ) {
-        self.calls.lose_node(node.0);
+        let unhandled = self.calls.lose_node(node.0).into_iter();
+        // Clients of the last node are about to be told that it has stopped.
+        let unhandled = unhandled.filter(|(_, call)| call.reliable && node.1 != u64::MAX);
+        let callers = BTreeSet::from_iter(unhandled.filter_map(|((_, caller), _)| caller));
         for (&id, client) in &mut self.by_id {
-            let had_session = client.node_left(server, remote, node, is_lost);
+            let had_session =
+                client.node_left(server, remote, node, (is_lost, callers.contains(&id)));
             self.joining.extend(had_session.then_some(id));
         }
     }
