@@ -103,7 +103,7 @@ fn m7_m8_m12_the_flock_on_two_and_on_four_nodes_flies_as_on_one_server() {
         let steady = thread::spawn(move || assert_steady(address, TICKS, 10_000));
         let split = dump(address, watch);
         steady.join().unwrap();
-        assert!(split.keys().eq(whole.keys()));
+        assert_eq!(Vec::from_iter(split.keys()), Vec::from_iter(whole.keys()));
         // Sums are taken in another order, which can tip the rounding.
         assert_ticks_match(&split, &whole, 0.021);
         assert!(finish(nodes) > 20);

@@ -2,7 +2,7 @@
 
 use hecsync_cluster::{HandOverSettings, NodeEvent};
 
-use super::cluster::{Cluster, STEP, every_tick, seconds};
+use super::cluster::{Cluster, STEP, SimNode, every_tick, seconds};
 use super::game::{self, Position, Stamp, Velocity};
 
 fn ticks(cluster: &Cluster) -> Vec<u64> {
@@ -172,4 +172,24 @@ fn m8_nodes_that_pause_a_tick_apart_go_on_together() {
     cluster.run(seconds(1.0));
     assert!(cluster.holder(id) == Some(1) && !has_skipped(&cluster));
     assert!(cluster.clients[0].sightings.is_empty());
+}
+
+#[test]
+fn m8_a_pause_that_is_announced_before_the_last_tick_comes_with_it() {
+    let mut cluster = Cluster::new(2, HandOverSettings::new().max_wait(seconds(5.0)));
+    let index = cluster.join(every_tick());
+    cluster.run(seconds(1.0));
+    cluster.finish_tick();
+    cluster.run(2 * STEP);
+    cluster.node(1).stalled_until = cluster.now + seconds(1.0);
+    let end = |last: &mut SimNode| {
+        last.node.set_paused(true);
+        last.node.tick(&mut last.world);
+    };
+    end(cluster.node(0));
+    cluster.run(seconds(0.5));
+    assert!(!cluster.clients[index].client.is_paused());
+    end(cluster.node(1));
+    cluster.run(seconds(1.0));
+    assert!(cluster.clients[index].client.is_paused());
 }

@@ -54,8 +54,7 @@ impl Frames<'_> {
                 self.settle();
                 // An overloaded relay skips ticks where it may, and so does not fall ever further behind.
                 let mut awaited = self.remote.nodes.values().filter(|node| node.is_awaited);
-                let is_behind = awaited
-                    .all(|node| node.inbox.frames().any(|next| next.kind == FrameKind::Tick));
+                let is_behind = awaited.all(|node| node.inbox.has_tick());
                 let skips = has_loss || is_behind && !serves_whole_ticks(self.server);
                 if let Some(&lead) = nodes
                     .first()
@@ -71,9 +70,8 @@ impl Frames<'_> {
                 let applied = self.apply(number);
                 self.settle();
                 let (nodes, now) = (&self.remote.nodes, self.server.timeline.now);
-                let is_idle = !nodes
-                    .values()
-                    .any(|node| node.is_ticking(now) || node.inbox.frames().next().is_some());
+                let is_idle =
+                    !(nodes.values()).any(|node| node.is_ticking(now) || node.inbox.has_tick());
                 if let Some((tick, _)) =
                     applied.filter(|_| is_idle && nodes.keys().next() == Some(&number))
                 {

@@ -83,6 +83,10 @@ impl Inbox {
         })
     }
 
+    pub fn has_tick(&self) -> bool {
+        self.frames().any(|frame| frame.kind == FrameKind::Tick)
+    }
+
     pub fn is_drained(&self) -> bool {
         self.queued.is_empty() && self.due.is_empty()
     }

@@ -53,7 +53,10 @@ fn run(
             match (!message.from_game).then(|| WireFormat::decode(&message.bytes.0)) {
                 Some(Ok(ToClient::Schedule(schedule))) if is_tick_rate(schedule.tick_rate) => {
                     (remote.nodes.entry(number)).and_modify(|n| n.schedule = schedule);
-                    if remote.lead == Some(number) {
+                    // Where ticks are shared, one may still wait its turn. A pause then comes
+                    // with the node's next frame.
+                    let waits = remote.hand_over().is_some() && schedule.paused;
+                    if remote.lead == Some(number) && !waits {
                         server.set_schedule(schedule);
                     }
                 }
