@@ -165,9 +165,10 @@ pub fn be_sender(url: &str, number: u16, count: usize) -> Outcome {
                 node.hand_over(world, entity, 1 - number)?;
             }
             let now = micros();
-            chosen
-                .into_iter()
-                .try_for_each(|&entity| Ok(world.get::<&mut Left>(entity)?.0 = now))
+            for &entity in chosen {
+                world.get::<&mut Left>(entity)?.0 = now;
+            }
+            Ok(())
         },
     )
 }

@@ -139,7 +139,7 @@ impl Ledger {
                         || has_kills && self.reported_calls.contains(&(call.from, id))
                 }
             };
-            if !has_cause && !(has_kills && cluster.holder(id).is_none()) {
+            if !(has_cause || has_kills && cluster.holder(id).is_none()) {
                 return Some(format!("M5: {call:?} on {id} has not run"));
             }
             excused += amount;
