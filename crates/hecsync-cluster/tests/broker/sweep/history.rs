@@ -132,7 +132,8 @@ impl History {
         let shares_ticks = self.nodes.len() == 1 && !self.is_severe;
         for peer in self.clients.iter_mut().filter(|peer| peer.ending.is_none()) {
             peer.step(now, |peer, rpcs| {
-                self.states.check(peer, shares_ticks);
+                let lives = |id| (self.nodes.iter()).any(|n| n.node.entity(&n.world, id).is_some());
+                self.states.check(peer, shares_ticks, lives);
                 for run in rpcs {
                     let has_lost_node = self
                         .closed_links

@@ -83,8 +83,9 @@ impl States {
 
     /// Checks that each replica is a state that its entity had and that the client may see, that
     /// none goes back in time, and that a whole tick shows each node at one tick. If
-    /// `shares_ticks`, that must be the tick of the same number.
-    pub fn check(&self, peer: &mut SimClient, shares_ticks: bool) {
+    /// `shares_ticks`, that must be the tick of the same number. `lives` says whether a node still
+    /// has an entity.
+    pub fn check(&self, peer: &mut SimClient, shares_ticks: bool, lives: impl Fn(NetId) -> bool) {
         let Some(connection) = peer.client.connection() else {
             return;
         };
@@ -95,9 +96,9 @@ impl States {
             let timeline = &self.timelines[&id];
             let (state, ticks) = &timeline.versions[version.0 as usize];
             // A player loses its owner as it despawns, and a call may keep it that long.
-            let owner = held
+            let owner = held.owner.or(state
                 .owner
-                .or(state.owner.filter(|_| state.kind == Kind::Player));
+                .filter(|_| state.kind == Kind::Player && !lives(id)));
             assert_eq!(
                 State { owner, ..held },
                 state.as_seen_by(connection),
