@@ -70,6 +70,16 @@ impl Location {
             .unwrap_or(self)
     }
 
+    /// Like [`or_later`](Self::or_later), where neither need be known.
+    pub fn latest(first: Option<Self>, other: Option<Self>) -> Option<Self> {
+        first.map(|first| first.or_later(other)).or(other)
+    }
+
+    /// The number of the node that has the entity, or that it is on its way to.
+    pub fn destination(self) -> u16 {
+        self.to.unwrap_or(self.node).number
+    }
+
     /// Whether the entity has left the node that had it in `epoch`.
     pub fn is_past(self, epoch: Epoch) -> bool {
         (self.epoch, self.to.is_some()) > (epoch, false)

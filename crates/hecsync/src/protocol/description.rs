@@ -186,6 +186,11 @@ const KINDS: [RpcKind; 4] = [
 ];
 
 impl Description {
+    pub fn prefab_index(&self, name: &str) -> Option<u16> {
+        let index = self.prefabs.iter().position(|known| known == name)?;
+        Some(index as u16)
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         let out = &mut BitWriter::default();
         write_list(out, &self.components, ComponentInfo::write);

@@ -90,9 +90,9 @@ impl Matching {
             .filter(|(_, target)| target.is_none());
         unmatched.extend(dropped.map(|(info, _)| Unmatched::Dropped(info.name().into())));
         let prefabs = theirs.prefabs.iter().map(|name| {
-            let index = ours.prefabs.iter().position(|own| own == name);
+            let index = ours.prefab_index(name);
             unmatched.extend(index.is_none().then(|| Unmatched::Dropped(name.clone())));
-            index.map(|index| index as u16)
+            index
         });
         Ok(Self {
             recorded: recorded.clone(),

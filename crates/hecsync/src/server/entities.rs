@@ -294,15 +294,11 @@ impl Entities {
         for (_, Identity { id, attributes }) in identities.drain(..) {
             let Some(saved) = attributes else { continue };
             let prefab = saved.prefab.and_then(|name| {
-                let index = registry
-                    .description
-                    .prefabs
-                    .iter()
-                    .position(|known| *known == name);
+                let index = registry.description.prefab_index(&name);
                 let dropped = Unmatched::Dropped(name);
                 unmatched
                     .extend((index.is_none() && !unmatched.contains(&dropped)).then_some(dropped));
-                index.map(|index| index as u16)
+                index
             });
             let set = self.edit().attributes_mut(id);
             (set.meta.prefab, set.meta.persistent) = (prefab, saved.persistent);

@@ -38,8 +38,7 @@ fn m5_m6_numbered_calls_run_once_and_in_order_both_ways_across_1000_hand_overs()
                 from: 1,
                 number: called,
             };
-            let copy = peer.copy(id);
-            Position::pay(&mut peer.client, copy, call, 0).unwrap();
+            peer.pay(id, call, 0);
             called += 1;
             cluster.play(STEP, |node| {
                 if let Some(entity) = node.entity(id).filter(|_| hand_overs < 1000) {

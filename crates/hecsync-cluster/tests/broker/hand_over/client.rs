@@ -6,7 +6,7 @@ use std::time::Duration;
 use hecsync::hecs::{Entity, World};
 use hecsync::{Client, ClientEvent, ClientSettings, ConnectionId, DisconnectReason, NetId};
 
-use super::game::{Position, Run, Stamp};
+use super::game::{Call, Position, Run, Stamp};
 use crate::memory::{CLIENT_TIMEOUT, ClientLink};
 
 pub type View = BTreeMap<NetId, (Position, Stamp)>;
@@ -48,6 +48,11 @@ impl SimClient {
 
     pub fn copy(&self, id: NetId) -> Entity {
         self.client.entity(id).expect("the entity is in view")
+    }
+
+    pub fn pay(&mut self, id: NetId, call: Call, amount: u64) {
+        let copy = self.copy(id);
+        Position::pay(&mut self.client, copy, call, amount).unwrap();
     }
 
     pub fn holds(&self, id: NetId) -> bool {

@@ -26,8 +26,7 @@ fn m11_a_kill_at_each_step_of_a_hand_over_loses_only_what_the_dead_had_or_is_rep
             cluster.node(0).hand_over(id, 1);
             for number in 0..steps {
                 let (peer, call) = (&mut cluster.clients[0], Call { from: 0, number });
-                let copy = peer.copy(id);
-                Position::pay(&mut peer.client, copy, call, 1).unwrap();
+                peer.pay(id, call, 1);
                 cluster.run(STEP);
             }
             let dead = victim.map(|number| cluster.kill(number));
@@ -108,9 +107,7 @@ fn m11_a_parcel_in_doubt_goes_to_the_game_which_spawns_it_under_new_ids() {
 fn m11_a_client_whose_call_the_sender_dies_with_is_disconnected() {
     let (mut cluster, id) = Cluster::with_entity(());
     cluster.kill(0);
-    let peer = &mut cluster.clients[0];
-    let copy = peer.copy(id);
-    Position::pay(&mut peer.client, copy, Call { from: 0, number: 0 }, 0).unwrap();
+    cluster.clients[0].pay(id, Call { from: 0, number: 0 }, 0);
     cluster.run(seconds(3.0));
     assert!(
         matches!(&cluster.clients[0].ending, Some(DisconnectReason::Transport(why)) if why.contains("node 0"))
@@ -214,9 +211,7 @@ fn a_node_that_hands_over_its_entities_and_stops_loses_no_player_and_no_call() {
     let node = cluster.node(home);
     let now = node.node.now();
     node.node.stop(now, &mut node.world);
-    let peer = &mut cluster.clients[index];
-    let copy = peer.copy(id);
-    Position::pay(&mut peer.client, copy, Call { from: 0, number: 0 }, 0).unwrap();
+    cluster.clients[index].pay(id, Call { from: 0, number: 0 }, 0);
     cluster.run(seconds(1.0));
     let node = cluster.node(home);
     assert_eq!(

@@ -343,8 +343,7 @@ fn m2_a_relay_that_joins_while_an_entity_is_in_transit_finds_it_and_routes_calls
             from: index as u64,
             number: 0,
         };
-        let copy = peer.copy(id);
-        Position::pay(&mut peer.client, copy, call, 0).unwrap();
+        peer.pay(id, call, 0);
     }
     cluster.run(seconds(0.5));
     assert_eq!(cluster.node(1).runs.len(), 3);

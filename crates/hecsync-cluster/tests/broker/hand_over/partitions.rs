@@ -7,9 +7,7 @@ use super::cluster::{Cluster, STEP, TIMEOUT, seconds};
 use super::game::{Call, Position, Purse, Velocity};
 
 fn pay(cluster: &mut Cluster, id: hecsync::NetId, number: u32) {
-    let peer = &mut cluster.clients[0];
-    let copy = peer.copy(id);
-    Position::pay(&mut peer.client, copy, Call { from: 0, number }, 1).unwrap();
+    cluster.clients[0].pay(id, Call { from: 0, number }, 1);
 }
 
 #[test]

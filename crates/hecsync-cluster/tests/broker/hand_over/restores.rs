@@ -64,9 +64,7 @@ fn m13_a_restored_node_drops_what_lives_on_elsewhere_and_gives_out_new_ids() {
     assert_eq!(cluster.clients[0].view().len(), 15);
 
     // Its entities take calls and move as any other, and it can be restored again.
-    let peer = &mut cluster.clients[0];
-    let copy = peer.copy(kept);
-    Position::pay(&mut peer.client, copy, Call { from: 0, number: 0 }, 1).unwrap();
+    cluster.clients[0].pay(kept, Call { from: 0, number: 0 }, 1);
     cluster.send(born_later, 0);
     let saved = checkpoint(&mut cluster, 0);
     cluster.send(kept, 1);

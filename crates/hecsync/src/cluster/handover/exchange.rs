@@ -174,7 +174,7 @@ impl Exchange {
         entity: Entity,
         to: u16,
     ) -> Result<(), HandOverError> {
-        let is_seen = |peer: &&Peer| self.now.saturating_sub(peer.seen) < self.timeout;
+        let is_seen = |peer: &&Peer| peer.is_seen(self.now, self.timeout);
         let peer = self.peers.by_number.get(&to).filter(is_seen);
         if !peer.ok_or(HandOverError::UnknownNode(to))?.has_room(0) {
             return Err(HandOverError::QueueFull(to));

@@ -40,7 +40,7 @@ impl Caller<'_> {
     pub fn send(&mut self, id: NetId) -> Option<Epoch> {
         let key = (id, None);
         let (location, waited) = self.calls.locate(self.now, key, self.directory.get(id))?;
-        let number = location.to.unwrap_or(location.node).number;
+        let number = location.destination();
         let is_there = |node| node == self.me || self.peers.get(node).is_some();
         let is_known = location.nodes().all(is_there);
         if is_known && self.calls.may_send(key, location) {

@@ -103,8 +103,7 @@ impl Ghosts {
 
     /// The node that has the entity, or that it is on its way to.
     pub fn node(&self, ghost: Entity) -> Option<u16> {
-        let Location { node, to, .. } = self.find(ghost)?.location;
-        Some(to.unwrap_or(node).number)
+        Some(self.find(ghost)?.location.destination())
     }
 
     /// The connection that owns the entity.

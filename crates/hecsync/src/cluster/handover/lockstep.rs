@@ -21,9 +21,9 @@ pub(super) struct Lockstep {
     expected: BTreeSet<u16>,
     /// Whether the world was running already, so that it need not wait for those.
     has_found_world: bool,
-    /// When it stops waiting for them, unless it has ticked.
-    starts_by: Option<Duration>,
-    /// When the last tick or pause ended.
+    /// When the first tick stops waiting for them.
+    starts_by: Duration,
+    /// When the last tick or pause ended. Nothing before the first tick.
     ticked: Option<Duration>,
 }
 
@@ -39,7 +39,7 @@ impl Lockstep {
             settings,
             expected,
             has_found_world: false,
-            starts_by: Some(starts_by),
+            starts_by,
             ticked: None,
         }
     }
@@ -61,20 +61,20 @@ impl Lockstep {
 
     /// When the tick after `tick` may run, if its own clock says `due`.
     pub fn due(&self, peers: &Peers, (now, due): (Duration, Duration), tick: Tick) -> Duration {
-        if let Some(deadline) = self.starts_by {
+        let Some(ticked) = self.ticked else {
             let is_complete = (self.has_found_world || self.has_found_all(peers))
                 && peers.partners().all(|p| p.has_greeted);
             return if is_complete {
                 now
             } else {
-                deadline.min(now + START_POLL)
+                self.starts_by.min(now + START_POLL)
             };
-        }
+        };
         if peers
             .partners()
             .any(|peer| peer.is_awaited && !has_finished(peer, tick))
         {
-            return due.max(self.ticked.unwrap_or_default()) + self.settings.max_wait;
+            return due.max(ticked) + self.settings.max_wait;
         }
         let is_ahead = |peer: &Peer| {
             peer.newest_tick
@@ -99,7 +99,6 @@ impl Lockstep {
     /// Notes that the tick after `before` has run.
     pub fn note_tick(&mut self, peers: &mut Peers, now: Duration, before: Tick) {
         let is_first = self.ticked.replace(now).is_none();
-        self.starts_by = None;
         for peer in peers.by_number.values_mut().filter(|peer| peer.is_partner) {
             peer.is_awaited = match is_first {
                 true => peer.has_greeted,

@@ -66,6 +66,10 @@ impl Peer {
         }
     }
 
+    pub fn is_seen(&self, now: Duration, within: Duration) -> bool {
+        now.saturating_sub(self.seen) < within
+    }
+
     pub fn is_heard(&self, now: Duration, within: Duration) -> bool {
         self.has_greeted && (self.heard).is_some_and(|then| now.saturating_sub(then) < within)
     }
@@ -150,7 +154,7 @@ impl Peers {
         (now, timeout): (Duration, Duration),
         is_neighbour: impl Fn(u16) -> bool,
     ) {
-        let is_seen = |(_, peer): &(_, &Peer)| now.saturating_sub(peer.seen) < timeout;
+        let is_seen = |(_, peer): &(_, &Peer)| peer.is_seen(now, timeout);
         let lower = self.by_number.range(..me).rev().find(is_seen);
         let higher = self.by_number.range(me..).find(is_seen);
         let neighbours = self.by_number.iter().filter(|peer| is_neighbour(*peer.0));

@@ -90,13 +90,12 @@ fn set_attributes(
     (id, entity): (NetId, Entity),
     saved: Attributes,
 ) {
-    let prefabs = &server.protocol.0.description.prefabs;
-    let prefab = (saved.prefab).and_then(|name| prefabs.iter().position(|known| *known == name));
+    let prefab = (saved.prefab).and_then(|name| server.protocol.0.description.prefab_index(&name));
     let player =
         (saved.owner).filter(|&owner| saved.player && server.player(world, owner).is_none());
     server.entities.capture.set_owner(id, saved.owner);
     let set = server.entities.capture.attributes_mut(id);
-    set.meta.prefab = prefab.map(|index| index as u16);
+    set.meta.prefab = prefab;
     (set.meta.player, set.meta.persistent) = (player.is_some(), saved.persistent);
     (set.shown, set.outlives_owner) = (saved.shown, saved.outlives_owner);
     set.name = saved.name.filter(|_| saved.player == player.is_some());

@@ -75,7 +75,7 @@ impl CallRouter<'_> {
         let Some(((location, waited), from)) = found.zip(from.filter(is_open)) else {
             return drop(self.calls.take(key));
         };
-        let node = location.to.unwrap_or(location.node).number;
+        let node = location.destination();
         if location.to.is_none() && self.remote.standing(location.node) == Standing::Stopped {
             // The entity has gone with its node, and a call on it is dropped as on a server.
             self.calls.take(key);

@@ -118,12 +118,8 @@ impl Mirror {
 
     /// Where an entity is, by the frames that it has had.
     pub fn location(&self, id: NetId) -> Option<Location> {
-        let recent = self.recent.get(id);
-        (self
-            .entries
-            .get(&id)
-            .map(|entry| entry.holder.or_later(recent)))
-        .or(recent)
+        let holder = self.entries.get(&id).map(|entry| entry.holder);
+        Location::latest(holder, self.recent.get(id))
     }
 
     pub fn note_move(&mut self, id: NetId, location: Location) {

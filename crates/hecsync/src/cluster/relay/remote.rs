@@ -121,8 +121,7 @@ impl RemoteWorld {
 
     /// Where an entity is, if the relay has it or has heard of it of late.
     pub fn locate(&self, id: NetId) -> Option<Location> {
-        let told = self.directory.get(id);
-        (self.mirror.location(id).map(|shown| shown.or_later(told))).or(told)
+        Location::latest(self.mirror.location(id), self.directory.get(id))
     }
 
     /// Where an entity is if it has never moved.
