@@ -5,6 +5,10 @@
 mod readme {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/browsers.md")]
+mod browsers {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/cluster.md")]
 mod cluster {}
 

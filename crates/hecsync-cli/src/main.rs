@@ -10,6 +10,7 @@ macro_rules! log {
 
 mod allocator;
 mod broker;
+mod browsers;
 mod commands;
 mod dump;
 mod export;
@@ -20,6 +21,7 @@ mod interrupt;
 mod metrics;
 mod observer;
 mod output;
+mod pages;
 mod position;
 mod record;
 mod recorded;
@@ -46,6 +48,7 @@ use hecsync_cli::{components, trace, verify};
   hecsync
   hecsync run --trace walkers.csv --loss 0.2
   hecsync serve --wait-for 1
+  hecsync serve --browsers 127.0.0.1:8080
   hecsync watch 127.0.0.1:7777 --dump copy.csv
   hecsync watch 127.0.0.1:7777 --record flock.hrec
   hecsync play flock.hrec --web 127.0.0.1:8080
@@ -63,7 +66,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(commands::run::Args),
-    Serve(commands::serve::Args),
+    Serve(Box<commands::serve::Args>),
     Relay(commands::relay::Args),
     Watch(commands::watch::Args),
     Play(commands::play::Args),

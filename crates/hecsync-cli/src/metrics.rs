@@ -10,7 +10,6 @@ use std::{
 
 use anyhow::Context;
 use hecsync::Metrics;
-use hyper::StatusCode;
 
 use crate::http;
 
@@ -42,7 +41,7 @@ impl MetricsPage {
                     let metrics = shared.lock().unwrap_or_else(PoisonError::into_inner);
                     http::ok(Metrics::CONTENT_TYPE, metrics.to_string())
                 }
-                _ => http::error(StatusCode::NOT_FOUND),
+                _ => http::status(http::StatusCode::NOT_FOUND),
             })
         })?;
         writeln!(io::stdout(), "metrics on http://{local}")?;

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use anyhow::anyhow;
-use hecsync::{Client, ComponentId, NetId, Protocol, Replicate, Scalar, Schema, Value};
+use hecsync::{
+    Client, ComponentId, NetId, Protocol, Replicate, Scalar, Schema, Value, hecs::Entity,
+};
 
 use crate::{
     components::{SourceId, SourceInfo, SourceName},
@@ -229,4 +231,17 @@ pub fn source_names(client: &Client) -> HashMap<i64, String> {
     };
     // Either every entity has a name, or none has.
     client.entities().map_while(pair).collect()
+}
+
+/// The id that an entity has in its source, as the source wrote it.
+pub fn source_label(client: &Client, entity: Entity) -> Option<String> {
+    let values = client
+        .values(entity)
+        .ok()
+        .filter(|_| SourceInfo::is_in(client))?;
+    let field = |name| newtype_field(&values, client.protocol().component_named(name)?);
+    match field(SourceName::NAME).or(field(SourceId::NAME))? {
+        Value::String(name) => Some(name.clone()),
+        number => Some(number.to_string()),
+    }
 }

@@ -48,7 +48,9 @@ pub fn workload() -> impl TypedValueParser<Value = Workload> {
 }
 
 pub fn any_workload() -> impl TypedValueParser<Value = Workload> {
-    let names = Workload::STANDARD.into_iter().chain(Workload::GAMES);
+    let names = Workload::STANDARD
+        .into_iter()
+        .chain(Workload::GAMES.iter().copied());
     workload_among(names.chain(Workload::WORST_CASES))
 }
 
@@ -101,4 +103,8 @@ pub fn address(text: &str) -> Result<String, String> {
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
         _ => Err("expected HOST:PORT, such as 127.0.0.1:7777 or [::1]:7777".into()),
     }
+}
+
+pub fn origin(text: &str) -> Result<String, hecsync_web::WebError> {
+    hecsync_web::__private::Origins::new(&[text.into()]).map(|_| text.into())
 }

@@ -9,6 +9,8 @@ mod network;
 mod simulation;
 
 pub use checker::{Checker, Violation};
+// For the `hecsync` program, and not part of the stable interface.
+#[doc(hidden)]
 pub use comparer::Comparer;
 pub use network::{Conditions, Pipe};
 pub use simulation::{Peer, Simulation, Unsettled};

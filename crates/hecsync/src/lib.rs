@@ -15,7 +15,7 @@
 //! - `glam` replicates that crate's vectors, matrices and quaternions.
 //! - `serde` adds `#[replicate(serde)]`, for types that only implement its traits.
 //!
-//! On WebAssembly everything but [`udp`] is built.
+//! On WebAssembly everything but [`udp`] and [`transport`] is built. `hecsync-web` connects it.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 extern crate self as hecsync;
@@ -62,7 +62,10 @@ pub mod table;
 mod ticker;
 mod token_bucket;
 #[cfg(not(target_family = "wasm"))]
+pub mod transport;
+#[cfg(not(target_family = "wasm"))]
 pub mod udp;
+mod untyped;
 mod varint;
 mod wire;
 
@@ -111,13 +114,21 @@ pub mod __cluster {
     pub use crate::cluster::*;
 }
 
-/// What the macros expand to, and what `hecsync-sim` needs of the wire. Not part of the stable interface.
+/// What the JavaScript package is built on. Not part of the stable interface.
+#[doc(hidden)]
+pub mod __untyped {
+    pub use crate::untyped::*;
+}
+
+/// What the macros expand to, and what the project's other crates need. Not part of the stable interface.
 #[doc(hidden)]
 pub mod __private {
     #[cfg(feature = "fuzzing")]
     pub use crate::limits::{DEFAULT_LIMITS, QueueLimit, QueueLimits};
     pub use crate::rpc::{Endpoint, OutgoingRpc, RpcKind, RpcSpec, RpcTable, send_rpc};
     pub use crate::schema::support::*;
+    #[cfg(not(target_family = "wasm"))]
+    pub use crate::udp::hosts::{Host, HostCounts};
     pub use crate::varint::write_varint;
 
     /// Whether any component's changes may wait for later ticks.

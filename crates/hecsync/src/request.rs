@@ -64,7 +64,7 @@ pub trait Request: Replicate {
 
 /// Tells one request of a client from its others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RequestId(u64);
+pub struct RequestId(pub(crate) u64);
 
 /// Why a request has no answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -151,7 +151,7 @@ impl<R> fmt::Debug for Responder<R> {
 pub struct Answer {
     id: RequestId,
     request: TypeId,
-    result: Result<Message, RequestError>,
+    pub(crate) result: Result<Message, RequestError>,
 }
 
 impl Answer {
@@ -184,10 +184,8 @@ pub(crate) struct Requests {
 }
 
 impl Requests {
-    /// Returns its id and its number.
-    pub fn add<R: Request>(&mut self, registry: &Registry) -> Result<(RequestId, u64), Error> {
-        let request = TypeId::of::<R>();
-        let index = registry.message_index::<R>(MessageKind::Answer)?;
+    /// Takes the type of a request and the message that its answer is. Returns its id and its number.
+    pub fn add(&mut self, (request, index): (TypeId, u32)) -> Result<(RequestId, u64), Error> {
         if self.pending.len() >= MAX_PENDING {
             return Err(Error::QueueFull);
         }

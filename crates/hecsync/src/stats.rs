@@ -8,7 +8,8 @@ use crate::link::Link;
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct LinkStats {
-    /// The smoothed round trip, with the time that the peer takes to answer.
+    /// The network's round trip, without the time that the peer takes to answer: the mean of recent
+    /// samples. It is 250 ms until there is one.
     pub round_trip: Duration,
     /// The share of recent datagrams from the server that was lost.
     pub loss: f32,
@@ -31,7 +32,7 @@ pub struct LinkStats {
 impl LinkStats {
     pub(crate) fn of(link: &Link) -> Self {
         Self {
-            round_trip: link.sender.round_trip(),
+            round_trip: link.sender.network_round_trip(),
             loss: link.sender.loss(),
             bytes_sent: link.sender.bytes_sent(),
             bytes_received: link.counters.bytes_received,

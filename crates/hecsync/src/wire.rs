@@ -14,7 +14,7 @@ use crate::server::ResumeToken;
 use crate::snapshot::{State, WriteTime};
 
 /// Raised with each change to what is sent.
-pub(crate) const WIRE_VERSION: u32 = 5;
+pub(crate) const WIRE_VERSION: u32 = 6;
 /// The largest message or list of RPC arguments.
 pub(crate) const MAX_PAYLOAD: usize = 16 << 20;
 /// What a message's own fields, and the lengths within its payload, may add to that.
@@ -220,8 +220,10 @@ pub(crate) enum ClientKind {
     Spectator {
         components: Vec<u64>,
     },
+    /// A player that takes the server's description.
+    UntypedPlayer,
 }
-wire_enum!(ClientKind { Tool, 1 => Player { hash }, 2 => Spectator { components }, });
+wire_enum!(ClientKind { Tool, 1 => Player { hash }, 2 => Spectator { components }, 3 => UntypedPlayer, });
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct View {
@@ -247,7 +249,10 @@ wire_struct!(Hello: kind, delivery, budget, view, bands, components, payload, re
 
 impl Hello {
     pub fn is_spectator(&self) -> bool {
-        !matches!(self.kind, ClientKind::Player { .. })
+        !matches!(
+            self.kind,
+            ClientKind::Player { .. } | ClientKind::UntypedPlayer
+        )
     }
 }
 

@@ -88,7 +88,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let usual = Workload::STANDARD
             .into_iter()
             .filter(|&name| name != "million")
-            .chain(Workload::GAMES);
+            .chain(Workload::GAMES.iter().copied());
         workloads.extend(usual.filter_map(Workload::named));
     }
     let mut printer = Printer {

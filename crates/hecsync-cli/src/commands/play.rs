@@ -1,15 +1,10 @@
 //! `hecsync play`
 
-use std::{
-    path::PathBuf,
-    time::{Duration, Instant},
-};
-
-use hecsync::RecordingError;
+use std::{path::PathBuf, time::Duration};
 
 use crate::{
     dump::{self, Dump},
-    inspector::{Control, Inspector, Timeline},
+    inspector::{AccessArgs, Inspector, Subject, Timeline},
     interrupt,
     position::PositionExtractor,
     recorded::{Recorded, Selection},
@@ -18,8 +13,6 @@ use crate::{
 
 /// The longest that the page's loop goes without a look at Ctrl-C.
 const WAKE_INTERVAL: Duration = Duration::from_millis(50);
-/// A longer gap between two recorded ticks is shown as this long.
-const MAX_GAP: Duration = Duration::from_secs(2);
 
 /// Play a recording back
 #[derive(clap::Args)]
@@ -36,6 +29,8 @@ pub struct Args {
     /// Serve the inspector page, with a time slider, until Ctrl-C
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     web: Option<String>,
+    #[command(flatten)]
+    access: AccessArgs,
     /// The component to draw and dump, or a path into it, where that is not evident
     #[arg(long, value_name = "COMPONENT")]
     position: Option<String>,
@@ -65,84 +60,23 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let title = file.file_name().unwrap_or_default().to_string_lossy();
         show(
             &mut recorded,
-            Inspector::start(address, &title, args.dump.as_deref())?,
+            Inspector::start((address, &args.access), &title, args.dump.as_deref())?,
             &extractor,
         );
     }
     Ok(())
 }
 
-/// Plays at the recorded rate, as the page directs. Damage stops it and is shown there.
-fn show(recorded: &mut Recorded<'_>, inspector: Inspector, extractor: &PositionExtractor) {
-    let ticks = recorded.playback.ticks().unwrap_or(0..=0);
-    let mut timeline = Timeline {
-        first: *ticks.start(),
-        last: recorded.last_tick(),
-        playing: false,
-        speed: None,
-        problem: None,
-    };
-    let mut due = Instant::now();
+/// Plays at the recorded rate, as the page directs.
+fn show(recorded: &mut Recorded<'_>, mut inspector: Inspector, extractor: &PositionExtractor) {
+    let mut timeline = Timeline::new(recorded);
     while !interrupt::is_requested() {
-        let wait = if timeline.playing {
-            due.saturating_duration_since(Instant::now())
-        } else {
-            Duration::MAX
-        };
-        let control = inspector.serve(
-            recorded.playback.client(),
-            extractor,
-            Some(&timeline),
-            wait.min(WAKE_INTERVAL),
-        );
-        let target = match control {
-            Some(Control::Seek(tick)) => Some(tick.min(timeline.last)),
-            Some(Control::Play(speed)) => {
-                (timeline.playing, timeline.speed, due) = (true, Some(speed), Instant::now());
-                (recorded.tick() >= Some(timeline.last)).then_some(timeline.first)
-            }
-            Some(Control::Pause) => {
-                timeline.playing = false;
-                None
-            }
-            None => None,
-        };
-        let moved = match target {
-            Some(tick) => recorded
-                .playback
-                .seek(tick, &mut recorded.world)
-                .map(|_| true),
-            None if timeline.playing && Instant::now() >= due => {
-                step(recorded, &mut due, timeline.speed.unwrap_or(1.0))
-            }
-            None => continue,
-        };
-        timeline.playing &= matches!(moved, Ok(true));
-        timeline.problem = moved.err().map(|error| error.to_string());
-        timeline
-            .problem
-            .iter()
-            .for_each(|problem| log!("warning: {problem}"));
+        let wait = timeline
+            .time_until_tick()
+            .map_or(WAKE_INTERVAL, |left| left.min(WAKE_INTERVAL));
+        let subject = Subject::Recording(recorded.playback.client(), &timeline);
+        let control = inspector.serve(subject, extractor, wait);
+        timeline.advance(control, recorded, extractor);
     }
-}
-
-/// Plays the next tick, and sets when the one after it is `due`.
-fn step(
-    recorded: &mut Recorded<'_>,
-    due: &mut Instant,
-    speed: f64,
-) -> Result<bool, RecordingError> {
-    let before = recorded.tick().unwrap_or(0);
-    let has_moved = before < recorded.last_tick()
-        && recorded.playback.next_tick(&mut recorded.world)?.is_some();
-    let ticks = recorded.tick().unwrap_or(0).saturating_sub(before) as f64;
-    let gap = Duration::try_from_secs_f64(ticks / recorded.playback.client().tick_rate() / speed);
-    let gap = gap.map_or(MAX_GAP, |gap| gap.min(MAX_GAP));
-    // After a stall it goes on from now, in place of racing to catch up.
-    *due = if due.elapsed() > WAKE_INTERVAL {
-        Instant::now()
-    } else {
-        *due + gap
-    };
-    Ok(has_moved)
+    inspector.finish(&Ok(()));
 }

@@ -14,6 +14,7 @@ use hecsync_cluster::Relay;
 
 use crate::{
     broker::{self, BrokerArgs},
+    browsers::{self, BrowserArgs},
     failure::bad_input,
     interrupt,
     metrics::{self, MetricsPage},
@@ -28,7 +29,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 /// Serve the world that simulation nodes publish on NATS
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  hecsync relay --nats nats://127.0.0.1:4222
+  hecsync relay --nats nats://127.0.0.1:4222 --browsers 127.0.0.1:8080
   hecsync relay --nats tls://broker:4222 --world arena --listen 0.0.0.0:7777 --key relay.key")]
 pub struct Args {
     /// The broker
@@ -48,6 +49,8 @@ pub struct Args {
     metrics: Option<String>,
     #[command(flatten)]
     broker: BrokerArgs,
+    #[command(flatten)]
+    browsers: BrowserArgs,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -61,8 +64,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let udp = UdpSettings::default().key(key);
     let mut relay =
         Relay::bind_with(cluster, &args.listen, settings, udp).map_err(broker::failure)?;
+    let web = args.browsers.bind(relay.server())?;
     interrupt::catch()?;
     writeln!(io::stdout(), "listening on {}", relay.server().local_addr())?;
+    browsers::announce(web.as_ref())?;
     log!("server key {}", relay.server().public_key());
     let page = listener.map(|listener| MetricsPage::start(listener, relay.server().metrics()));
     let mut page = page.transpose()?;

@@ -20,7 +20,7 @@ use indicatif::ProgressBar;
 use crate::{
     components::{self, SourceId},
     dump::{self, Dump},
-    inspector::Inspector,
+    inspector::{AccessArgs, Inspector, Subject},
     interrupt,
     observer::Observer,
     position::PositionExtractor,
@@ -77,6 +77,8 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     web: Option<String>,
     #[command(flatten)]
+    access: AccessArgs,
+    #[command(flatten)]
     source: SourceArgs,
 }
 
@@ -122,7 +124,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
     let (observers, _proxies) = connect_observers(args, server.local_addr())?;
 
-    let start = |address| Inspector::start(address, "first observer", args.dump.as_deref());
+    let start = |address| {
+        Inspector::start(
+            (address, &args.access),
+            "first observer",
+            args.dump.as_deref(),
+        )
+    };
     let inspector = args.web.as_deref().map(start).transpose()?;
 
     let mut session = Session {
@@ -143,7 +151,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         .connect()
         .and_then(|is_ready| is_ready.then(|| session.play()).transpose());
     session.bar.finish_and_clear();
-    if outcome?.is_some() {
+    let (has_played, outcome) = (matches!(outcome, Ok(Some(()))), outcome.map(drop));
+    (session.inspector.take().into_iter()).for_each(|inspector| inspector.finish(&outcome));
+    outcome?;
+    if has_played {
         dump::report(args.dump.as_deref(), &session.summary(args.delivery()))?;
     }
     Ok(())
@@ -318,13 +329,9 @@ impl Session {
                 }
             }
         }
-        if let Some(inspector) = &self.inspector {
-            inspector.serve(
-                &self.observers[0].client,
-                &self.extractor,
-                None,
-                Duration::ZERO,
-            );
+        if let Some(inspector) = &mut self.inspector {
+            let subject = Subject::Live(&self.observers[0].client);
+            inspector.serve(subject, &self.extractor, Duration::ZERO);
         }
         self.source_server.receive()?;
         Ok(has_progressed)

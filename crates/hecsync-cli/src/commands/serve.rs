@@ -17,6 +17,7 @@ use hecsync_cluster::Node;
 
 use crate::{
     broker::{self, BrokerArgs},
+    browsers::{self, BrowserArgs},
     components,
     failure::bad_input,
     interrupt,
@@ -43,6 +44,7 @@ const RELAY_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   hecsync serve
+  hecsync serve --browsers 127.0.0.1:8080
   hecsync serve --trace walkers.csv --rate 16 --wait-for 1
   hecsync serve --record flock.hrec --metrics 127.0.0.1:9100
   hecsync serve --workload hot --listen 0.0.0.0:7777 --key server.key --token sesame
@@ -76,7 +78,7 @@ pub struct Args {
     #[command(flatten)]
     source: SourceArgs,
     /// Publish to the relays of this broker, in place of listening
-    #[arg(long, value_name = "URL", conflicts_with_all = ["listen", "key"], help_heading = "Cluster")]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["listen", "key", "browsers"], help_heading = "Cluster")]
     nats: Option<String>,
     /// This node's number in its world
     #[arg(
@@ -92,6 +94,8 @@ pub struct Args {
     of: Option<u8>,
     #[command(flatten)]
     broker: BrokerArgs,
+    #[command(flatten)]
+    browsers: BrowserArgs,
 }
 
 /// What is opened before the server, so that a failure comes before the first line.
@@ -135,8 +139,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         UdpSettings::default().key(key),
     );
     let server = UdpServer::bind_with(&args.listen, components::protocol(), settings, udp)?;
+    let listener = args.browsers.bind(&server)?;
     interrupt::catch()?;
     writeln!(io::stdout(), "listening on {}", server.local_addr())?;
+    browsers::announce(listener.as_ref())?;
     log!("server key {public_key}");
 
     let mut source_server = SourceServer::new(server, source, Some(args.rate));

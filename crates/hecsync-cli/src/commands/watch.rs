@@ -12,7 +12,7 @@ use crate::{
     components::SourceInfo,
     dump::{self, Dump},
     failure::bad_input,
-    inspector::Inspector,
+    inspector::{AccessArgs, Inspector, Subject},
     interrupt,
     observer::Observer,
     position::PositionExtractor,
@@ -70,6 +70,8 @@ pub struct Args {
     /// Serve the inspector page
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     web: Option<String>,
+    #[command(flatten)]
+    access: AccessArgs,
     /// The component to draw and dump, or a path into it, where that is not evident
     #[arg(long, value_name = "COMPONENT")]
     position: Option<String>,
@@ -135,13 +137,23 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         UdpClient::connect_with(&args.address, Protocol::builder().build()?, settings, udp)?;
     let mut observer = Observer::new(client);
     interrupt::catch()?;
-    let outcome = observe(args, &mut observer, dump.as_mut(), record.as_mut());
+    let mut inspector = None;
+    let outcome = observe(
+        args,
+        (&mut observer, &mut inspector),
+        dump.as_mut(),
+        record.as_mut(),
+    );
     observer.client.shutdown(&observer.world, SHUTDOWN_TIMEOUT);
     // What was recorded is kept, however the connection ended.
     let finished = record.map_or(Ok(()), |record| {
         record.finish(|recorder| recorder.finish(&observer.client))
     });
-    outcome.and(finished)?;
+    let outcome = outcome.and(finished);
+    inspector
+        .into_iter()
+        .for_each(|inspector| inspector.finish(&outcome));
+    outcome?;
     let summary = format!(
         "held {} whole ticks{}, from {} bytes",
         observer.whole_ticks,
@@ -156,11 +168,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 fn observe(
     args: &Args,
-    observer: &mut Observer,
+    (observer, inspector): (&mut Observer, &mut Option<Inspector>),
     mut dump: Option<&mut Dump>,
     mut record: Option<&mut RecordingFile>,
 ) -> anyhow::Result<()> {
-    let (mut extractor, mut inspector, mut granted) = (None, None, None);
+    let (mut extractor, mut granted) = (None, None);
     while !observer.holds_last_tick() && !interrupt::is_requested() {
         let whole = match observer.next_tick() {
             // A user's own server has no last tick: its source ends when it stops.
@@ -181,8 +193,10 @@ fn observe(
                 client.protocol(),
                 args.position.as_deref(),
             )?);
-            let start = |address| Inspector::start(address, &args.address, args.dump.as_deref());
-            inspector = args.web.as_deref().map(start).transpose()?;
+            let start = |address| {
+                Inspector::start((address, &args.access), &args.address, args.dump.as_deref())
+            };
+            *inspector = args.web.as_deref().map(start).transpose()?;
         }
         if let Some(grant) = client
             .granted()
@@ -201,8 +215,8 @@ fn observe(
             dump.as_mut()
                 .map_or(Ok(()), |dump| dump.write(client, extractor, whole.tick))?;
         }
-        if let Some((inspector, extractor)) = inspector.as_ref().zip(extractor.as_ref()) {
-            inspector.serve(client, extractor, None, Duration::ZERO);
+        if let Some((inspector, extractor)) = inspector.as_mut().zip(extractor.as_ref()) {
+            inspector.serve(Subject::Live(client), extractor, Duration::ZERO);
         }
         if whole.is_none() {
             observer.client.wait(WAKE_INTERVAL);

@@ -81,6 +81,7 @@ impl Motion {
 
     /// Like [`step`](Self::step), for one of several nodes: it makes the same draws as the others,
     /// but steers only the slots that are its own.
+    #[doc(hidden)]
     pub fn step_where(&mut self, is_own: impl Fn(usize) -> bool) {
         let side = self.workload.side_metres;
         for &slot in &self.movers {
@@ -106,6 +107,7 @@ impl Motion {
     }
 
     /// Takes over a slot that another node steered until `ticks_ago`.
+    #[doc(hidden)]
     pub fn take_over(&mut self, slot: usize, position: [f32; 3], heading: f32, ticks_ago: u64) {
         if !self.workload.is_noise && self.movers.binary_search(&slot).is_ok() {
             let body = &mut self.bodies[slot];

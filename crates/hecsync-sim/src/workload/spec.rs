@@ -102,7 +102,7 @@ impl Workload {
     ];
 
     /// Workloads that use the library as a game would, and not only its plain replication.
-    pub const GAMES: [&str; 2] = ["mixed", "marked"];
+    pub const GAMES: &[&str] = &["mixed", "marked"];
 
     /// Workloads that each defeat one of the engine's assumptions.
     pub const WORST_CASES: [&str; 4] = ["noise", "clump", "churn", "archetypes"];
@@ -111,7 +111,7 @@ impl Workload {
     pub fn named(name: &str) -> Option<Self> {
         let mut names = Self::STANDARD
             .into_iter()
-            .chain(Self::GAMES)
+            .chain(Self::GAMES.iter().copied())
             .chain(Self::WORST_CASES);
         let hot = Self {
             name: names.find(|&known| known == name)?,

@@ -108,7 +108,7 @@ impl Checkpoint {
 
     /// How many of the world's component types it lacks, as they were registered neither as
     /// components nor as [server-only](crate::ProtocolBuilder::server_only).
-    pub fn unsaved_types(&self) -> u64 {
+    pub fn unsaved_type_count(&self) -> u64 {
         number_at(&self.0, HEAD_BYTES - 8).unwrap_or(0)
     }
 

@@ -1,5 +1,6 @@
 //! The game's calls on a client. Each checks its arguments, and asks the part concerned.
 
+use std::any::TypeId;
 use std::time::Duration;
 
 use hecs::{Component, Entity, World};
@@ -90,6 +91,11 @@ impl Client {
         }
     }
 
+    /// The round trip, with the time that the server takes to answer.
+    pub(crate) fn answer_time(&self) -> Duration {
+        self.session.link.sender.round_trip()
+    }
+
     /// What each field of each component has cost.
     pub fn field_bits(&self) -> Vec<FieldBits> {
         self.decoder.store.field_bits(&self.protocol)
@@ -140,20 +146,27 @@ impl Client {
     ///
     /// A client that writes components sends it at the next [`flush`](Self::flush), after those.
     pub fn send<T: Replicate>(&mut self, message: &T) -> Result<(), Error> {
-        let message = self.pack_message(message, true)?;
-        self.send_after_writes(&message);
-        Ok(())
+        self.check_playing()?;
+        self.send_packed(self.protocol.0.pack_message(message)?, true)
     }
 
     /// Asks the server something, in order with reliable messages. One [`ClientEvent::Answer`]
     /// follows, whatever happens. At most 4,096 may be waiting.
     pub fn request<R: Request>(&mut self, request: &R) -> Result<RequestId, Error> {
         self.check_playing()?;
-        let index = self.protocol.0.message_index::<R>(MessageKind::Request)?;
-        let bytes = Bytes(pack(request));
-        check_size(bytes.0.len(), true)?;
-        self.session.check_backlog(bytes.0.len())?;
-        let (id, number) = self.requests.add::<R>(&self.protocol.0)?;
+        let index = |kind| self.protocol.0.message_index::<R>(kind);
+        let (asked, answer) = (index(MessageKind::Request)?, index(MessageKind::Answer)?);
+        self.request_packed((asked, pack(request)), (TypeId::of::<R>(), answer))
+    }
+
+    /// `answer` has the request's type, and the index of the message that answers it.
+    pub(crate) fn request_packed(
+        &mut self,
+        (index, bytes): (u32, Vec<u8>),
+        answer: (TypeId, u32),
+    ) -> Result<RequestId, Error> {
+        let bytes = self.check_message(bytes, true)?;
+        let (id, number) = self.requests.add(answer)?;
         self.send_after_writes(&ToServer::Request {
             number,
             index,
@@ -172,18 +185,28 @@ impl Client {
 
     /// Sends a message that may be lost or overtaken. It must fit a datagram: about 1,100 bytes.
     pub fn send_unreliable<T: Replicate>(&mut self, message: &T) -> Result<(), Error> {
-        let message = self.pack_message(message, false)?;
-        self.session.link.send_unreliable(&message.encode());
+        self.check_playing()?;
+        self.send_packed(self.protocol.0.pack_message(message)?, false)
+    }
+
+    pub(crate) fn send_packed(
+        &mut self,
+        (index, bytes): (u32, Vec<u8>),
+        reliable: bool,
+    ) -> Result<(), Error> {
+        let bytes = self.check_message(bytes, reliable)?;
+        let message = ToServer::User { index, bytes };
+        match reliable {
+            true => self.send_after_writes(&message),
+            false => self.session.link.send_unreliable(&message.encode()),
+        }
         Ok(())
     }
 
-    fn pack_message<T: Replicate>(&self, message: &T, reliable: bool) -> Result<ToServer, Error> {
-        self.check_playing()?;
-        let (index, bytes) = self.protocol.0.pack_message(message)?;
+    fn check_message(&self, bytes: Vec<u8>, reliable: bool) -> Result<Bytes, Error> {
         check_size(bytes.len(), reliable)?;
         self.session.check_backlog(bytes.len())?;
-        let bytes = Bytes(bytes);
-        Ok(ToServer::User { index, bytes })
+        Ok(Bytes(bytes))
     }
 
     /// As a spectator, asks to see what is nearer than `range` to `point`.
@@ -194,7 +217,7 @@ impl Client {
         Ok(())
     }
 
-    fn check_playing(&self) -> Result<(), Error> {
+    pub(crate) fn check_playing(&self) -> Result<(), Error> {
         self.session.check_connected()?;
         let is_player = !self.settings.spectator;
         is_player.then_some(()).ok_or(Error::Spectator)

@@ -13,6 +13,7 @@ use crate::error::{DisconnectReason, Error};
 use crate::protocol::{HookKind, MessageKind, Protocol};
 use crate::replicated::Replicated;
 use crate::server::settings::is_tick_rate;
+use crate::untyped::ReceivedCall;
 use crate::wire::{Call, SceneOperation, ToClient, ToServer};
 
 fn malformed(error: impl ToString) -> DisconnectReason {
@@ -321,6 +322,11 @@ impl Client {
             return Err(Error::StaleHandle(entity));
         }
         let registry = self.protocol.0.clone();
+        if self.settings.any_protocol {
+            let message = ReceivedCall::read(&registry, call)?;
+            self.events.push(ClientEvent::Message(message));
+            return Ok(());
+        }
         let invocation = target.env.invocation(self, entity, call.sender);
         registry.run_rpc(call.rpc.0, invocation, &call.arguments.0)
     }
@@ -365,7 +371,11 @@ impl Client {
         if self.settings.auto_ready {
             let _ = self.send_ready();
         }
-        let has_prefab = self.protocol.0.player_prefab.is_some();
+        // A description does not say which prefab is the player's.
+        let has_prefab = match self.settings.any_protocol {
+            true => !self.protocol.0.description.prefabs.is_empty(),
+            false => self.protocol.0.player_prefab.is_some(),
+        };
         if self.settings.auto_player.unwrap_or(has_prefab) && loaded == Loading::Normal {
             let _ = self.request_player();
         }

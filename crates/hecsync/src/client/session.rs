@@ -258,7 +258,8 @@ fn hello(protocol: &Protocol, settings: &ClientSettings) -> Hello {
         protocol.components().iter().map(ComponentInfo::hash),
     );
     let kind = match (settings.any_protocol, settings.spectator) {
-        (true, _) => ClientKind::Tool,
+        (true, true) => ClientKind::Tool,
+        (true, false) => ClientKind::UntypedPlayer,
         (_, true) => ClientKind::Spectator {
             components: hashes.collect(),
         },

@@ -30,7 +30,7 @@ pub struct ClientSettings {
     pub(crate) resume: Option<ResumeToken>,
     pub(super) drawn_timeline: bool,
     pub(super) request_timeout: Duration,
-    pub(super) spectator: bool,
+    pub(crate) spectator: bool,
     pub(crate) any_protocol: bool,
     pub(super) auto_ready: bool,
     pub(super) auto_player: Option<bool>,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::fragments::Half;
 use super::payloads::PayloadQueue;
 use super::stream::Channel;
 use crate::error::DisconnectReason;
@@ -12,8 +13,7 @@ use crate::varint::{read_varint, write_varint};
 pub(crate) const MAX_DATAGRAM: usize = 1164;
 /// The most that a kind, a sequence number and a segment number take.
 pub(super) const DATA_HEADER: usize = 20;
-pub(super) const MAX_SEGMENT: usize = MAX_DATAGRAM - DATA_HEADER;
-pub(crate) const MAX_UNRELIABLE: usize = MAX_SEGMENT - 2;
+pub(crate) const MAX_UNRELIABLE: usize = MAX_DATAGRAM - DATA_HEADER - 2;
 const MAX_REASON_BYTES: usize = 1024;
 
 const ACK: u8 = 2;
@@ -21,6 +21,8 @@ const CONTROL: u8 = 4;
 const BULK: u8 = 6;
 const MESSAGES: u8 = 8;
 const CLOSE: u8 = 10;
+const FIRST_HALF: u8 = 12;
+const SECOND_HALF: u8 = 14;
 
 /// Snapshots are bit streams that start with a one; all other kinds are even.
 pub(crate) fn is_snapshot(payload: &[u8]) -> bool {
@@ -43,7 +45,26 @@ pub(super) struct Data<'a> {
     pub sequence: Option<PacketSeq>,
     pub segment: Option<(Channel, u64, &'a [u8])>,
     pub messages: Vec<&'a [u8]>,
+    pub fragment: Option<(Half, &'a [u8])>,
+    pub probe: Option<Probe>,
     pub close: Option<DisconnectReason>,
+}
+
+/// What an acknowledgement that names nothing says of the round trip.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Probe {
+    pub kind: ProbeKind,
+    pub time: u16,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum ProbeKind {
+    /// Its time is the sender's clock.
+    Ping,
+    /// Its time is the ping's, plus how long that was held.
+    Pong,
+    /// Its time is the round trip that the sender measures.
+    Report,
 }
 
 impl<'a> Data<'a> {
@@ -53,7 +74,16 @@ impl<'a> Data<'a> {
         match kind {
             ACK => {
                 let end = read_varint(&mut rest)?;
-                let delay = Duration::from_millis(read_varint(&mut rest)?);
+                let number = read_varint(&mut rest)?;
+                if let (0, Ok(time)) = (end, rest.try_into()) {
+                    let kinds = [ProbeKind::Ping, ProbeKind::Pong, ProbeKind::Report];
+                    let (kind, time) = (
+                        *kinds.get(usize::try_from(number).ok()?)?,
+                        u16::from_le_bytes(time),
+                    );
+                    data.probe = Some(Probe { kind, time });
+                }
+                let delay = Duration::from_millis(number);
                 data.ack = Some(Ack {
                     end,
                     delay,
@@ -75,6 +105,15 @@ impl<'a> Data<'a> {
                     let len = usize::try_from(read_varint(&mut rest)?).ok()?;
                     data.messages.push(rest.split_off(..len)?);
                 }
+            }
+            FIRST_HALF | SECOND_HALF => {
+                data.sequence = Some(PacketSeq(read_varint(&mut rest)?));
+                let half = if kind == FIRST_HALF {
+                    Half::First
+                } else {
+                    Half::Second
+                };
+                data.fragment = Some((half, rest));
             }
             CLOSE => {
                 let (&code, text) = rest.split_first()?;
@@ -126,8 +165,26 @@ pub(super) fn write_messages(
     }
 }
 
-pub(super) fn write_close(out: &mut Vec<u8>, reason: &DisconnectReason) {
+pub(super) fn write_fragment(out: &mut Vec<u8>, sequence: PacketSeq, half: Half, bytes: &[u8]) {
+    out.push(if half == Half::First {
+        FIRST_HALF
+    } else {
+        SECOND_HALF
+    });
+    write_varint(out, sequence.0);
+    out.extend_from_slice(bytes);
+}
+
+pub(super) fn write_probe(out: &mut Vec<u8>, Probe { kind, time }: Probe) {
+    out.extend([ACK, 0, kind as u8]);
+    out.extend(time.to_le_bytes());
+}
+
+/// Cuts the text so that the payload has at most `max` bytes.
+pub(super) fn write_close(out: &mut Vec<u8>, reason: &DisconnectReason, max: usize) {
     let (code, text) = reason.to_wire();
     out.extend([CLOSE, code]);
-    out.extend_from_slice(&text.as_bytes()[..text.floor_char_boundary(MAX_REASON_BYTES)]);
+    out.extend_from_slice(
+        &text.as_bytes()[..text.floor_char_boundary(MAX_REASON_BYTES.min(max - 2))],
+    );
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::datagram::Ack;
 use super::elastic::Elastic;
 use super::pacer::{Arrival, Pacer, SendState};
+use super::round_trip::RoundTrip;
 use super::stream::Channel;
 use crate::bits::BitReader;
 use crate::ids::PacketSeq;
@@ -133,7 +134,7 @@ impl Ledger {
         &mut self,
         now: Duration,
         ack: &Ack<'_>,
-        pacer: &mut Pacer,
+        (pacer, network): (&mut Pacer, &mut RoundTrip),
         mut settle: impl FnMut(PacketSeq, Content, bool),
     ) -> bool {
         if ack.end == 0 {
@@ -151,6 +152,9 @@ impl Ledger {
                 let elapsed = now.saturating_sub(at);
                 self.observe(elapsed);
                 let has_left = (index as usize) < self.sent.len() - self.waiting;
+                if has_left {
+                    network.observe(now, elapsed.saturating_sub(ack.delay));
+                }
                 newest = has_left.then(|| Arrival {
                     sequence: ack.end - 1,
                     sent_at: at.as_secs_f64(),

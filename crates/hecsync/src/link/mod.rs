@@ -3,12 +3,14 @@
 mod closing;
 mod datagram;
 mod elastic;
+mod fragments;
 mod ledger;
 mod outbox;
 mod pacer;
 mod payloads;
 mod queues;
 mod received;
+mod round_trip;
 mod sender;
 mod stream;
 
@@ -26,6 +28,7 @@ use crate::limits::{QueueLimit, QueueLimits};
 use closing::Phase;
 use datagram::Data;
 use elastic::{Elastic, Spares};
+use fragments::Reassembly;
 use ledger::Content;
 use queues::SendQueues;
 use received::Received;
@@ -82,6 +85,7 @@ pub(crate) struct Link {
     pub sender: Sender,
     queues: SendQueues,
     receiving: [RecvStream; 2],
+    fragments: Reassembly,
     inbox: Elastic<VecDeque<InboundMessage>>,
     inbox_bytes: usize,
     /// Whole messages of the bulk stream, and their bytes.
@@ -115,6 +119,7 @@ impl Link {
             sender: Sender::new(now, settings.transport, settings.rate_control),
             queues: SendQueues::new(settings.limits, settings.windows()[0]),
             receiving: Default::default(),
+            fragments: Reassembly::default(),
             inbox: Elastic::default(),
             inbox_bytes: 0,
             now,
@@ -236,6 +241,9 @@ impl Link {
             self.ended.get_or_insert(reason);
             return;
         }
+        if let Some(probe) = data.probe {
+            self.sender.handle_probe(now, probe);
+        }
         if let Some(ack) = data.ack {
             let (sending, outcomes) = (&mut self.queues.streams, &mut self.outcomes);
             let spares = &mut self.outcome_spares;
@@ -288,6 +296,16 @@ impl Link {
         }
         for message in data.messages {
             self.deliver(message.to_vec(), false);
+        }
+        if let Some((half, bytes)) = data.fragment
+            && let Some(message) = self.fragments.insert(sequence, half, bytes)
+        {
+            // A relay passes such a message on as it is.
+            if message.len() <= MAX_UNRELIABLE {
+                self.deliver(message, false);
+            } else {
+                self.counters.datagrams_dropped += 1;
+            }
         }
         self.received.insert(now, sequence);
     }
@@ -356,6 +374,9 @@ impl Link {
             self.sender.mark_sent(now);
             self.expire(now);
             self.sender.send_ack(now, &mut self.received);
+            if self.settings.is_server {
+                self.sender.report_round_trip(now);
+            }
             self.flush_messages(now);
             self.sender.mark_sent(now);
         }
@@ -363,8 +384,7 @@ impl Link {
             && self.delivered(Channel::Bulk) >= self.needed_bulk;
         if let Some((reason, copies)) = self.phase.close_packet(now, delivered) {
             for _ in 0..copies {
-                self.sender
-                    .send_close(|out| datagram::write_close(out, &reason));
+                self.sender.send_close(&reason);
             }
         }
         self.sender.drain(send);

@@ -2,10 +2,13 @@
 
 use super::datagram::MAX_DATAGRAM;
 use super::elastic::Elastic;
+use crate::error::Error;
 
 const CHECKSUM_BYTES: usize = 4;
 /// Differs from zero so that another program's CRC-32 does not pass for ours.
 const CHECKSUM_SEED: u32 = u32::from_le_bytes(*b"hecs");
+/// Two datagrams of this size hold the largest unreliable message.
+const MIN_DATAGRAM_BYTES: usize = 640;
 /// A caller that never transmits stops the link instead of filling memory.
 const MAX_WAITING_BYTES: usize = 64 << 20;
 
@@ -13,7 +16,7 @@ const MAX_WAITING_BYTES: usize = 64 << 20;
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Datagram<'a> {
-    /// The payload: at most 1,168 bytes, never empty.
+    /// Never empty, and within the transport's [limit](TransportTraits::max_datagram_bytes).
     pub bytes: &'a [u8],
     /// Whether it carries reliable data, for a transport that resends by itself.
     pub reliable: bool,
@@ -24,12 +27,25 @@ pub struct Datagram<'a> {
 
 /// What the transport under a [`Server`](crate::Server) or [`Client`](crate::Client) provides.
 ///
-/// The default assumes nothing, and adds a 4-byte checksum to each datagram. Both ends must agree.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// The default assumes nothing, and adds a 4-byte checksum to each datagram. Both ends must agree
+/// on [`authenticated`](Self::authenticated); the rest describes what this end sends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TransportTraits {
     authenticated: bool,
     resends: bool,
     overhead_bytes: u16,
+    max_datagram_bytes: u16,
+}
+
+impl Default for TransportTraits {
+    fn default() -> TransportTraits {
+        Self {
+            authenticated: false,
+            resends: false,
+            overhead_bytes: 0,
+            max_datagram_bytes: (MAX_DATAGRAM + CHECKSUM_BYTES) as u16,
+        }
+    }
 }
 
 impl TransportTraits {
@@ -53,6 +69,35 @@ impl TransportTraits {
     pub fn overhead_bytes(mut self, bytes: u16) -> Self {
         self.overhead_bytes = bytes;
         self
+    }
+
+    /// The largest datagram that the transport carries from this end: 1,168 bytes by default, which
+    /// is also the most that is used. An unreliable message that does not fit goes in two.
+    ///
+    /// # Errors
+    ///
+    /// If it is under 640.
+    pub fn max_datagram_bytes(mut self, bytes: usize) -> Result<Self, Error> {
+        if bytes < MIN_DATAGRAM_BYTES {
+            return Err(Error::InvalidSetting(
+                "a transport must carry datagrams of 640 bytes",
+            ));
+        }
+        self.max_datagram_bytes = bytes.min(MAX_DATAGRAM + CHECKSUM_BYTES) as u16;
+        Ok(self)
+    }
+
+    fn checksum_bytes(self) -> usize {
+        if self.authenticated {
+            0
+        } else {
+            CHECKSUM_BYTES
+        }
+    }
+
+    /// The largest payload, which is a datagram without its checksum.
+    pub(crate) fn max_payload(self) -> usize {
+        (usize::from(self.max_datagram_bytes) - self.checksum_bytes()).min(MAX_DATAGRAM)
     }
 
     pub(crate) fn is_authenticated(self) -> bool {
@@ -88,12 +133,7 @@ impl Outbox {
 
     /// What a payload grows by on the wire.
     pub fn overhead(&self) -> usize {
-        let checksum = if self.transport.authenticated {
-            0
-        } else {
-            CHECKSUM_BYTES
-        };
-        checksum + usize::from(self.transport.overhead_bytes)
+        self.transport.checksum_bytes() + usize::from(self.transport.overhead_bytes)
     }
 
     pub fn is_full(&self) -> bool {
@@ -116,7 +156,7 @@ impl Outbox {
         let start = self.bytes.len();
         write(self.bytes.room_for(MAX_DATAGRAM + CHECKSUM_BYTES));
         let size = self.bytes.len() - start;
-        debug_assert!(size <= MAX_DATAGRAM);
+        debug_assert!(size <= self.transport.max_payload());
         if !self.transport.authenticated {
             let sum = checksum(&self.bytes[start..]);
             self.bytes.extend(sum);

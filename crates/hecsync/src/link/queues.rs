@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::datagram::{self, MAX_SEGMENT, MAX_UNRELIABLE};
+use super::datagram::{self, MAX_UNRELIABLE};
+use super::fragments::Half;
 use super::ledger::Content;
 use super::payloads::PayloadQueue;
 use super::sender::Sender;
@@ -57,7 +58,7 @@ impl SendQueues {
         while empty < SOURCES.len() {
             let source = SOURCES[self.turn];
             empty += 1;
-            if let Some(size) = self.next_size(source) {
+            if let Some(size) = self.next_size(source, sender.max_segment()) {
                 if sender.allowance() < size + datagram::DATA_HEADER + self.reserve.unwrap_or(0) {
                     return sender.note_limited();
                 }
@@ -85,18 +86,18 @@ impl SendQueues {
         self.unreliable.trim();
     }
 
-    fn next_size(&mut self, source: Option<Channel>) -> Option<usize> {
+    fn next_size(&mut self, source: Option<Channel>, max: usize) -> Option<usize> {
         match source {
-            Some(channel) => self.streams[channel as usize].next_size(MAX_SEGMENT, self.window),
-            None => self.unreliable_batch().last(),
+            Some(channel) => self.streams[channel as usize].next_size(max, self.window),
+            None => (self.unreliable_batch(max).last()).or(self.unreliable.lengths().next()),
         }
     }
 
-    /// The size of the next datagram of unreliable messages after each one that fits.
-    fn unreliable_batch(&self) -> impl Iterator<Item = usize> {
-        self.unreliable.lengths().scan(0, |size, len| {
+    /// The size of the next datagram of unreliable messages after each one that fits in `max`.
+    fn unreliable_batch(&self, max: usize) -> impl Iterator<Item = usize> {
+        self.unreliable.lengths().scan(0, move |size, len| {
             *size += len + 2;
-            (*size <= MAX_SEGMENT).then_some(*size)
+            (*size <= max).then_some(*size)
         })
     }
 
@@ -117,9 +118,30 @@ impl SendQueues {
     }
 
     fn send_unreliable(&mut self, now: Duration, sender: &mut Sender) -> usize {
-        let (count, sequence) = (self.unreliable_batch().count(), sender.next_sequence());
+        let count = self.unreliable_batch(sender.max_segment()).count();
+        if count == 0 {
+            return self.send_halves(now, sender);
+        }
+        let sequence = sender.next_sequence();
         sender.send(now, Content::Messages, false, |out| {
             datagram::write_messages(out, sequence, &mut self.unreliable, count);
         })
+    }
+
+    #[cold]
+    fn send_halves(&mut self, now: Duration, sender: &mut Sender) -> usize {
+        let mut message = Vec::new();
+        self.unreliable.pop_into(&mut message);
+        let (first, second) = message.split_at(message.len() / 2);
+        let send = |(half, bytes)| {
+            let sequence = sender.next_sequence();
+            sender.send(now, Content::Messages, false, |out| {
+                datagram::write_fragment(out, sequence, half, bytes);
+            })
+        };
+        [(Half::First, first), (Half::Second, second)]
+            .into_iter()
+            .map(send)
+            .sum()
     }
 }

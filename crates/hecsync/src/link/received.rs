@@ -14,7 +14,8 @@ const WINDOW: u64 = 16_384;
 const REPEATS: usize = 4;
 const REPEAT_INTERVAL: Duration = Duration::from_millis(15);
 const LOSS_SAMPLE: u64 = 256;
-const MAX_RUN_BITS: usize = 8000;
+/// What an acknowledgement leaves unused of its datagram, which covers its last run.
+const RUN_MARGIN_BYTES: usize = 144;
 
 #[derive(Debug, Default)]
 pub(crate) struct Received {
@@ -78,7 +79,12 @@ impl Received {
     }
 
     /// The acknowledgement that is due, if any. A keep-alive makes one due.
-    pub(super) fn ack(&mut self, now: Duration, keep_alive: bool) -> Option<Ack<'_>> {
+    pub(super) fn ack(
+        &mut self,
+        now: Duration,
+        keep_alive: bool,
+        max_bytes: usize,
+    ) -> Option<Ack<'_>> {
         let lowest = self.lowest.iter().flatten().min().copied();
         let repeat = lowest.is_some() && now.saturating_sub(self.last_ack) >= REPEAT_INTERVAL;
         if self.lowest[0].is_none() && !repeat && !keep_alive {
@@ -89,7 +95,7 @@ impl Received {
             .max(self.end.saturating_sub(WINDOW));
         self.runs.clear();
         let (mut top, mut arrived) = (self.end, true);
-        while top > floor && self.runs.len() < MAX_RUN_BITS {
+        while top > floor && self.runs.len() < 8 * (max_bytes - RUN_MARGIN_BYTES) {
             let run = (floor..top)
                 .rev()
                 .take_while(|&n| self.contains(n) == arrived)
@@ -106,13 +112,15 @@ impl Received {
         })
     }
 
+    /// Whether an arrival is yet to be named, or named again.
+    pub(super) fn has_news(&self) -> bool {
+        self.lowest.iter().any(Option::is_some)
+    }
+
     /// How soon an acknowledgement is to be repeated, if one is.
     #[cfg(feature = "cluster")]
     pub(super) fn repeats_in(&self) -> Option<Duration> {
-        self.lowest
-            .iter()
-            .any(Option::is_some)
-            .then_some(REPEAT_INTERVAL)
+        self.has_news().then_some(REPEAT_INTERVAL)
     }
 
     pub(super) fn ack_sent(&mut self, now: Duration) {

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use super::datagram::{self, Ack, MAX_DATAGRAM};
+use super::datagram::{self, Ack, DATA_HEADER, Probe};
 use super::ledger::{Content, Ledger};
 use super::outbox::{Datagram, Outbox, TransportTraits};
 use super::pacer::Pacer;
 use super::payloads::PayloadQueue;
 use super::received::Received;
+use super::round_trip::RoundTrip;
+use crate::error::DisconnectReason;
 use crate::ids::PacketSeq;
 
 pub(crate) const KEEP_ALIVE: Duration = Duration::from_millis(250);
@@ -16,6 +18,7 @@ pub(crate) const KEEP_ALIVE: Duration = Duration::from_millis(250);
 pub(crate) struct Sender {
     transport: TransportTraits,
     ledger: Ledger,
+    network_round_trip: RoundTrip,
     pacer: Pacer,
     /// Datagrams that are packed and not yet released. The pacer's allowance and the ledger's
     /// limit bound it.
@@ -34,6 +37,7 @@ impl Sender {
         Self {
             transport,
             ledger: Ledger::default(),
+            network_round_trip: RoundTrip::default(),
             pacer: Pacer::new(now, rate_control),
             queue: PayloadQueue::default(),
             outbox: Outbox::new(transport),
@@ -58,8 +62,23 @@ impl Sender {
         self.pacer.has_budget()
     }
 
+    /// How long an acknowledgement takes, with the time that the peer holds it.
     pub fn round_trip(&self) -> Duration {
         self.ledger.round_trip()
+    }
+
+    /// The same without that time.
+    pub fn network_round_trip(&self) -> Duration {
+        self.network_round_trip.get().unwrap_or(self.round_trip())
+    }
+
+    pub fn max_payload(&self) -> usize {
+        self.transport.max_payload()
+    }
+
+    /// What a datagram holds after its header.
+    pub(super) fn max_segment(&self) -> usize {
+        self.max_payload() - DATA_HEADER
     }
 
     pub fn loss(&self) -> f32 {
@@ -99,7 +118,7 @@ impl Sender {
 
     /// The size of the largest datagram that may be sent now.
     pub fn room(&self) -> usize {
-        self.allowance().min(MAX_DATAGRAM)
+        self.allowance().min(self.max_payload())
     }
 
     /// The payload after which a datagram should end, so that the next need not wait long.
@@ -125,7 +144,12 @@ impl Sender {
         ack: &Ack<'_>,
         settle: impl FnMut(PacketSeq, Content, bool),
     ) -> bool {
-        self.ledger.acknowledge(now, ack, &mut self.pacer, settle)
+        let observers = (&mut self.pacer, &mut self.network_round_trip);
+        self.ledger.acknowledge(now, ack, observers, settle)
+    }
+
+    pub(super) fn handle_probe(&mut self, now: Duration, probe: Probe) {
+        self.network_round_trip.handle(now, probe);
     }
 
     /// Calls `lose` for what has waited too long for its acknowledgement, and renews the allowance.
@@ -147,7 +171,8 @@ impl Sender {
         write: impl FnOnce(&mut Vec<u8>),
     ) -> usize {
         let overhead = self.outbox.overhead();
-        let size = if self.queue.len() == 0 && self.pacer.may_release(MAX_DATAGRAM + overhead) {
+        let size = if self.queue.len() == 0 && self.pacer.may_release(self.max_payload() + overhead)
+        {
             let size = self.outbox.push(reliable, write);
             self.pacer.admit(size);
             self.pacer.release(size);
@@ -168,29 +193,51 @@ impl Sender {
     /// Sends the acknowledgement that is due, if any. After a silence one is, as a keep-alive.
     pub(super) fn send_ack(&mut self, now: Duration, received: &mut Received) {
         let quiet = now.saturating_sub(self.last_sent) >= KEEP_ALIVE;
-        let Some(ack) = received.ack(now, quiet) else {
-            return;
-        };
-        let mut bytes = std::mem::take(&mut self.scratch);
-        bytes.clear();
-        datagram::write_ack(&mut bytes, ack);
-        if self
-            .pacer
-            .within_budget(bytes.len() + self.outbox.overhead())
+        let probe =
+            (quiet && !received.has_news()).then(|| self.network_round_trip.take_keep_alive(now));
+        if let Some(probe) = probe.flatten() {
+            self.send_unnumbered(now, |out| datagram::write_probe(out, probe));
+        } else if let Some(ack) = received.ack(now, quiet, self.max_segment())
+            && self.send_unnumbered(now, |out| datagram::write_ack(out, ack))
         {
             received.ack_sent(now);
-            let size = self.outbox.push(false, |out| out.extend_from_slice(&bytes));
+        }
+    }
+
+    /// Tells the peer the round trip, if that has changed.
+    pub(super) fn report_round_trip(&mut self, now: Duration) {
+        if let Some(report) = self
+            .network_round_trip
+            .take_report(now, self.ledger.loss() > 0.001)
+        {
+            self.send_unnumbered(now, |out| datagram::write_probe(out, report));
+        }
+    }
+
+    /// Sends a datagram ahead of those that wait, unless the budget has no room for it.
+    fn send_unnumbered(&mut self, now: Duration, write: impl FnOnce(&mut Vec<u8>)) -> bool {
+        self.scratch.clear();
+        write(&mut self.scratch);
+        let fits = self
+            .pacer
+            .within_budget(self.scratch.len() + self.outbox.overhead());
+        if fits {
+            let size = self
+                .outbox
+                .push(false, |out| out.extend_from_slice(&self.scratch));
             self.pacer.spend_on_ack(size);
             self.count(now, size);
         }
-        self.scratch = bytes;
+        fits
     }
 
     /// Sends a closing datagram, which has no number and ignores the rate.
-    pub(super) fn send_close(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+    pub(super) fn send_close(&mut self, reason: &DisconnectReason) {
         // The last snapshots must not be left behind it.
         self.release(self.last_sent, Pacer::within_budget);
-        self.outbox.push(false, write);
+        let max = self.max_payload();
+        self.outbox
+            .push(false, |out| datagram::write_close(out, reason, max));
     }
 
     /// Moves datagrams from the queue to the outbox, for as long as `may_leave` accepts their size.

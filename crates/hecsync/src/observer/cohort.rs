@@ -7,7 +7,6 @@ use super::frame::{Frame, FrameKind};
 use super::{Member, Observer};
 use crate::ids::FrameNumber;
 use crate::interest::ViewerState;
-use crate::link::MAX_DATAGRAM;
 
 /// Observers look for others like them in every frame whose number this divides.
 const MERGE_FRAMES: u64 = 8;
@@ -58,8 +57,10 @@ pub(super) fn split_off<'a, 'm>(
     frame: &Frame<'_>,
     members: &mut &'a mut [Member<'m>],
 ) -> &'a mut [Member<'m>] {
-    let can_stay = |member: &Member<'_>| {
-        member.link.sender.room() == MAX_DATAGRAM && may_share(frame, member.observer)
+    let max_payload = members[0].link.sender.max_payload();
+    let can_stay = |Member { link, observer, .. }: &Member<'_>| {
+        [link.sender.room(), link.sender.max_payload()] == [max_payload; 2]
+            && may_share(frame, observer)
     };
     let mut count = 1;
     if members.len() > 1 && allows_cohorts(frame) && can_stay(&members[0]) {

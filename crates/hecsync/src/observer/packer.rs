@@ -78,6 +78,8 @@ pub(super) struct Packer<'a, 'm> {
     /// The bits that the open body has room for, and the bytes after which it should end.
     capacity: usize,
     credit: usize,
+    /// The bits of the largest body. What is larger goes on the bulk stream.
+    max_bits: usize,
     progressed: bool,
     /// Bit n says whether the view n places before the last that was looked ahead to is prefetched.
     prefetching: u32,
@@ -97,6 +99,7 @@ impl<'a, 'm> Packer<'a, 'm> {
         scratch.item.reserve(8 * MAX_DATAGRAM);
         let mut packer = Self {
             frame,
+            max_bits: chunk_bits(members[0].link.sender.max_payload()),
             members,
             state,
             scratch,
@@ -224,7 +227,7 @@ impl<'a, 'm> Packer<'a, 'm> {
                 (&self.members[0].observer.recipient, registry),
             );
             let len = item.len();
-            if len > chunk_bits(MAX_DATAGRAM) {
+            if len > self.max_bits {
                 self.state.retained.defer_as_large();
                 continue;
             }
@@ -395,7 +398,7 @@ impl<'a, 'm> Packer<'a, 'm> {
         if view.makes_redundant(chunk.differs) {
             views[index].clear_pending();
             views.free_if_done(index);
-        } else if bits > chunk_bits(MAX_DATAGRAM) {
+        } else if bits > self.max_bits {
             let link = match &mut *self.members {
                 [only] if only.link.wants_bulk() => &mut *only.link,
                 _ => {

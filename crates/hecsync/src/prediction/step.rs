@@ -131,7 +131,7 @@ impl<I, G> Step<'_, I, G> {
     }
 
     /// The entity with a network id, on either end.
-    pub fn entity_with(&self, id: NetId) -> Option<Entity> {
+    pub fn entity_by_id(&self, id: NetId) -> Option<Entity> {
         match self.downcast::<Server>() {
             Some(server) => server.entity(self.world, id),
             None => self.downcast::<Client>()?.entity(id),

@@ -46,7 +46,7 @@ pub(super) struct Timeline {
 fn bounds(client: &Client, now: Duration, origin: Tick, server_tick: i64) -> Bounds {
     let tick_rate = client.tick_rate();
     let (newest, arrived) = client.newest_tick().unwrap_or_default();
-    let ahead = (now.saturating_sub(arrived) + client.stats().round_trip).as_secs_f64() * tick_rate;
+    let ahead = (now.saturating_sub(arrived) + client.answer_time()).as_secs_f64() * tick_rate;
     Bounds {
         guess: Tick(newest).since(origin) as f64 + ahead + MARGIN + 1.0,
         earliest: (server_tick + 1) as f64,

@@ -29,9 +29,9 @@ struct MessageType {
 
 impl MessageType {
     /// A `T`, under the name and the type of `K`.
-    fn new<K: Replicate, T: Replicate>(kind: MessageKind, suffix: &str) -> Self {
+    fn new<K: Replicate, T: Replicate>(kind: MessageKind) -> Self {
         Self {
-            name: format!("{}{suffix}", K::NAME),
+            name: format!("{}{}", K::NAME, kind.suffix()),
             schema: T::schema(),
             key: (kind, TypeId::of::<K>()),
             reader: Message::read::<T>,
@@ -89,15 +89,15 @@ impl ProtocolBuilder {
     /// Registers a message, which either end can send.
     pub fn message<T: Replicate>(mut self) -> Self {
         self.messages
-            .push(MessageType::new::<T, T>(MessageKind::Plain, ""));
+            .push(MessageType::new::<T, T>(MessageKind::Plain));
         self
     }
 
     /// Registers a [request](crate::request) and its answer.
     pub fn request<R: Request>(mut self) -> Self {
         self.messages.extend([
-            MessageType::new::<R, R>(MessageKind::Request, " (request)"),
-            MessageType::new::<R, R::Answer>(MessageKind::Answer, " (answer)"),
+            MessageType::new::<R, R>(MessageKind::Request),
+            MessageType::new::<R, R::Answer>(MessageKind::Answer),
         ]);
         self
     }
@@ -114,7 +114,7 @@ impl ProtocolBuilder {
     /// Like [`input`](Self::input), with a validator.
     pub fn input_with<I: Replicate + Default>(mut self, settings: InputSettings<I>) -> Self {
         self.messages
-            .push(MessageType::new::<I, I>(MessageKind::Input, " (input)"));
+            .push(MessageType::new::<I, I>(MessageKind::Input));
         self.inputs.push(settings.into_ops());
         self
     }

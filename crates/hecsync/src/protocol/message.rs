@@ -1,6 +1,7 @@
 //! A typed message, as it arrives.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::fmt;
 
 use crate::schema::{DecodeError, Replicate, unpack};
@@ -18,23 +19,47 @@ pub(crate) enum MessageKind {
     Input,
 }
 
+impl MessageKind {
+    /// What follows the name of the type in the description.
+    pub const fn suffix(self) -> &'static str {
+        match self {
+            Self::Plain => "",
+            Self::Request => " (request)",
+            Self::Answer => " (answer)",
+            Self::Input => " (input)",
+        }
+    }
+
+    /// The kind of the description's message with this name, and the name of its type.
+    pub fn of(name: &str) -> (Self, &str) {
+        let found = [Self::Request, Self::Answer, Self::Input]
+            .into_iter()
+            .find_map(|kind| Some((kind, name.strip_suffix(kind.suffix())?)));
+        found.unwrap_or((Self::Plain, name))
+    }
+}
+
 /// A received message of one of the protocol's message types.
 pub struct Message {
-    name: &'static str,
+    name: Cow<'static, str>,
     value: Box<dyn Any + Send + Sync>,
 }
 
 impl Message {
     pub(super) fn read<T: Replicate>(bytes: &[u8]) -> Result<Self, DecodeError> {
-        Ok(Self {
-            name: T::NAME,
-            value: Box::new(unpack::<T>(bytes)?),
-        })
+        Ok(Self::new(T::NAME, unpack::<T>(bytes)?))
+    }
+
+    pub(crate) fn new(name: impl Into<Cow<'static, str>>, value: impl Any + Send + Sync) -> Self {
+        Self {
+            name: name.into(),
+            value: Box::new(value),
+        }
     }
 
     /// The name of its type.
     pub fn name(&self) -> &str {
-        self.name
+        &self.name
     }
 
     /// The message, if it is a `T`.

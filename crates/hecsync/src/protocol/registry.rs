@@ -139,11 +139,24 @@ impl Registry {
         index: u32,
         bytes: &[u8],
     ) -> Result<Message, DecodeError> {
-        let reader = self
-            .message_readers
-            .get(index as usize)
-            .filter(|reader| reader.0 == kind);
-        reader.ok_or(DecodeError::new("unknown message type"))?.1(bytes)
+        const UNKNOWN: DecodeError = DecodeError::new("unknown message type");
+        match self.message_readers.get(index as usize) {
+            Some(&(known, read)) if known == kind => read(bytes),
+            Some(_) => Err(UNKNOWN),
+            // A protocol that was read from bytes has no types.
+            None => {
+                let (name, schema) = self
+                    .description
+                    .messages
+                    .get(index as usize)
+                    .ok_or(UNKNOWN)?;
+                let (known, name) = MessageKind::of(name);
+                let value = (known == kind)
+                    .then(|| schema.unpack_value(bytes))
+                    .ok_or(UNKNOWN)??;
+                Ok(Message::new(name.to_owned(), value))
+            }
+        }
     }
 }
 

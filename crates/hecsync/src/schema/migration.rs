@@ -5,7 +5,6 @@ use std::fmt;
 use super::description::{join, tag_bits};
 use super::exact::Hints;
 use super::pack::as_item;
-use super::quantise::{split_int, words};
 use super::scalar::MAX_SCALAR_LANES;
 use super::unpacker::pack_bytes;
 use super::{Scalar, Schema, Stored, Value};
@@ -97,9 +96,7 @@ impl Migration {
     fn write(&self, value: &Value, out: &mut BitWriter) -> Result<(), String> {
         let misfit = || format!("`{}` cannot hold the stored value {value}", self.path);
         match (&self.step, value) {
-            (Step::Scalar(scalar), _) => {
-                scalar.pack(&lanes(*scalar, value).ok_or_else(misfit)?, out)
-            }
+            (Step::Scalar(scalar), _) => scalar.pack_value(value, out).ok_or_else(misfit)?,
             (Step::Bytes, Value::String(text)) => pack_bytes(text.as_bytes(), out),
             (Step::Bytes, Value::Bytes(bytes)) => pack_bytes(bytes, out),
             (Step::Wrap(inner), _) => {
@@ -158,44 +155,6 @@ fn part_of(value: &Value, place: usize) -> Option<&Value> {
         Value::List(items) => items.get(place),
         _ => None,
     }
-}
-
-/// The lanes of an exact scalar, if it can hold the value.
-fn lanes(scalar: Scalar, value: &Value) -> Option<Vec<u32>> {
-    Some(match (scalar, value) {
-        (Scalar::Bool, &Value::Bool(value)) => vec![value.into()],
-        (Scalar::Char, &Value::Char(value)) => vec![value.into()],
-        (Scalar::NetId, Value::NetId(id)) => words(id.0).into(),
-        (Scalar::Float { width: 32 }, Value::F32(value)) => vec![value.to_bits()],
-        (Scalar::Float { width: 32 }, _) => {
-            let wide = value.as_f64()?;
-            let narrow = Some(wide as f32).filter(|narrow| narrow.is_finite() == wide.is_finite());
-            vec![narrow?.to_bits()]
-        }
-        (Scalar::Float { .. }, _) => words(value.as_f64()?.to_bits()).into(),
-        (
-            Scalar::Int {
-                width,
-                signed,
-                bits,
-            },
-            _,
-        ) => {
-            let (number, is_negative) = match *value {
-                Value::Int(number) => (number as u128, number < 0),
-                Value::UInt(number) => (number, false),
-                _ => return None,
-            };
-            let size = if is_negative { !number } else { number };
-            if is_negative && !signed || size.unbounded_shr(width - u32::from(signed)) != 0 {
-                return None;
-            }
-            let mut lanes = vec![0; scalar.lane_count()];
-            split_int(number, width, signed, bits, &mut lanes);
-            lanes
-        }
-        _ => return None,
-    })
 }
 
 fn can_become(from: Scalar, to: Scalar) -> bool {

@@ -191,20 +191,12 @@ scalars! {
     read Step::<S>::GRID.read_64(lanes);
 
     impl<const N: u32> Field<Angle<N>> for f32 as Scalar::Angle { width: 32, bits: N };
-    |value, lanes| write {
-        let direction = quantise::direction(value.into(), N);
-        lanes[0] = direction.unwrap_or(0);
-        lanes[1] = direction.map_or(value.to_bits(), |_| 0);
-    },
+    |value, lanes| write quantise::write_angle_32(value, N, lanes),
     raw { lanes.copy_from_slice(&[value.to_bits(), 0]) },
     read Ok(quantise::read_angle_32(lanes, N));
 
     impl<const N: u32> Field<Angle<N>> for f64 as Scalar::Angle { width: 64, bits: N };
-    |value, lanes| write {
-        let direction = quantise::direction(value, N);
-        lanes[0] = direction.unwrap_or(0);
-        [lanes[1], lanes[2]] = words(direction.map_or(value.to_bits(), |_| 0));
-    },
+    |value, lanes| write quantise::write_angle_64(value, N, lanes),
     raw { ([lanes[0], lanes[1]], lanes[2]) = (words(value.to_bits()), 0) },
     read Ok(quantise::read_angle_64(lanes, N));
 

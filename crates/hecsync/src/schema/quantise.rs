@@ -175,6 +175,20 @@ fn radians(direction: u32, bits: u32) -> f64 {
 }
 
 #[inline(always)]
+pub fn write_angle_32(radians: f32, bits: u32, lanes: &mut [u32]) {
+    let direction = direction(radians.into(), bits);
+    lanes[0] = direction.unwrap_or(0);
+    lanes[1] = direction.map_or(radians.to_bits(), |_| 0);
+}
+
+#[inline(always)]
+pub fn write_angle_64(radians: f64, bits: u32, lanes: &mut [u32]) {
+    let direction = direction(radians, bits);
+    lanes[0] = direction.unwrap_or(0);
+    [lanes[1], lanes[2]] = words(direction.map_or(radians.to_bits(), |_| 0));
+}
+
+#[inline(always)]
 pub fn read_angle_32(lanes: &[u32], bits: u32) -> f32 {
     match lanes[1] {
         0 => radians(lanes[0], bits) as f32,

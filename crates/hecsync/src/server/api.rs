@@ -151,12 +151,12 @@ impl Server {
         }
         let operation = self.scenes.initial_operation(hello.is_spectator());
         let loads = u32::from(!matches!(operation, SceneOperation::Nothing));
-        let is_tool = matches!(hello.kind, ClientKind::Tool);
+        let is_untyped = matches!(hello.kind, ClientKind::Tool | ClientKind::UntypedPlayer);
         let welcome = ToClient::Welcome {
             connection,
             schedule: self.timeline.schedule(),
             max_message_bytes: self.settings.max_message_bytes as u32,
-            description: is_tool.then(|| Bytes(self.protocol.to_bytes())),
+            description: is_untyped.then(|| Bytes(self.protocol.to_bytes())),
             scene: self.scenes.counter(),
             operation,
         };

@@ -135,7 +135,7 @@ impl Connection {
         settings: &ServerSettings,
     ) -> Option<(ConnectionRequest, Approval)> {
         let subset = match &hello.kind {
-            ClientKind::Tool => Some(None),
+            ClientKind::Tool | ClientKind::UntypedPlayer => Some(None),
             ClientKind::Player { hash } => (*hash == registry.hash).then_some(None),
             ClientKind::Spectator { components } => find_subset(registry, components).map(Some),
         };

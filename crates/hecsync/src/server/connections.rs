@@ -12,7 +12,7 @@ use super::session::Session;
 use super::settings::ServerSettings;
 use crate::error::{DisconnectReason, Error};
 use crate::ids::ConnectionId;
-use crate::link::{Datagram, Link};
+use crate::link::{Datagram, Link, TransportTraits};
 use crate::observer::{Envelope, Observer};
 
 /// This id is never accepted, so that a server that has used all the others stays full.
@@ -127,6 +127,7 @@ impl Connections {
     pub(super) fn accept(
         &mut self,
         now: Duration,
+        transport: TransportTraits,
         settings: &ServerSettings,
     ) -> (ConnectionId, bool) {
         self.last_id = (self.last_id + 1).min(LAST_ID);
@@ -135,7 +136,7 @@ impl Connections {
         let is_open = |c: &&Connection| !c.is_ending() && c.id != ConnectionId::HOST;
         let is_full = self.list.iter().filter(is_open).count() >= self.max || id.0 == LAST_ID;
         let is_flooded = self.list.len() > self.max.saturating_mul(2).saturating_add(64);
-        if is_flooded || !self.insert(Connection::new(now, id, settings.transport, settings)) {
+        if is_flooded || !self.insert(Connection::new(now, id, transport, settings)) {
             self.closed.push_back(id);
         }
         (id, is_full)

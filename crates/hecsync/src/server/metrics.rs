@@ -183,7 +183,7 @@ impl Metrics {
         spread(
             "round_trip_seconds",
             "A connection's smoothed round trip.",
-            &|link, _| link.sender.round_trip().as_secs_f64(),
+            &|link, _| link.sender.network_round_trip().as_secs_f64(),
         );
         spread(
             "loss_ratio",

@@ -160,8 +160,13 @@ impl Server {
     /// Opens a connection for a new peer of the transport. If the server is full or stopped, the
     /// connection only tells the peer so.
     pub fn accept(&mut self, now: Duration) -> ConnectionId {
+        self.accept_with(now, self.settings.transport)
+    }
+
+    /// Like [`accept`](Self::accept), for a peer whose transport is not the one in the settings.
+    pub fn accept_with(&mut self, now: Duration, transport: TransportTraits) -> ConnectionId {
         self.timeline.now = self.timeline.now.max(now);
-        let (id, is_full) = self.connections.accept(now, &self.settings);
+        let (id, is_full) = self.connections.accept(now, transport, &self.settings);
         if !self.is_running() {
             self.end(id, DisconnectReason::ServerStopped, false);
         } else if is_full {

@@ -82,6 +82,7 @@ pub(crate) enum InstructionSet {
     Avx2(Avx2),
 }
 
+#[allow(clippy::derivable_impls, reason = "not on x86-64")]
 impl Default for InstructionSet {
     fn default() -> Self {
         #[cfg(target_arch = "x86_64")]

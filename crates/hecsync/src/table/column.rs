@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use super::json::Json;
-use crate::schema::Value;
+use crate::schema::{Scalar, Value};
 
 /// The values of a [`Column`], one after another.
 #[derive(Debug, Clone, PartialEq)]
@@ -88,6 +88,7 @@ impl ColumnValues {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Column {
     pub(super) name: String,
+    pub(super) scalar: Option<Scalar>,
     values: ColumnValues,
     present: Option<Vec<bool>>,
     list_ends: Option<Vec<usize>>,
@@ -102,6 +103,7 @@ impl Column {
     ) -> Self {
         Self {
             name,
+            scalar: None,
             values,
             present: is_optional.then(Vec::new),
             list_ends: is_list.then(Vec::new),
@@ -111,6 +113,11 @@ impl Column {
     /// The field's dotted path.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The type in the schema of its values, if that is a scalar.
+    pub fn scalar(&self) -> Option<Scalar> {
+        self.scalar
     }
 
     /// One for each row, and zero where that has none. For lists, the items of all rows.

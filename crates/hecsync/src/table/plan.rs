@@ -105,13 +105,22 @@ impl Planner {
         reading: Reading,
     ) {
         let name = if path.is_empty() { "value" } else { path };
+        let mut column = Column::new(name.into(), values, !self.conditions.is_empty(), is_list);
+        column.scalar = match &reading {
+            Reading::Scalar(scalar) | Reading::Axis(scalar, _) => Some(*scalar),
+            Reading::Whole(schema)
+                if is_list && let Some(Schema::Scalar(scalar)) = schema.item() =>
+            {
+                Some(*scalar)
+            }
+            Reading::Whole(_) | Reading::Variant(_) => None,
+        };
         let source = Source {
             conditions: self.conditions.clone(),
             lanes: self.lane..self.lane + lanes,
             blobs: self.blob..self.blob + blobs,
             reading,
         };
-        let column = Column::new(name.into(), values, !self.conditions.is_empty(), is_list);
         self.columns.push((column, source));
     }
 

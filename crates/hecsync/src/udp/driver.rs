@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{RecvTimeoutError, TryRecvError};
+use crossbeam_channel::{RecvTimeoutError, Select, TryRecvError};
 use mio::{Poll, Token, Waker};
 use rustc_hash::FxHashMap;
 
@@ -28,8 +28,9 @@ const INCOMING_BATCHES: usize = 512;
 const OUTGOING_BATCHES: usize = 16;
 /// How long a drain waits for a batch that the full queue had held back.
 const HELD_BACK_WAIT: Duration = Duration::from_millis(20);
+const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// The most that one client may have queued on a server.
-const CLIENT_QUEUE_BYTES: usize = 1 << 20;
+pub(super) const CLIENT_QUEUE_BYTES: usize = 1 << 20;
 /// The most that the server may have queued on a client.
 const SERVER_QUEUE_BYTES: usize = 8 << 20;
 
@@ -124,6 +125,11 @@ impl Driver {
         self.origin.elapsed()
     }
 
+    /// What [`now`](Self::now) counts from.
+    pub fn origin(&self) -> Instant {
+        self.origin
+    }
+
     pub fn stats(&self) -> UdpStats {
         lock(&self.status).stats
     }
@@ -183,7 +189,7 @@ impl Driver {
                 Err(RecvTimeoutError::Disconnected) if self.thread.is_some() => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     // The failure has been reported; the caller's loop must not spin.
-                    thread::sleep(timeout.min(Duration::from_secs(1)));
+                    thread::sleep(timeout.min(WAIT_AFTER_FAILURE));
                     return false;
                 }
             }
@@ -191,15 +197,17 @@ impl Driver {
         true
     }
 
-    /// Blocks until a drain has something to report, or `other` has a message.
-    #[cfg(feature = "cluster")]
-    pub fn wait_with<T>(&self, other: &crossbeam_channel::Receiver<T>, timeout: Duration) {
-        if self.peeked.is_none() {
-            let mut either = crossbeam_channel::Select::new();
-            either.recv(&self.incoming.filled);
-            either.recv(other);
-            let _ = either.ready_timeout(timeout);
+    /// Blocks until a drain has something to report, or one of `others` is ready, and says whether
+    /// that happened.
+    pub fn wait_with<'a>(&'a self, mut others: Select<'a>, timeout: Duration) -> bool {
+        // Once its failure has been reported, the caller's loop must neither spin nor stop.
+        if self.thread.is_none() {
+            return others
+                .ready_timeout(timeout.min(WAIT_AFTER_FAILURE))
+                .is_ok();
         }
+        others.recv(&self.incoming.filled);
+        self.peeked.is_some() || others.ready_timeout(timeout).is_ok()
     }
 
     /// Passes on what had arrived when the call began, then each peer's latest sign of life.

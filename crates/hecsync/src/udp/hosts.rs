@@ -1,10 +1,14 @@
 //! Counts for each host, which is an IPv4 address or an IPv6 /64.
 
+// Public only for `hecsync-web`, through a hidden module.
+#![allow(missing_docs)]
+
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
+/// The addresses that count as one peer's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Host(IpAddr);
+pub struct Host(IpAddr);
 
 impl Host {
     pub fn of(addr: SocketAddr) -> Self {
@@ -24,7 +28,7 @@ impl Host {
 
 /// Holds only the hosts whose count is not zero.
 #[derive(Default)]
-pub(super) struct HostCounts {
+pub struct HostCounts {
     // Peers choose the keys, so it keeps the default, seeded hasher.
     counts: HashMap<Host, usize>,
     total: usize,

@@ -20,6 +20,16 @@ const SHARED_BYTES: usize = 8 << 20;
 /// Tiny datagrams are charged this much, which bounds their number too.
 const MIN_CHARGE: usize = 256;
 
+/// What a datagram counts as in a queue.
+pub(super) fn charge(len: usize) -> usize {
+    len.max(MIN_CHARGE)
+}
+
+/// Whether a peer that has `queued` of its `max` bytes may add to a queue that holds `total`.
+pub(super) fn has_room((queued, max): (usize, usize), total: usize) -> bool {
+    queued < RESERVED_BYTES || queued < max && total < SHARED_BYTES
+}
+
 /// Items, and the bytes of those that are datagrams, end to end.
 pub(super) struct Batch<T> {
     pub items: Vec<T>,
@@ -145,8 +155,8 @@ pub(super) struct QueueGauge {
 
 impl QueueGauge {
     pub fn datagram_read(&self, peer: &PeerGauge, len: usize) {
-        peer.queued_bytes.fetch_sub(len.max(MIN_CHARGE), Relaxed);
-        self.queued_bytes.fetch_sub(len.max(MIN_CHARGE), Relaxed);
+        peer.queued_bytes.fetch_sub(charge(len), Relaxed);
+        self.queued_bytes.fetch_sub(charge(len), Relaxed);
     }
 
     pub fn end_read(&self) {
@@ -222,10 +232,8 @@ impl Sink for Inbox {
 
     fn has_room(&self, peer: PeerId) -> bool {
         self.peers.get(&peer).is_some_and(|gauge| {
-            let queued = gauge.queued_bytes.load(Relaxed);
-            queued < RESERVED_BYTES
-                || queued < self.max_peer_bytes
-                    && self.gauge.queued_bytes.load(Relaxed) < SHARED_BYTES
+            let own = (gauge.queued_bytes.load(Relaxed), self.max_peer_bytes);
+            has_room(own, self.gauge.queued_bytes.load(Relaxed))
         })
     }
 
@@ -234,10 +242,8 @@ impl Sink for Inbox {
             return;
         };
         let len = bytes.len();
-        gauge.queued_bytes.fetch_add(len.max(MIN_CHARGE), Relaxed);
-        self.gauge
-            .queued_bytes
-            .fetch_add(len.max(MIN_CHARGE), Relaxed);
+        gauge.queued_bytes.fetch_add(charge(len), Relaxed);
+        self.gauge.queued_bytes.fetch_add(charge(len), Relaxed);
         self.producer.batch.bytes.extend_from_slice(bytes);
         self.producer.batch.items.push(Incoming::Datagram {
             peer,

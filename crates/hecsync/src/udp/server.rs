@@ -7,11 +7,13 @@ use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::Select;
 use hecs::World;
 use rustc_hash::FxHashMap;
 
 use super::acceptor::Acceptor;
 use super::driver::{Driver, Event, SHUTDOWN_POLL};
+use super::external::ExternalPeers;
 use super::format::{LAMINAR_PLAIN, SERVER_HEADER, TAG};
 use super::noise::Entropy;
 use super::queue::Outgoing;
@@ -21,7 +23,7 @@ use super::socket::UdpWire;
 use super::{PublicKey, ServerKey, UdpError, UdpSettings, UdpStats};
 use crate::{
     ConnectionId, DisconnectReason, Metrics, Protocol, Server, ServerEvent, ServerSettings,
-    TransportTraits,
+    TransportTraits, transport,
 };
 
 const OVERHEAD: usize = SERVER_HEADER + LAMINAR_PLAIN.len() + TAG;
@@ -60,6 +62,7 @@ pub struct UdpServer {
     public_key: PublicKey,
     connections: FxHashMap<PeerId, ConnectionId>,
     peers: FxHashMap<ConnectionId, PeerId>,
+    external: ExternalPeers,
     /// Whether the server has been given datagrams since the last `receive`.
     unread: bool,
     health: Health,
@@ -115,6 +118,11 @@ impl UdpServer {
             .overhead_bytes(OVERHEAD as u16);
         Ok(Self {
             server: Server::new(protocol, settings.transport(traits)),
+            external: ExternalPeers::new(
+                driver.origin(),
+                max_peers,
+                udp.max_connections_per_address,
+            ),
             driver,
             public_key,
             connections: FxHashMap::default(),
@@ -170,15 +178,18 @@ impl UdpServer {
     pub fn flush(&mut self) {
         self.server
             .transmit(self.driver.now(), |connection, datagram| {
-                if let Some(&peer) = self.peers.get(&connection) {
-                    self.driver.push_datagram(peer, datagram);
+                match self.peers.get(&connection) {
+                    Some(&peer) => self.driver.push_datagram(peer, datagram),
+                    None => self.external.send(connection, datagram),
                 }
             });
+        self.external.flush();
         while let Some(connection) = self.server.poll_closed() {
             if let Some(peer) = self.peers.remove(&connection) {
                 self.connections.remove(&peer);
                 self.driver.push(Outgoing::Close(peer));
             }
+            self.external.remove(connection);
         }
         self.driver.flush();
     }
@@ -186,7 +197,7 @@ impl UdpServer {
     /// Blocks until something has arrived for [`receive`](Self::receive), or for `timeout` at
     /// most. Returns whether something has.
     pub fn wait(&mut self, timeout: Duration) -> bool {
-        self.unread || self.driver.wait(timeout)
+        self.unread || self.wait_for(Select::new(), timeout)
     }
 
     /// Like [`wait`](Self::wait), but also returns once `other` has a message.
@@ -194,8 +205,20 @@ impl UdpServer {
     #[doc(hidden)]
     pub fn wait_with<T>(&self, other: &crossbeam_channel::Receiver<T>, timeout: Duration) {
         if !self.unread {
-            self.driver.wait_with(other, timeout);
+            let mut others = Select::new();
+            others.recv(other);
+            self.wait_for(others, timeout);
         }
+    }
+
+    fn wait_for<'a>(&'a self, mut others: Select<'a>, timeout: Duration) -> bool {
+        others.recv(&self.external.woken);
+        self.driver.wait_with(others, timeout)
+    }
+
+    /// What [another transport](transport) adds its peers with.
+    pub fn acceptor(&self) -> transport::Acceptor {
+        self.external.acceptor()
     }
 
     /// Starts to stop the server without blocking. See [`Server::stop`].
@@ -230,12 +253,15 @@ impl UdpServer {
         self.public_key
     }
 
-    /// The latest address that a connection has proved.
+    /// The latest address that a connection has proved, or the one that its transport gave.
     pub fn peer_addr(&self, connection: ConnectionId) -> Option<SocketAddr> {
-        self.driver.peer_addr(*self.peers.get(&connection)?)
+        match self.peers.get(&connection) {
+            Some(&peer) => self.driver.peer_addr(peer),
+            None => self.external.addr(connection),
+        }
     }
 
-    /// What the transport has sent, received and dropped.
+    /// What the UDP transport has sent, received and dropped.
     pub fn transport_stats(&self) -> UdpStats {
         self.driver.stats()
     }
@@ -256,7 +282,7 @@ impl UdpServer {
             ("unauthentic", dropped.unauthentic),
             ("replayed", dropped.replayed),
             ("malformed", dropped.malformed),
-            ("queue_full", dropped.queue_full),
+            ("queue_full", dropped.queue_full + self.external.dropped()),
             ("send_failed", send_failures),
         ])
     }
@@ -281,7 +307,7 @@ impl UdpServer {
             if done(&self.server) || left.is_zero() {
                 return Ok(done(&self.server));
             }
-            self.driver.wait(left.min(SHUTDOWN_POLL));
+            self.wait_for(Select::new(), left.min(SHUTDOWN_POLL));
             self.feed();
             self.flush();
         }
@@ -290,6 +316,7 @@ impl UdpServer {
     /// Gives the server all that has arrived, so that a blocked game thread times nobody out.
     fn feed(&mut self) {
         let now = self.driver.now();
+        self.unread |= self.external.feed(&mut self.server, now);
         let drained = self.driver.drain(|peer, event| {
             self.unread |= !matches!(event, Event::Datagram(_, []));
             match (event, self.connections.get(&peer).copied()) {
@@ -312,7 +339,14 @@ impl UdpServer {
         });
         if let Err(error) = drained {
             self.connections.clear();
-            for (connection, _) in self.peers.drain() {
+            let external = Vec::from_iter(self.external.connections());
+            for connection in self
+                .peers
+                .drain()
+                .map(|(connection, _)| connection)
+                .chain(external)
+            {
+                self.external.remove(connection);
                 self.server
                     .transport_closed(connection, DisconnectReason::Transport(error.to_string()));
             }
@@ -360,13 +394,20 @@ impl Drop for UdpServer {
         }
         self.feed();
         // The transport's close says that the server stopped. Only a link's can give another reason.
-        let done = match self.server.connections.all().iter().any(|c| c.is_ending()) {
+        // Another transport has no such close, and its thread may end with the process.
+        let is_ending = self.server.connections.all().iter().any(|c| c.is_ending());
+        let done = match is_ending || self.external.connections().next().is_some() {
             true => Server::is_drained,
             false => Server::is_flushed,
         };
         // The links' own deadlines count from this time.
         self.server.timeline.now = self.now();
-        for &connection in self.peers.keys() {
+        for connection in self
+            .peers
+            .keys()
+            .copied()
+            .chain(self.external.connections())
+        {
             (self.server).end(connection, DisconnectReason::ServerStopped, true);
         }
         self.server.finish_endings_without_world();

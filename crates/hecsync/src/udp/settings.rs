@@ -75,7 +75,8 @@ impl UdpSettings {
 
     /// On a server, the most connections from one IPv4 address or IPv6 /64: 256 by default.
     /// Loopback addresses have no cap. A client past it gets [`UdpError::TooManyConnections`], and
-    /// one that moves to an address at its cap is disconnected with that error's text.
+    /// one that moves to an address at its cap is disconnected with that error's text. The peers of
+    /// [other transports](crate::transport) have a count of their own.
     pub fn max_connections_per_address(mut self, connections: usize) -> Self {
         self.max_connections_per_address = connections;
         self

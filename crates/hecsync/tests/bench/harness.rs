@@ -71,7 +71,9 @@ fn loss_shows_as_staleness_and_every_observer_is_then_real() {
 
 #[test]
 fn every_workload_is_verified_at_a_small_size_in_both_precisions() {
-    let names = Workload::STANDARD.into_iter().chain(Workload::GAMES);
+    let names = Workload::STANDARD
+        .into_iter()
+        .chain(Workload::GAMES.iter().copied());
     for name in names.chain(Workload::WORST_CASES) {
         for is_lossless in [false, true] {
             let mut workload = Workload::named(name).unwrap().with_entities(1_200);

@@ -180,7 +180,7 @@ fn plain_skips_restore_as_defaults_and_codecs_as_their_wire_value() {
     let entity = old
         .world
         .spawn((Replicated::new(), mixed(7, 2.75), "not registered"));
-    assert_eq!(old.checkpoint().unsaved_types(), 1);
+    assert_eq!(old.checkpoint().unsaved_type_count(), 1);
     new.server
         .restore(&mut new.world, &old.checkpoint())
         .unwrap();

@@ -155,7 +155,8 @@ fn f77_a_value_is_drawn_under_its_own_parent() {
         let (mut sim, entity) = watch(ServerSettings::default(), link);
         // Near enough that stepping on is no teleport.
         let lift = sim.world.spawn((Replicated::new(), X(4.0)));
-        sim.run(40);
+        set(&mut sim.world, entity, X(4.0));
+        sim.run(90);
         for tick in 0..200 {
             let is_on = tick / 9 % 2 == 1;
             sim.server
@@ -169,12 +170,8 @@ fn f77_a_value_is_drawn_under_its_own_parent() {
                     peer.world.get::<&Drawn<X>>(replica).unwrap().parent(),
                     parent
                 );
-                assert!(
-                    tick < 20
-                        || shown(sim, entity)
-                            + parent.map_or(0.0, |lift| drawn(peer, lift).unwrap())
-                            == 4.0
-                );
+                let origin = parent.map_or(0.0, |lift| drawn(peer, lift).unwrap());
+                assert_eq!(origin + shown(sim, entity), 4.0, "tick {tick}");
             });
         }
     }

@@ -116,7 +116,7 @@ fn step(step: &mut Step<Controls, Log>) {
         .world
         .get::<&Riding>(me)
         .ok()
-        .and_then(|riding| step.entity_with(riding.0));
+        .and_then(|riding| step.entity_by_id(riding.0));
     let carried = carrier.map(|carrier| *step.world.get::<&X>(carrier).unwrap());
     let entity = step.world.entity(me).unwrap();
     let rolls = entity.has::<Bullet>() || entity.has::<Ball>();

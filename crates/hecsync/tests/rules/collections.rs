@@ -4,46 +4,66 @@ use hecsync::Delivery;
 use hecsync::hecs::Entity;
 
 use super::game::Bag;
-use super::table::{SECOND, SERVER, Table, each_link, each_mode};
+use super::table::{Case, SECOND, SERVER, Table, each_link, each_mode};
 
 fn edit(t: &Table, entity: Entity, change: impl FnOnce(&mut Bag)) {
     change(&mut t.world.get::<&mut Bag>(entity).unwrap());
 }
 
+/// The bytes of a spawn with large collections, and of one edit to each.
+fn costs(case: Case) -> [u64; 2] {
+    let mut t = case.table();
+    let machine = t.join();
+    let (mut bag, mut random) = (Bag::default(), fastrand::Rng::with_seed(1));
+    for _ in 0..5000 {
+        bag.list.push(random.u32(..));
+        bag.map.insert(random.u32(..), 1);
+        bag.set.insert(random.u32(..));
+    }
+    let entity = t.spawn((bag.clone(),));
+    let whole = t.cost(machine, |t| t.run(20 * SECOND));
+    assert_eq!(t.get(machine, entity), Some(bag), "{case:?}");
+    t.rest();
+    edit(&t, entity, |bag| {
+        bag.list.insert(2500, 1);
+        bag.map.insert(7, 7);
+        bag.set.insert(7);
+    });
+    let change = t.cost(machine, Table::rest);
+    assert_eq!(
+        t.get::<Bag>(machine, entity),
+        t.get(SERVER, entity),
+        "{case:?}"
+    );
+    [whole, change]
+}
+
 #[test]
 fn v8_collections_go_whole_at_spawn_then_as_changes() {
-    each_link(|case| {
-        let mut t = case.table();
-        let machine = t.join();
-        let (mut bag, mut random) = (Bag::default(), fastrand::Rng::with_seed(1));
-        for _ in 0..5000 {
-            bag.list.push(random.u32(..));
-            bag.map.insert(random.u32(..), 1);
-            bag.set.insert(random.u32(..));
-        }
-        let entity = t.spawn((bag.clone(),));
-        let whole = t.cost(machine, |t| t.run(20 * SECOND));
-        assert_eq!(t.get(machine, entity), Some(bag));
-        let idle = t.cost(machine, Table::rest);
-        edit(&t, entity, |bag| {
-            bag.list.insert(2500, 1);
-            bag.map.insert(7, 7);
-            bag.set.insert(7);
-        });
-        let change = t.cost(machine, Table::rest);
-        assert_eq!(t.get::<Bag>(machine, entity), t.get(SERVER, entity));
-        // These are 2% above the measured bytes, keep-alives and resends included.
-        let (most_whole, most_change) = match (case.rough, case.delivery) {
-            (false, Delivery::Latest) => (103_200, 224),
-            (true, Delivery::Latest) => (141_200, 407),
-            (false, _) => (111_200, 2584),
-            (true, _) => (140_200, 3356),
-        };
+    // A little above the measured bytes, keep-alives and resends included. One pattern of losses
+    // can cost a tenth more than another, so a rough link's are the mean of many.
+    for (rough, delivery, most) in [
+        (false, Delivery::Latest, [103_200, 224]),
+        (true, Delivery::Latest, [130_000, 300]),
+        (false, Delivery::EveryTick, [111_200, 2584]),
+        (true, Delivery::EveryTick, [140_000, 3250]),
+    ] {
+        let seeds = if rough { 1..65 } else { 0..1 };
+        let runs = Vec::from_iter(seeds.map(|seed| {
+            costs(Case {
+                rough,
+                delivery,
+                host: false,
+                seed,
+            })
+        }));
+        let mean =
+            [0, 1].map(|part| runs.iter().map(|run| run[part]).sum::<u64>() / runs.len() as u64);
         assert!(
-            whole <= most_whole && change <= most_change,
-            "{change} bytes, {idle} when idle, {whole} at spawn"
+            mean[0] <= most[0] && mean[1] <= most[1],
+            "{mean:?} bytes, of {most:?}"
         );
-    });
+    }
 }
 
 #[test]

@@ -168,7 +168,7 @@ fn a_peer_of_wire_version_1_is_told_why_it_is_refused() {
     server.handle_datagram(now, connection, HELLO);
     server.receive(now, &mut World::new());
     server.transmit(now, |_, datagram| answers.push(datagram.bytes.to_vec()));
-    assert!(answers.contains(&b"\x0a\x05the client has wire version 1, the server 5".to_vec()));
+    assert!(answers.contains(&b"\x0a\x05the client has wire version 1, the server 6".to_vec()));
 
     let mut client = Client::new(
         game::protocol(),

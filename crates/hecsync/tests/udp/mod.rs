@@ -13,6 +13,7 @@ mod manual_client;
 mod migration;
 mod misbehaviour;
 mod ordered;
+mod own_transport;
 mod padding;
 mod proxy;
 mod reliable;

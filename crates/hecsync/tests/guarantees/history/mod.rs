@@ -12,7 +12,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use hecsync::__private::DEFAULT_LIMITS;
 use hecsync::hecs::Entity;
-use hecsync::{ClientSettings, Delivery, Interest, Replicated, ServerEvent, ServerSettings};
+use hecsync::{
+    ClientSettings, Delivery, Interest, Replicated, ServerEvent, ServerSettings, TransportTraits,
+};
 use hecsync_sim::{Checker, Conditions, Simulation};
 
 use crate::model::{Bell, Cargo, Frozen, Label, Letter, Position, Steering, checker, replicated};
@@ -93,6 +95,10 @@ impl History {
         }
         if codec == Codec::Portable {
             settings = settings.portable();
+        }
+        if seed % 5 == 4 {
+            let smallest = TransportTraits::default().max_datagram_bytes(640).unwrap();
+            settings = settings.transport(smallest);
         }
         let marked = seed % 7 == 3;
         if marked {
