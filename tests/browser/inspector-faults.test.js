@@ -173,10 +173,12 @@ test("F93: the list keeps clicks and the focus while entities come and go", asyn
   const ids = () =>
     page.locator("#list button").evaluateAll((buttons) => buttons.map((button) => button.dataset.id));
   await until("there is a list", async () => (await ids()).length > 0);
-  const focused = await page
-    .locator("#list button")
-    .first()
-    .evaluate((button) => (button.focus(), button.dataset.id));
+  // In one step, as a button that has no focus may go at any time.
+  const focused = await page.evaluate(() => {
+    const button = document.querySelector("#list button");
+    button.focus();
+    return button.dataset.id;
+  });
   const before = await ids();
   await until("the others are replaced", async () => !(await ids()).includes(before[1]));
   assert.equal(await page.evaluate(() => document.activeElement.dataset.id), focused);

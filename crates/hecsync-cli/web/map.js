@@ -46,6 +46,7 @@ export class WorldMap {
   /** Until the user moves the view, it keeps everything in sight. */
   #fitting = true;
   #fitted = false;
+  #fittedCount = 0;
   #axis = 1;
   /** @type {?bigint} */
   #selected = null;
@@ -186,7 +187,9 @@ export class WorldMap {
       }
       return [origin[axis] + least, origin[axis] + most];
     });
-    if (!this.#fitted) {
+    // A large world arrives in parts, and the middle of the first is not its own.
+    if (!this.#fitted || count > 1.25 * this.#fittedCount + 100) {
+      this.#fittedCount = count;
       const isPoint = east === west && north === south;
       Object.assign(view, { x: (west + east) / 2, y: (south + north) / 2, scale: isPoint ? 20 : MAX_SCALE });
     }
